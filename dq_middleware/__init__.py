@@ -1,0 +1,49 @@
+"""Job flow control for Dramatiq: layers that an actor lists, and that hold across every worker."""
+
+from .bootstrap import setup
+from .dispatchable import Dispatchable
+from .errors import (
+    ConfigurationError,
+    JobTimeoutError,
+    LockHeldError,
+    RateLimitExceededError,
+    RetryAfter,
+    Snooze,
+    ThrottledError,
+)
+from .job import Job, Middleware, current_job
+from .layers.concurrency_limit import ConcurrencyLimit
+from .layers.debounce import Debounce
+from .layers.deduplicate import Deduplicate
+from .layers.rate_limited import RateLimited
+from .layers.skip import Skip
+from .layers.throttles_exceptions import ThrottlesExceptions
+from .layers.timeout import Timeout
+from .layers.unique_job import UniqueJob
+from .layers.without_overlapping import WithoutOverlapping
+from .runtime.middleware import JobMiddleware
+
+__all__ = [
+    "ConcurrencyLimit",
+    "ConfigurationError",
+    "Debounce",
+    "Deduplicate",
+    "Dispatchable",
+    "Job",
+    "JobMiddleware",
+    "JobTimeoutError",
+    "LockHeldError",
+    "Middleware",
+    "RateLimitExceededError",
+    "RateLimited",
+    "RetryAfter",
+    "Skip",
+    "Snooze",
+    "ThrottledError",
+    "ThrottlesExceptions",
+    "Timeout",
+    "UniqueJob",
+    "WithoutOverlapping",
+    "current_job",
+    "setup",
+]

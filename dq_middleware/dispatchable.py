@@ -1,0 +1,137 @@
+"""Job classes: a dataclass whose fields are the payload."""
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import fields, is_dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import dramatiq
+from dramatiq import Message
+from pydantic_core import PydanticSerializationError, ValidationError, from_json, to_json
+
+from .errors import ConfigurationError, InvalidJobError
+from .job import Job, Layer
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+
+class Dispatchable:
+    """Extend it with a dataclass that has `handle()`. Class keywords are Dramatiq's actor options.
+
+    A class without `handle()` is only a base: it declares no actor, and passes its options on.
+    """
+
+    __slots__ = ()
+    __pydantic_config__: ClassVar[dict[str, str]] = {
+        "extra": "forbid",
+        "ser_json_bytes": "base64",
+        "val_json_bytes": "base64",
+        "ser_json_inf_nan": "constants",
+    }
+
+    _options: ClassVar[dict[str, Any]] = {}
+    _target: ClassVar["ClassTarget"]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__()
+        # `@dataclass(slots=True)` builds the class a second time, without its keywords.
+        if "_options" in vars(cls):
+            if "_target" in vars(cls):
+                cls._target.job_class = cls
+            return
+        name = options.pop("actor_name", cls.__name__)
+        cls._options = {**cls._options, **options}
+        if cls.handle is not Dispatchable.handle and not getattr(cls.handle, "__isabstractmethod__", False):
+            cls._target = ClassTarget(cls)
+            cls._target.actor = dramatiq.actor(actor_name=name, **cls._options)(cls._target)
+
+    def handle(self) -> Any:
+        """Does the job. It may be async."""
+        raise NotImplementedError
+
+    def middleware(self) -> Sequence[Layer]:
+        """This job's layers, asked for on the worker. Their keys are literal text."""
+        return ()
+
+    def message(self, **options: Any) -> Message[Any]:
+        """A Dramatiq message for this job, for delays, pipelines and groups."""
+        if "_target" not in vars(type(self)):
+            raise ConfigurationError(f"Job class {type(self).__name__} cannot be sent: give it `handle()`.")
+        # The fields are the whole payload, so there is no place for the result of a pipeline's last step.
+        options = {"pipe_ignore": True, **options}
+        return self._target.actor.message_with_options(kwargs=self._target.payload_of(self), **options)
+
+    @classmethod
+    def dispatch(cls, /, *args: Any, **kwargs: Any) -> Message[Any]:
+        """Builds the job from these fields and sends it."""
+        message = cls(*args, **kwargs).message()
+        return cls._target.actor.broker.enqueue(message)
+
+    @classmethod
+    def dispatch_if(cls, condition: object, /, *args: Any, **kwargs: Any) -> Message[Any] | None:
+        return cls.dispatch(*args, **kwargs) if condition else None
+
+    @classmethod
+    def dispatch_unless(cls, condition: object, /, *args: Any, **kwargs: Any) -> Message[Any] | None:
+        return cls.dispatch_if(not condition, *args, **kwargs)
+
+
+class ClassTarget:
+    """Stands as the function of a job class's actor."""
+
+    actor: dramatiq.Actor[..., Any]
+
+    def __init__(self, job_class: type[Dispatchable]) -> None:
+        self.job_class = job_class
+        self.__module__ = job_class.__module__
+        # The dataclass decorator has not run yet, so there are no fields to ask for.
+        self.parameters: Collection[str] = [
+            name for base in job_class.__mro__ if base is not Dispatchable for name in inspect.get_annotations(base)
+        ]
+        self.is_async = inspect.iscoroutinefunction(job_class.handle)
+        self.own_layers: Callable[[Job], Sequence[Layer]] | None = None
+        if not callable(job_class.middleware):
+            raise ConfigurationError(
+                f"Job class {job_class.__name__}: `middleware` must be a method; a fixed list is a class keyword."
+            )
+        if job_class.middleware is not Dispatchable.middleware:
+            self.own_layers = lambda job: job.instance.middleware()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise ConfigurationError(
+            f"Job class {self.job_class.__name__} needs JobMiddleware on its broker: call dq_middleware.setup()."
+        )
+
+    @cached_property
+    def _adapter(self) -> "TypeAdapter[Any]":
+        from pydantic import TypeAdapter  # Slow to import, and only job classes need it.
+
+        name = self.job_class.__name__
+        if not is_dataclass(self.job_class) or (
+            inspect.get_annotations(self.job_class) and "__dataclass_fields__" not in vars(self.job_class)
+        ):
+            raise ConfigurationError(f"Job class {name} must be a dataclass: add @dataclass.")
+        return TypeAdapter(self.job_class)
+
+    def payload_of(self, instance: Any) -> dict[str, Any]:
+        derived = {field.name for field in fields(instance) if not field.init} if is_dataclass(instance) else None
+        try:
+            payload: dict[str, Any] = from_json(self._adapter.dump_json(instance, exclude=derived, warnings="error"))
+        except PydanticSerializationError as error:
+            raise InvalidJobError(f"The fields of {self.job_class.__name__} do not fit their types: {error}") from None
+        return payload
+
+    def bind(self, message: Message[Any]) -> tuple[dict[str, Any], Any]:
+        problem = "it has positional arguments"
+        if not message.args:
+            try:
+                instance = self._adapter.validate_json(to_json(message.kwargs))
+                return {field.name: getattr(instance, field.name) for field in fields(instance)}, instance
+            except ValidationError as error:
+                problem = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
+        raise InvalidJobError(f"Message {message.message_id!r} does not fit {self.job_class.__name__}: {problem}.")
+
+    def call(self, job: Job) -> Any:
+        return job.instance.handle()

@@ -1,0 +1,61 @@
+import math
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY, dataclass
+from decimal import Decimal
+
+from ..errors import InvalidJobError, RateLimitExceededError
+from ..job import Job
+from ..keys import Key
+from ..rules import COST_SCALE, RATE, Rule, microseconds
+from ..values import count_of, seconds_of
+from .base import BlockingGuard, BoundGuard, Duration
+
+
+@dataclass(frozen=True)
+class RateLimited(BlockingGuard):
+    """At most `max` starts in any `window` seconds, across all workers.
+
+    A job counts as `cost` starts. `smooth` spaces starts evenly over the window.
+    """
+
+    max: int
+    window: Duration
+    key: Key = None
+    _: KW_ONLY
+    cost: float | Callable[[Job], float] = 1
+    smooth: bool = False
+
+    _error = RateLimitExceededError
+
+    def _rule(self) -> Rule:
+        if not isinstance(self.smooth, bool):
+            raise ValueError(f"smooth must be True or False, not {self.smooth!r}")
+        return self._blocking_rule(
+            RATE,
+            max=count_of(self.max, "max") * COST_SCALE,
+            span=microseconds(seconds_of(self.window, "window")),
+            cost=0 if callable(self.cost) else self._scaled(self.cost),
+            extra=int(self.smooth),
+        )
+
+    def _bind(self, actor_name: str, parameters: Collection[str] | None) -> BoundGuard:
+        keyed, cost_of = super()._bind(actor_name, parameters), self.cost
+        if not callable(cost_of):
+            return keyed
+
+        def make_rule(job: Job) -> Rule:
+            try:
+                cost = self._scaled(cost_of(job))
+            except Exception as error:
+                raise InvalidJobError(f"RateLimited has no cost for this job of {job.name!r}: {error!r}") from error
+            return keyed.rule_for(job)[0]._replace(cost=cost)
+
+        return BoundGuard(self, keyed.rule, make_rule)
+
+    def _scaled(self, cost: object) -> int:
+        if isinstance(cost, bool) or not isinstance(cost, int | float | Decimal) or not cost >= 0:
+            raise ValueError(f"cost must be a number that is not negative, not {cost!r}")
+        if cost > self.max:
+            raise ValueError(f"cost {cost} is above max {self.max}, so the job could never start")
+        # Rounding first keeps 0.1 from becoming 101 thousandths.
+        return math.ceil(round(float(cost) * COST_SCALE, 6))

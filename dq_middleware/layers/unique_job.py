@@ -1,0 +1,17 @@
+from dataclasses import KW_ONLY, dataclass
+
+from ..keys import Key
+from ..rules import LOCK, OnBlocked, Rule
+from .base import BlockingGuard
+
+
+@dataclass(frozen=True)
+class UniqueJob(BlockingGuard):
+    """One running job a key, for as long as the job lives."""
+
+    key: Key = None
+    _: KW_ONLY
+    on_blocked: OnBlocked = "skip"
+
+    def _rule(self) -> Rule:
+        return self._blocking_rule(LOCK, max=1)

@@ -1,0 +1,67 @@
+"""Writes events to the `dq_middleware` logger. Users' text goes in by `%r`, so it cannot forge a line."""
+
+import logging
+
+from . import events
+from .keys import readable_key
+
+logger = logging.getLogger("dq_middleware")
+
+_REFUSALS = {
+    "wait": "waits for",
+    "skip": "was skipped by",
+    "fail": "was failed by",
+    "run": "runs in spite of",
+}
+_LOSSES = {"release_after": "it ran past release_after", "lapsed": "its lease lapsed or was taken away"}
+
+
+def log_events(source: events.Events) -> None:
+    source.listen(events.Refused, _refused)
+    source.listen(events.ThrottleTripped, _tripped)
+    source.listen(events.JobStuck, _stuck)
+    source.listen(events.LockLost, _lock_lost)
+    source.listen(events.MessageSetAside, _set_aside)
+    source.listen(events.OutageBegan, _outage_began)
+    source.listen(events.OutageEnded, _outage_ended)
+
+
+def _log(level: int, job: events.Subject, text: str, *values: object) -> None:
+    if logger.isEnabledFor(level):
+        logger.log(level, f"Job %r of %r {text}", job.message_id, job.actor, *values)
+
+
+def _refused(event: events.Refused) -> None:
+    level = logging.INFO if event.action == "skip" else logging.DEBUG
+    where = f" on key {readable_key(event.key)!r}" if event.key else ""
+    _log(level, event.job, "%s %s%s.", _REFUSALS[event.action], event.layer, where)
+
+
+def _tripped(event: events.ThrottleTripped) -> None:
+    _log(logging.WARNING, event.job, "tripped the throttle on key %r.", readable_key(event.key))
+
+
+def _stuck(event: events.JobStuck) -> None:
+    _log(
+        logging.WARNING,
+        event.job,
+        "timed out in a call that has not returned, and keeps its locks:\n%s",
+        event.stack,
+    )
+
+
+def _lock_lost(event: events.LockLost) -> None:
+    key = readable_key(event.key)
+    _log(logging.WARNING, event.job, "lost its lock on key %r while running: %s.", key, _LOSSES[event.reason])
+
+
+def _set_aside(event: events.MessageSetAside) -> None:
+    _log(logging.ERROR, event.job, "cannot be decoded, and goes to the dead letters of %r.", event.job.queue)
+
+
+def _outage_began(event: events.OutageBegan) -> None:
+    logger.error("The %s is unavailable, and is tried until it is back. %s", event.service, event.cause)
+
+
+def _outage_ended(event: events.OutageEnded) -> None:
+    logger.info("The %s is back after %.1f s.", event.service, event.seconds)

@@ -1,0 +1,146 @@
+"""Asks Redis to let one attempt through its guards, and puts the job in the waiting room if it must wait."""
+
+import time
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..errors import WaitingLimitError
+from ..message_options import SENT
+from ..rules import RATE, Rule
+from ..store.ids import job_id, route_id
+from ..store.operations import Arrival, grant_settlements
+from ..store.payload import pack
+from .internals import portable
+from .waker import WokenMessage
+
+if TYPE_CHECKING:
+    from .attempt import Attempt
+
+# A larger message is sent only once Redis has said that the job must wait.
+_LARGEST_SENT_AHEAD = 16384
+
+
+class Grant(NamedTuple):
+    granted_at: str
+    holder: str
+    #: One for each rule, as guards.lua gives them.
+    letters: str
+    asked_at: float
+
+
+class Refusal(NamedTuple):
+    #: As admit.lua gives it.
+    verdict: str
+    #: Among the rules asked about.
+    position: int
+    seconds_until_room: float
+
+
+class Admission:
+    def __init__(self, attempt: "Attempt") -> None:
+        self._attempt = attempt
+        self._app = attempt.station.app
+        message = attempt.job.message
+        self._woken = woken = attempt.proxy if isinstance(attempt.proxy, WokenMessage) else None
+        self.route = route_id(message.queue_name, message.actor_name)
+        sent = message.options.get(SENT)
+        if type(sent) is not int or not 0 < sent < 9 * 10**15:
+            sent = _sent_by_timestamp(message)
+        if woken:
+            self.arrival = Arrival(woken.claim.id, self.route, sent, woken.claim.token)
+        else:
+            self.arrival = Arrival(job_id(message.message_id), self.route, sent, "")
+        #: A woken job that Redis granted nothing still has its seat, and holds up its line.
+        self.is_seated = woken is not None and not woken.claim.letters and woken.claim.rules != "[]"
+        self.room_has_message = woken is not None
+        # How much of a woken job's grant is used: its rules, and their characters.
+        self._used, self._used_text = 0, 1
+
+    @property
+    def has_unused_grant(self) -> bool:
+        return self._woken is not None and self._used < len(self._woken.claim.letters)
+
+    def take_unused_grant(self) -> list[str]:
+        """Settlements that give back what the job was woken with and has not used."""
+        if self._woken is None:
+            return []
+        settlements = self._woken.claim.unused_grant(self._used)
+        self._used = len(self._woken.claim.letters)
+        return settlements
+
+    def ask(self, passed: list[str], rules: list[Rule], encoded: list[str]) -> Grant | Refusal:
+        """Decides `rules`, which `encoded` repeats. The job is already through `passed`."""
+        if self.has_unused_grant and rules and (grant := self._granted_on_waking(rules, encoded)):
+            return grant
+        undo = self.take_unused_grant()
+        answer = self._call(passed, encoded, undo)
+        # Redis or this process stood still, and the leases may have lapsed since.
+        if isinstance(answer, Grant) and answer.holder and time.monotonic() - answer.asked_at > self._freshness:
+            undo = grant_settlements(encoded, answer.letters, answer.holder, answer.granted_at)
+            answer = self._call(passed, encoded, undo)
+        return answer
+
+    def snooze(self, encoded: list[str], seconds: float) -> None:
+        payload = b"" if self.room_has_message else self._payload()
+        with self._app.using_store() as store:
+            store.snooze(self.arrival, encoded, payload, seconds)
+
+    @property
+    def _freshness(self) -> float:
+        return self._app.settings.lease / 3
+
+    def _granted_on_waking(self, rules: list[Rule], encoded: list[str]) -> Grant | None:
+        assert self._woken is not None
+        claim, text = self._woken.claim, ",".join(encoded)
+        # A start that is counted must still be well inside its window when the correction arrives.
+        freshness = min([self._freshness, *(rule.span / 4e6 for rule in rules if rule.kind == RATE)])
+        if time.monotonic() - self._woken.asked_at > freshness or not claim.rules.startswith(text, self._used_text):
+            return None
+        letters = claim.letters[self._used : self._used + len(rules)]
+        self._used, self._used_text = self._used + len(rules), self._used_text + len(text) + 1
+        return Grant(claim.granted_at, claim.holder, letters, self._woken.asked_at)
+
+    def _call(self, passed: list[str], encoded: list[str], undo: list[str]) -> Grant | Refusal:
+        # Most jobs need not wait, so the message goes along only while this actor's jobs do.
+        crowded = self._attempt.station.crowded_actors
+        name, payload = self._attempt.plan.name, b""
+        if self._woken is None and name in crowded:
+            payload = self._payload(ahead=True)
+        elif self._woken is not None and not self.room_has_message:
+            payload = self._payload()
+        asked_at, answer = self._admit(passed, encoded, payload, undo)
+        if answer[0] == "unsent":
+            asked_at, answer = self._admit(passed, encoded, self._payload(), [])
+        self.is_seated = False
+
+        if answer[0] == "run":
+            if self._woken is None:
+                crowded.discard(name)
+            return Grant(answer[1], answer[2], answer[3], asked_at)
+        if answer[0] == "elsewhere":
+            return Refusal("elsewhere", 0, 0)
+        if answer[0] == "wait":
+            crowded.add(name)
+        return Refusal(answer[0], answer[1] - 1 - len(passed), int(answer[2]) / 1e6)
+
+    def _admit(self, passed: list[str], encoded: list[str], payload: bytes, undo: list[str]) -> tuple[float, list[Any]]:
+        with self._app.using_store() as store:
+            asked_at = time.monotonic()
+            return asked_at, store.admit(self.arrival, passed + encoded, len(passed), payload, undo)
+
+    def _payload(self, *, ahead: bool = False) -> bytes:
+        message, limit = self._attempt.job.message, self._app.settings.max_message_bytes
+        encoded = portable(message).encode()
+        if ahead and len(encoded) > min(limit, _LARGEST_SENT_AHEAD):
+            return b""
+        if len(encoded) > limit:
+            raise WaitingLimitError(
+                f"Job {message.actor_name!r} must wait, but its message has {len(encoded):,} bytes and "
+                f"max_message_bytes is {limit:,}."
+            )
+        return pack(encoded)
+
+
+def _sent_by_timestamp(message: Any) -> int:
+    """For a message from a sender without JobMiddleware. The retry count keeps its attempts apart."""
+    milliseconds = message.options.get("requeue_timestamp", message.message_timestamp)
+    return min(abs(int(milliseconds)), 8 * 10**12) * 1000 + int(message.options.get("retries", 0)) % 1000

@@ -1,0 +1,80 @@
+"""What `JobMiddleware` knows about one broker, in a sender as well as in a worker."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, cast
+from urllib.parse import quote
+
+from dramatiq import Broker
+from dramatiq.errors import BrokerConnectionError
+from pika.exceptions import AMQPError
+
+from ..errors import ConfigurationError, StoreError
+from ..events import Events
+from ..logs import log_events
+from ..settings import Settings
+from ..store.connection import REDIS_ERRORS, Connection, describe
+from ..store.operations import Store
+from .internals import describe_rabbitmq, is_rabbitmq
+from .outage import Outage
+from .plan import Plan
+
+if TYPE_CHECKING:
+    from .attempt import Attempt
+
+BROKER_ERRORS = (BrokerConnectionError, AMQPError, *REDIS_ERRORS)
+
+NO_REDIS = (
+    "Locks and counters need a Redis, and this broker has none: "
+    'set DQ_REDIS_URL, or pass it as JobMiddleware("redis://...") or setup(redis_url=...).'
+)
+
+
+class _OnThisThread(threading.local):
+    #: From the hook before a message until its acknowledgement.
+    attempt: "Attempt | None" = None
+
+
+class App:
+    def __init__(self, broker: Broker, connection: Connection | None, settings: Settings) -> None:
+        self.broker = broker
+        self.settings = settings
+        self.plans: dict[str, Plan] = {}
+        self.here = _OnThisThread()
+        self.events = Events()
+        self.store_outage = Outage("store", self.events)
+        self.broker_outage = Outage("broker", self.events)
+        log_events(self.events)
+        self.connect(connection)
+
+    def connect(self, connection: Connection | None) -> None:
+        """Only a stub broker may be without a connection."""
+        worker = f"{quote(socket.gethostname(), safe='')}:{os.getpid()}"
+        self.connection = connection
+        self._store = Store(connection, worker, self.settings.lease, self.settings.max_waiting) if connection else None
+
+    @property
+    def store(self) -> Store:
+        if self._store is None:
+            raise ConfigurationError(NO_REDIS)
+        return self._store
+
+    @contextmanager
+    def using_store(self) -> Iterator[Store]:
+        """For a job's own calls: records a failure, and fails at once just after another."""
+        if self.store_outage.just_failed:
+            raise StoreError(self.store_outage.cause)
+        try:
+            yield self.store
+        except StoreError as error:
+            self.store_outage.failed(str(error))
+            raise
+        self.store_outage.succeeded()
+
+    def broker_failed(self, error: BaseException) -> None:
+        where = describe_rabbitmq(self.broker) if is_rabbitmq(self.broker) else describe(cast(Any, self.broker).client)
+        cause = error.message if isinstance(error, BrokerConnectionError) else error
+        self.broker_outage.failed(f"{where}: {type(cause).__name__}: {str(cause) or repr(cause)}")

@@ -1,0 +1,272 @@
+"""One message's way through its actor's layers."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
+
+from dramatiq import MessageProxy
+from dramatiq.middleware import SkipMessage
+
+from ..errors import RetryAfter, Snooze, StoreError
+from ..events import AttemptEnded, Outcome, Refused, Subject
+from ..job import Job, Next, running_job
+from ..layers.base import BuiltIn
+from ..layers.skip import Skip
+from ..layers.timeout import Timeout
+from ..pipeline import Pipeline, Step
+from .companions import Task
+from .gate import Gate
+from .internals import leave_quietly, plain_message
+from .interrupts import Expired, current_scope, run_coroutine, shielded
+from .leaving import Waiting
+from .plan import Plan
+from .sender import announcing
+from .timeouts import Timeouts
+from .waker import WokenMessage
+
+if TYPE_CHECKING:
+    from .station import Station
+
+logger = logging.getLogger("dq_middleware")
+
+_PUT_BACK_SECONDS = 1.0
+
+
+class Attempt:
+    # Defaults stand on the class, to keep this cheap for an actor without layers.
+    has_begun = is_over = is_skipped = is_retried = has_freed_key = False
+    #: Set when the waiting room has the job.
+    is_in_room = is_second_delivery = False
+    #: Set when the job must come back later and the waiting room cannot take it.
+    put_back_seconds: float | None = None
+    starts = refusals = 0
+    _snooze: Snooze | None = None
+    _run_seconds: float | None = None
+    _gate: Gate | None = None
+    _timeouts: Timeouts | None = None
+
+    def __init__(self, station: "Station", plan: Plan, proxy: MessageProxy) -> None:
+        self.station = station
+        self.plan = plan
+        self.proxy = proxy
+        self.job = Job(message := plain_message(proxy), plan.target.bind)
+        self.subject = Subject(plan.name, message.queue_name, message.message_id)
+        #: Sends that must succeed before the message is acknowledged.
+        self.unsent: list[Callable[[], object]] = []
+        #: The job's code, where it has timed out and still runs.
+        self.left_behind: list[Task] = []
+
+    @property
+    def gate(self) -> Gate:
+        if self._gate is None:
+            self._gate = Gate(self)
+        return self._gate
+
+    @property
+    def timeouts(self) -> Timeouts:
+        if self._timeouts is None:
+            self._timeouts = Timeouts(self)
+        return self._timeouts
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.is_in_room or self.put_back_seconds is not None
+
+    def run(self) -> Any:
+        """Stands in for the actor's function. Raises `SkipMessage` if the job waits or is skipped."""
+        self.has_begun = True
+        token = running_job.set(self.job)
+        outcome: Outcome = "failed"
+        try:
+            result = self._run_until_it_leaves()
+            if not (self.is_skipped or self.is_waiting):
+                outcome = "completed"
+                return result
+            outcome = "waiting" if self.is_waiting else "skipped"
+            leave_quietly(self.proxy, is_waiting=self.is_waiting)
+            raise SkipMessage(outcome)
+        finally:
+            running_job.reset(token)
+            self._end(outcome)
+
+    def _run_until_it_leaves(self) -> Any:
+        result = None
+        try:
+            result = self._noticing_snooze(self._run_pipeline)
+        except Waiting:
+            pass
+        except BaseException:
+            # The job will come back, and to fail it as well would run it twice.
+            if not self.is_waiting:
+                raise
+            logger.exception("A layer of %r raised while its job was leaving to wait.", self.plan.name)
+        if self._snooze is not None and not self.is_waiting:
+            self.refused(type(self._snooze).__name__, "wait", "")
+            self._sleep(self._snooze.seconds)
+        return result
+
+    def _run_pipeline(self) -> Any:
+        if isinstance(self.proxy, WokenMessage):
+            if self.proxy.claim.is_cancelled:
+                return self.skip()
+            self._gate = Gate(self)
+        if not self.plan.has_layers:
+            return self._call()
+
+        self.job._bind()
+        self.job._run_layer = self._run_by_hand
+        pipeline = self.plan.pipeline_for(self.job)
+        if self.plan.sender_guards:
+            self._announce()
+        for timeout in pipeline.timeouts:
+            if timeout.isolation == "process":
+                # Before the guards, so that a cold start comes between no grant and its job.
+                self.timeouts.warm_child()
+            elif len(self.station.companions.stuck) >= self.station.app.settings.max_stuck:
+                self.refused("Timeout", "wait", "")
+                self._sleep(_PUT_BACK_SECONDS)
+                return None
+        return self._run_from(pipeline.steps, 0)
+
+    def _announce(self) -> None:
+        """Does the sender's part for a message whose sender could not."""
+        try:
+            with announcing(self.station.app, self.plan, self.job.message) as is_marked:
+                if is_marked:
+                    self.gate.admission.room_has_message = False
+        except StoreError as error:
+            self.store_failed(error)
+
+    def _run_from(self, steps: Sequence[Step], index: int) -> Any:
+        if index == len(steps):
+            return self._noticing_snooze(self._call)
+        return self._take(steps[index], partial(self._run_from, steps, index + 1))
+
+    def _take(self, step: Step, inner: Callable[[], Any]) -> Any:
+        if isinstance(step, list):
+            return self.gate.around(step, inner)
+        if isinstance(step, Timeout):
+            return self.timeouts.around(step, inner)
+        if not isinstance(step, Skip):
+            return self._noticing_snooze(partial(self._through_custom, step, inner))
+        if not step._skips(self.job):
+            return inner()
+        self.refused(type(step).__name__, "skip", "")
+        return self.skip()
+
+    def _through_custom(self, layer: Callable[[Job, Next], Any], inner: Callable[[], Any]) -> Any:
+        results: list[Any] = []
+
+        def go_on(job: Job) -> Any:
+            # A layer that has swallowed one of these does not get to run the job after all.
+            if self.is_waiting or self._snooze is not None:
+                raise Waiting
+            if (scope := current_scope.get()) and scope.has_expired:
+                raise Expired
+            self.is_skipped = False
+            results.append(None)
+            results[-1] = inner()
+            return results[-1]
+
+        own = layer(self.job, go_on)
+        if not results:
+            return self.skip()
+        return results[-1] if own is None else own
+
+    def _run_by_hand(self, layer: BuiltIn, next: Next) -> Any:
+        (step,) = Pipeline().with_built_in(layer, self.plan.name).steps
+        return self._take(step, partial(next, self.job))
+
+    def _call(self) -> Any:
+        target, timeouts = self.plan.target, self._timeouts
+        if self._gate is not None:
+            self._gate.before_start()
+        self.starts += 1
+        began = time.perf_counter()
+        try:
+            if timeouts is not None and timeouts.child_seconds is not None:
+                return timeouts.call_in_child(timeouts.child_seconds)
+            return run_coroutine(partial(target.call, self.job)) if target.is_async else target.call(self.job)
+        finally:
+            self._run_seconds = time.perf_counter() - began
+
+    def _noticing_snooze(self, function: Callable[[], Any]) -> Any:
+        try:
+            return function()
+        except Snooze as snooze:
+            if self.is_over:
+                raise
+            self._snooze = snooze
+            # Now, and not once the layers have unwound: a lock's release starts the next job.
+            if isinstance(snooze, RetryAfter) and self._gate is not None and self._gate.rate_keys:
+                with shielded():
+                    self.station.chores.do([partial(self._hold_keys, snooze.seconds)])
+            raise Waiting from None
+
+    def _hold_keys(self, seconds: float) -> None:
+        with self.station.app.using_store() as store:
+            store.hold(self.gate.rate_keys, seconds)
+
+    def _sleep(self, seconds: float) -> None:
+        try:
+            if self.station.app.connection is not None:
+                self.gate.admission.snooze(self.gate.reached, seconds)
+                self.is_in_room = True
+                return
+        except StoreError:
+            pass
+        self.put_back_seconds = seconds
+
+    def skip(self) -> Any:
+        self.is_skipped = True
+
+    def refused(self, layer: str, action: Literal["wait", "skip", "fail", "run"], key: str) -> None:
+        self.refusals += action != "run"
+        self.station.app.events.emit(Refused(self.subject, layer, action, key))
+
+    def leave_to_room(self, *, is_second_delivery: bool) -> NoReturn:
+        self.refusals += 1
+        self.is_in_room, self.is_second_delivery = True, is_second_delivery
+        raise Waiting
+
+    def store_failed(self, error: StoreError) -> None:
+        """Returns if the job is to run without its guards."""
+        policy = self.station.app.settings.on_store_error
+        if policy == "run":
+            return
+        self.refusals += 1
+        if policy == "fail":
+            raise error
+        self.put_back_seconds = _PUT_BACK_SECONDS
+        raise Waiting from None
+
+    def has_code_running(self) -> bool:
+        """Whether a part of the job that timed out still runs, on a thread other than this."""
+        return bool(self.left_behind) and self._running_elsewhere() is not None
+
+    def _running_elsewhere(self) -> Task | None:
+        return next((task for task in self.left_behind if not task.is_done and not task.is_this_thread()), None)
+
+    def when_code_ends(self, callback: Callable[[], object]) -> None:
+        task = self._running_elsewhere()
+        if task is None:
+            callback()
+        else:
+            task.when_done(partial(self.when_code_ends, callback))
+
+    def _end(self, outcome: Outcome) -> None:
+        if self._gate is not None:
+            self._gate.close()
+        if self._timeouts is not None:
+            self._timeouts.close()
+        self.is_over = True
+        events = self.station.app.events
+        if events.has_listeners(AttemptEnded):
+            is_back = isinstance(self.proxy, WokenMessage) and outcome != "waiting"
+            waited = self.proxy.claim.waited_seconds if is_back else None
+            events.emit(AttemptEnded(self.subject, outcome, self._run_seconds, waited))
+
+    def take_unused_grant(self) -> list[str]:
+        return self.gate.admission.take_unused_grant()

@@ -1,0 +1,51 @@
+"""Finishes, in the background, the settling of a job that Redis or the broker was not there for."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from ..errors import StoreError
+from .app import BROKER_ERRORS, App
+
+logger = logging.getLogger("dq_middleware")
+
+_RETRY_SECONDS = 0.5
+
+Step = Callable[[], object]
+
+
+class Chores:
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._unfinished: deque[Sequence[Step]] = deque()
+
+    def do(self, steps: Sequence[Step]) -> bool:
+        """Takes the steps in order. From one that fails, the rest are left for later."""
+        for index, step in enumerate(steps):
+            try:
+                step()
+            except BROKER_ERRORS as error:
+                # A failure of the store is on record already.
+                if not isinstance(error, StoreError):
+                    self._app.broker_failed(error)
+                self.do_later(steps[index:])
+                return False
+        return True
+
+    def do_later(self, steps: Sequence[Step]) -> None:
+        self._unfinished.append(steps)
+
+    def retry(self) -> None:
+        """Stops at the first failure, which goes to the back so that it holds up no other."""
+        while self._unfinished:
+            try:
+                if not self.do(self._unfinished.popleft()):
+                    return
+            except Exception:
+                logger.exception("A job could not be settled, and will be delivered again.")
+
+    def keep_retrying(self, stopping: threading.Event) -> None:
+        while not stopping.wait(_RETRY_SECONDS):
+            self.retry()
+        self.retry()

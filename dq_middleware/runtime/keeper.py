@@ -1,0 +1,135 @@
+"""Keeps a process's leases and claims alive, in one call, and corrects the times of late starts."""
+
+import threading
+import time
+from collections import defaultdict, deque
+
+from ..errors import StoreError
+from ..events import LockLost, Subject
+from ..layers.base import BoundGuard
+from ..rules import LOCK, THROTTLE, Rule
+from ..store.operations import Claim
+from .app import App
+
+# Late starts are gathered for this long, so that a burst of them costs one call.
+_RESTAMP_DELAY = 0.02
+
+
+class Hold:
+    """What Redis granted a job for one guard."""
+
+    __slots__ = (
+        "asked_at",
+        "encoded",
+        "granted_at",
+        "guard",
+        "holder",
+        "is_lost",
+        "job",
+        "rule",
+        "started_at",
+    )
+
+    def __init__(
+        self,
+        job: Subject,
+        guard: BoundGuard,
+        rule: Rule,
+        encoded: str,
+        holder: str,
+        granted_at: str,
+        asked_at: float,
+    ) -> None:
+        self.job = job
+        self.guard = guard
+        self.rule = rule
+        self.encoded = encoded
+        #: Empty unless it is a lease.
+        self.holder = holder
+        #: On Redis's clock. `asked_at` is on this process's, and no later.
+        self.granted_at = granted_at
+        self.asked_at = asked_at
+        self.started_at = 0.0
+        self.is_lost = False
+
+    @property
+    def seconds_left(self) -> float:
+        """Until `release_after`."""
+        if self.rule.kind != LOCK or not self.rule.span:
+            return float("inf")
+        return self.asked_at + self.rule.span / 1e6 - time.monotonic()
+
+
+class Keeper:
+    def __init__(self, app: App) -> None:
+        self.leases: set[Hold] = set()
+        self.claims: set[Claim] = set()
+        self._app = app
+        self._late: deque[Hold] = deque()
+        self._has_news = threading.Event()
+
+    def report_late_start(self, hold: Hold) -> None:
+        self._late.append(hold)
+        if not self._has_news.is_set():
+            self._has_news.set()
+
+    def report_loss(self, hold: Hold) -> None:
+        if hold.is_lost:
+            return
+        hold.is_lost = True
+        if hold.rule.kind != THROTTLE:
+            is_spent = hold.seconds_left <= 0
+            self._app.events.emit(
+                LockLost(hold.job, hold.guard.name, hold.rule.key, "release_after" if is_spent else "lapsed")
+            )
+
+    def rouse(self) -> None:
+        self._has_news.set()
+
+    def keep(self, stopping: threading.Event) -> None:
+        interval = self._app.settings.lease / 3
+        renew_at = time.monotonic() + interval
+        while not stopping.is_set():
+            if self._has_news.wait(max(0.0, renew_at - time.monotonic())):
+                stopping.wait(_RESTAMP_DELAY)
+                self._has_news.clear()
+            try:
+                if time.monotonic() >= renew_at:
+                    renew_at = time.monotonic() + interval
+                    self._renew()
+                self._restamp()
+            except StoreError as error:
+                self._app.store_outage.failed(str(error))
+                renew_at = min(renew_at, time.monotonic() + 0.25)
+
+    def _renew(self) -> None:
+        live = []
+        for hold in self.leases.copy():
+            if hold.seconds_left <= 0:
+                self.report_loss(hold)
+            elif not hold.is_lost:
+                live.append(hold)
+        claims = self.claims.copy()
+        if not live and not claims:
+            return
+        lease = self._app.settings.lease
+        leases = [(hold.encoded, hold.holder, max(0.0, min(lease, hold.seconds_left))) for hold in live]
+        for hold, is_live in zip(live, self._app.store.renew(leases, claims), strict=True):
+            # One that was released meanwhile is not lost.
+            if not is_live and hold in self.leases:
+                self.report_loss(hold)
+
+    def _restamp(self) -> None:
+        starts: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+        while self._late:
+            hold = self._late.popleft()
+            granted_at = int(hold.granted_at)
+            delay = hold.started_at - hold.asked_at - allowed_delay(hold.rule)
+            starts[hold.encoded].append((granted_at, granted_at + int(delay * 1e6)))
+        if starts:
+            self._app.store.restamp(starts)
+
+
+def allowed_delay(rule: Rule) -> float:
+    """How long after its grant a job may start unreported: half of the margin in rate.lua."""
+    return max(0.005, rule.span / 2000e6) / 2

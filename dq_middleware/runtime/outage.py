@@ -1,0 +1,49 @@
+"""Turns a run of failed calls into one event at its start and one at its end."""
+
+import threading
+import time
+from typing import Literal
+
+from ..events import CallFailed, Events, OutageBegan, OutageEnded
+
+# A full or read-only Redis answers some calls, so one success does not end an outage.
+_QUIET_SECONDS = 5.0
+_FAIL_FAST_SECONDS = 0.5
+
+
+class Outage:
+    def __init__(self, service: Literal["store", "broker"], events: Events) -> None:
+        self.cause = ""
+        self._service: Literal["store", "broker"] = service
+        self._events = events
+        self._lock = threading.Lock()
+        self._began: float | None = None
+        self._last_failure = 0.0
+
+    @property
+    def is_on(self) -> bool:
+        return self._began is not None
+
+    @property
+    def just_failed(self) -> bool:
+        """If so, a job does not try for itself: each try could hold a thread for a socket timeout."""
+        return self._began is not None and time.monotonic() - self._last_failure < _FAIL_FAST_SECONDS
+
+    def failed(self, cause: str) -> None:
+        with self._lock:
+            self.cause, self._last_failure = cause, time.monotonic()
+            is_first = self._began is None
+            if is_first:
+                self._began = self._last_failure
+        self._events.emit(CallFailed(self._service))
+        if is_first:
+            self._events.emit(OutageBegan(self._service, cause))
+
+    def succeeded(self) -> None:
+        if self._began is None:
+            return
+        with self._lock:
+            if self._began is None or time.monotonic() - self._last_failure < _QUIET_SECONDS:
+                return
+            seconds, self._began = self._last_failure - self._began, None
+        self._events.emit(OutageEnded(self._service, seconds))

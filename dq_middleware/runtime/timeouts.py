@@ -1,0 +1,113 @@
+"""Carries out an attempt's `Timeout` layers."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ..errors import JobTimeoutError
+from ..events import JobStuck, JobUnstuck, TimedOut
+from ..layers.timeout import Timeout
+from .children import Child
+from .companions import Task
+from .internals import extend_time_limit
+from .interrupts import Expired, Scope, current_scope
+
+if TYPE_CHECKING:
+    from .attempt import Attempt
+
+# An interrupted job that ends within this is not called stuck, and frees its locks before its retry is sent.
+_UNWIND_SECONDS = 0.05
+
+
+class Timeouts:
+    def __init__(self, attempt: "Attempt") -> None:
+        #: Set inside a `Timeout(isolation="process")`: how long the job's function has.
+        self.child_seconds: float | None = None
+        self._attempt = attempt
+        self._station = attempt.station
+        self._worker_thread = threading.get_ident()
+        self._child: Child | None = None
+
+    def around(self, timeout: Timeout, inner: Callable[[], Any]) -> Any:
+        seconds = timeout._seconds
+        if threading.get_ident() == self._worker_thread:
+            extend_time_limit(self._station.app.broker, self._attempt.job.message, seconds)
+        if timeout.isolation == "thread":
+            return self._on_companion(seconds, inner)
+        if timeout.isolation == "none":
+            return self._on_this_thread(seconds, inner)
+        outer_seconds = self.child_seconds
+        self.child_seconds = min(seconds, outer_seconds or seconds)
+        try:
+            return inner()
+        finally:
+            self.child_seconds = outer_seconds
+
+    def warm_child(self) -> Child:
+        if self._child is None or not self._child.is_alive:
+            self._child = self._station.children.take(self._attempt.plan)
+        return self._child
+
+    def call_in_child(self, seconds: float) -> Any:
+        try:
+            return self.warm_child().run(self._attempt.plan, self._attempt.job, seconds)
+        except Expired:
+            scope = current_scope.get()
+            if scope is not None and scope.has_expired:
+                raise
+            self._fail(seconds, None)
+
+    def close(self) -> None:
+        if self._child is not None:
+            self._attempt.when_code_ends(partial(self._station.children.put_back, self._child))
+
+    def _on_companion(self, seconds: float, inner: Callable[[], Any]) -> Any:
+        task = self._station.companions.start(inner)
+        if task.wait(seconds) or not task.scope.interrupt(Expired):
+            task.wait(float("inf"))
+            if task.error is not None:
+                raise task.error
+            return task.result
+        if not task.wait(_UNWIND_SECONDS):
+            self._leave_behind(task)
+        self._fail(seconds, task.error)
+
+    def _leave_behind(self, task: Task) -> None:
+        stuck, emit, job = (
+            self._station.companions.stuck,
+            self._station.app.events.emit,
+            self._attempt.subject,
+        )
+        self._attempt.left_behind.append(task)
+        stuck.add(task)
+        emit(JobStuck(job, task.stack()))
+        task.when_done(partial(stuck.discard, task))
+        task.when_done(partial(emit, JobUnstuck(job)))
+
+    def _on_this_thread(self, seconds: float, inner: Callable[[], Any]) -> Any:
+        scope = Scope(current_scope.get())
+        token = current_scope.set(scope)
+        is_over = self._station.companions.watch(scope, seconds)
+        try:
+            try:
+                scope.open()
+                result = inner()
+            finally:
+                scope.close()
+        except BaseException as error:
+            scope.close()
+            if not scope.has_expired:
+                raise
+            self._fail(seconds, error)
+        finally:
+            is_over.set()
+            current_scope.reset(token)
+        if scope.has_expired:
+            self._fail(seconds, None)
+        return result
+
+    def _fail(self, seconds: float, cause: BaseException | None) -> NoReturn:
+        """The cause's traceback shows where the job was."""
+        self._station.app.events.emit(TimedOut(self._attempt.subject, seconds))
+        raise JobTimeoutError(f"Job {self._attempt.job.name!r} ran past its timeout of {seconds:g} s.") from cause

@@ -1,0 +1,56 @@
+"""How `JobMiddleware` is set, and where it finds Redis."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
+
+from .errors import ConfigurationError
+from .values import check_choice, count_of, seconds_of
+
+OnStoreError: TypeAlias = Literal["wait", "fail", "run"]
+
+DEFAULT_NAMESPACE = "dramatiq"
+
+
+@dataclass(frozen=True)
+class Settings:
+    on_store_error: OnStoreError
+    lease: float
+    max_waiting: int
+    max_message_bytes: int
+    max_stuck: int
+
+
+def checked_settings(
+    on_store_error: OnStoreError, lease: object, max_waiting: int, max_message_bytes: int, max_stuck: int
+) -> Settings:
+    try:
+        check_choice(on_store_error, "on_store_error", get_args(OnStoreError))
+        lease_seconds = seconds_of(lease, "lease")
+        if lease_seconds < 0.5:
+            raise ValueError(f"lease must be half a second or more, not {lease!r}")
+        return Settings(
+            on_store_error,
+            lease_seconds,
+            count_of(max_waiting, "max_waiting"),
+            count_of(max_message_bytes, "max_message_bytes"),
+            count_of(max_stuck, "max_stuck"),
+        )
+    except ValueError as error:
+        raise ConfigurationError(f"JobMiddleware: {error}.") from None
+
+
+def from_environment(name: str) -> str | None:
+    """An empty variable counts as unset, as Compose and Kubernetes files often leave one."""
+    return os.environ.get(name) or None
+
+
+def checked_namespace(namespace: str) -> str:
+    """Gives the namespace without the braces that Dramatiq's needs on Redis Cluster."""
+    bare = re.sub(r"[{}]", "", str(namespace))
+    if not re.fullmatch(r"[\w.:/@-]{1,100}", bare, re.ASCII):
+        raise ConfigurationError(
+            f"The namespace must be 1 to 100 letters, digits or _ . : / @ -, not {namespace!r}; set DQ_NAMESPACE."
+        )
+    return bare

@@ -1,0 +1,1 @@
+"""The only code that talks to the Redis that keeps locks, counters and waiting jobs."""

@@ -1,0 +1,48 @@
+"""Short names for jobs, queues and actors. A waiting job pays for each of their bytes several times."""
+
+import hashlib
+import re
+import uuid
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from functools import lru_cache
+from urllib.parse import quote, unquote
+
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def _digest(name: str, length: int) -> str:
+    return urlsafe_b64encode(hashlib.blake2b(name.encode(errors="surrogatepass")).digest())[:length].decode()
+
+
+def queue_id(name: str) -> str:
+    return _digest(name, 4)
+
+
+def actor_id(name: str) -> str:
+    return _digest(name, 6)
+
+
+@lru_cache(maxsize=4096)
+def route_id(queue: str, actor: str) -> str:
+    """A route is an actor on a queue. A worker wakes only the routes that it serves."""
+    return queue_id(queue) + actor_id(actor)
+
+
+def split_route(route: str) -> tuple[str, str]:
+    return route[:4], route[4:]
+
+
+def job_id(message_id: str) -> str:
+    text = str(message_id)
+    if _UUID.fullmatch(text):
+        return urlsafe_b64encode(bytes.fromhex(text.replace("-", "")))[:22].decode()
+    quoted = quote(text, safe="", errors="surrogatepass")
+    return "." + (quoted if len(quoted) <= 200 else _digest(text, 40))
+
+
+def message_id_of(job: str) -> str:
+    """Undoes `job_id`. A second sending of a message that is in the room has `+SENT` after its id."""
+    job = job.partition("+")[0]
+    if job.startswith("."):
+        return unquote(job[1:], errors="surrogatepass")
+    return str(uuid.UUID(bytes=urlsafe_b64decode(job + "==")))

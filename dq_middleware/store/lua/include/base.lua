@@ -1,0 +1,62 @@
+-- Shared by every script. All times are microseconds on Redis's clock.
+--
+-- KEYS[1]  the namespace's prefix, whose hash tag puts every key in one Cluster slot
+-- ARGV[1]  the caller's connection
+-- ARGV[2]  that connection's call number
+-- ARGV[3]  the time, if a test has set the clock; else empty
+
+local FORMAT = 1
+local SECOND = 1000000
+local DAY = 86400 * SECOND
+-- Later than any real time, and still exact in a double.
+local NEVER = 9e15
+
+local call, match, format = redis.call, string.match, string.format
+local max, min, floor = math.max, math.min, math.floor
+
+local V = KEYS[1] .. 'v1:'
+local FORMAT_KEY = KEYS[1] .. 'format'
+local RECEIPT_KEY = V .. 'receipt:' .. ARGV[1]
+
+local clock_is_set = ARGV[3] ~= ''
+local now
+if clock_is_set then
+  now = tonumber(ARGV[3])
+else
+  local time = call('TIME')
+  now = time[1] * SECOND + time[2]
+end
+
+-- tostring() and cjson keep 14 digits, and a time has 16.
+local function int(number)
+  return format('%d', number)
+end
+
+-- Expiry only tidies up: what has lapsed is decided by times kept in the values.
+local function ttl(span)
+  return int((clock_is_set and span + DAY or span) / 1000 + 1000)
+end
+
+local stored = call('MGET', FORMAT_KEY, RECEIPT_KEY)
+local format_record = stored[1] or ''
+if (tonumber(match(format_record, '^%d+')) or FORMAT) > FORMAT then
+  return redis.error_reply('DQFORMAT ' .. match(format_record, '^%d+'))
+end
+
+-- A call whose reply was lost is sent again. It gets the first reply and changes nothing.
+local function earlier_reply()
+  local number, reply = match(stored[2] or '', '^(%d+) (.*)$')
+  return number and tonumber(number) >= tonumber(ARGV[2]) and reply
+end
+
+local function with_receipt(reply)
+  call('SET', RECEIPT_KEY, ARGV[2] .. ' ' .. reply, 'PX', '30000')
+  return reply
+end
+
+-- Rises with each call, and follows the clock so that it also rises after Redis has lost its data.
+local function next_fence()
+  local fence = int(max(now, (tonumber(call('GET', V .. 'fence')) or 0) + 1))
+  call('SET', V .. 'fence', fence, 'PX', '86400000')
+  return fence
+end

@@ -1,0 +1,20 @@
+-- What operators have set: one hash of `field -> {"until": time as text, "max": number, "by": text}`.
+-- Fields are `actor:ACTOR_ID` and `pause:KEY` for pauses, `max:KEY` and `max:KEY WINDOW` for limits.
+
+local CONTROLS = V .. 'controls'
+local has_controls
+
+-- Returns when the control ends and its `max`, or nothing if it is not in force.
+local function control(field)
+  if has_controls == nil then has_controls = call('EXISTS', CONTROLS) == 1 end
+  local record = has_controls and call('HGET', CONTROLS, field)
+  if not record then return nil end
+  record = cjson.decode(record)
+  local ends = tonumber(record['until'])
+  if ends > now then return ends, record.max end
+end
+
+-- A route is a queue's id (4 characters) and then an actor's (6).
+local function actor_of(route)
+  return string.sub(route, 5)
+end

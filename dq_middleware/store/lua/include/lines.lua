@@ -1,0 +1,106 @@
+-- The lines that jobs wait in, and the agenda that says when to look at each.
+--
+-- line:KEY      sorted set, in the order of its members `VARIANT|ROUTE PLACE JOB_ID` (no spaces). A line is
+--               the members of one variant and route; PLACE is when the job was sent, in 16 digits.
+-- agenda:ROUTE  sorted set of what to look at, by time: a line's resource, `#JOB_ID` for a job's timer,
+--               or `~` for the sweep after a deploy
+-- routes        sorted set of each route's earliest agenda time
+
+local JOBS, ROUTES = V .. 'jobs', V .. 'routes'
+-- The agenda time of a line whose jobs all wait behind another line. The job that went there wakes it.
+local DORMANT = NEVER
+-- How long a line that nobody serves may hold up other actors on its key.
+local GRACE = SECOND
+
+local anyone_waits = call('EXISTS', JOBS) == 1
+local touched_routes = {}
+
+local function agenda(route)
+  return V .. 'agenda:' .. route
+end
+
+local function schedule(route, item, time)
+  call('ZADD', agenda(route), int(time), item)
+  touched_routes[route] = true
+end
+
+local function hasten(route, item, time)
+  call('ZADD', agenda(route), 'LT', int(time), item)
+  touched_routes[route] = true
+end
+
+local function unschedule(route, item)
+  call('ZREM', agenda(route), item)
+  touched_routes[route] = true
+end
+
+local function scheduled(route, item)
+  return tonumber(call('ZSCORE', agenda(route), item))
+end
+
+local function first_member(key, from, prefix)
+  local member = call('ZRANGEBYLEX', V .. 'line:' .. key, '[' .. from, '(' .. prefix .. '~', 'LIMIT', '0', '1')[1]
+  if not member then return nil end
+  local variant, rest = match(member, '^([^|]*)|(.*)$')
+  return {
+    member = member, variant = variant, route = string.sub(rest, 1, 10),
+    place = tonumber(string.sub(rest, 11, 26)), id = string.sub(rest, 27),
+  }
+end
+
+local function head_of(guard, route)
+  local prefix = guard.variant .. '|' .. route
+  return first_member(guard.key, prefix, prefix)
+end
+
+-- The head of each of the key's lines whose members start with `prefix`.
+local function heads(key, prefix)
+  local found = {}
+  local head = anyone_waits and first_member(key, prefix, prefix)
+  while head do
+    found[#found + 1] = head
+    head = first_member(key, head.variant .. '|' .. head.route .. '~', prefix)
+  end
+  return found
+end
+
+-- Something changed for the better: look at these lines now.
+local function poke_lines(key, prefix)
+  for _, head in ipairs(heads(key, prefix)) do
+    hasten(head.route, head.variant .. ':' .. key, now)
+  end
+end
+
+local function poke(guard)
+  poke_lines(guard.key, guard.variant .. '|')
+end
+
+-- If a job that was sent earlier waits for this guard, returns when to look again.
+local function behind_older_job(guard, job)
+  for _, head in ipairs(heads(guard.key, guard.variant .. '|')) do
+    if head.place < job.place then
+      local due = scheduled(head.route, guard.resource) or now
+      if due < DORMANT and (head.route == job.route or due + GRACE > now) then return due + GRACE end
+    end
+  end
+end
+
+-- ACLs may forbid channels. Workers poll as well, so that only costs time.
+local function nudge_workers(route, due)
+  redis.pcall('PUBLISH', V .. 'nudges', route .. ' ' .. int(max(0, due - now)))
+end
+
+-- Every script that changes an agenda ends with this.
+local function publish_agendas()
+  for route in pairs(touched_routes) do
+    local due = tonumber(call('ZRANGE', agenda(route), '0', '0', 'WITHSCORES')[2])
+    local was = tonumber(call('ZSCORE', ROUTES, route))
+    if not due then
+      call('ZREM', ROUTES, route)
+    elseif due ~= was then
+      call('ZADD', ROUTES, int(due), route)
+      -- Workers learn of later times from their next poll.
+      if due < now + SECOND and (not was or due < was) then nudge_workers(route, due) end
+    end
+  end
+end

@@ -1,0 +1,160 @@
+-- The waiting room's records, and how a job takes and leaves its seat in a line.
+--
+-- jobs      hash of `JOB_ID -> ROUTE PLACE SENT SINCE REVISION STATE AT KEPT MOVES CLAIM LIVE GUARDS`
+--             SENT      tells two sendings of one message apart; `=` if it equals PLACE
+--             SINCE     when the job began to wait
+--             REVISION  the actor's revision when a worker last worked out GUARDS
+--             STATE     `w` in a line, `s` snoozing, `g` gone from its line to run, `x` cancelled
+--             AT, KEPT  indexes in GUARDS of the line it waits in, and of one where it keeps its place, or 0
+--             CLAIM     the last claim on it, or `-`; LIVE is 1 until that claim lapses
+-- messages  hash of `JOB_ID -> message`
+-- common    hash of `ROUTE RESOURCE -> ` the resources that every job in that line needs (lines of two or more)
+-- waiting   hash of `ROUTE -> count`; `ages:ROUTE` and `age-counts:ROUTE` count by the second of SINCE
+
+local MESSAGES, COMMON, REVISIONS = V .. 'messages', V .. 'common', V .. 'revisions'
+
+local function load_job(id)
+  local record = anyone_waits and call('HGET', JOBS, id)
+  if not record then return nil end
+  local route, place, sent, since, revision, state, at, kept, moves, claim, live, spec =
+    match(record, '^(%S+) (%d+) (%S+) (%d+) (%d+) (%a) (%d+) (%d+) (%d+) (%S+) (%d) (.*)$')
+  return {
+    id = id, route = route, place = tonumber(place), sent = sent == '=' and place or sent, since = tonumber(since),
+    revision = revision, state = state, at = tonumber(at), kept = tonumber(kept), moves = tonumber(moves),
+    claim = claim, live = live == '1', spec = spec, guards = read_guards(spec, 1),
+  }
+end
+
+local function save_job(job)
+  local place = int(job.place)
+  call('HSET', JOBS, job.id, format('%s %s %s %d %s %s %d %d %d %s %d ',
+    job.route, place, job.sent == place and '=' or job.sent, job.since, job.revision, job.state,
+    job.at, job.kept, job.moves, job.claim, job.live and 1 or 0) .. job.spec)
+  anyone_waits = true
+end
+
+local function revision_of(route)
+  return call('HGET', REVISIONS, actor_of(route)) or '0'
+end
+
+local function count_waiting(job, change)
+  local second, counts = int(job.since / SECOND), V .. 'age-counts:' .. job.route
+  if call('HINCRBY', V .. 'waiting', job.route, change) == 0 then call('HDEL', V .. 'waiting', job.route) end
+  local count = call('HINCRBY', counts, second, change)
+  if count == 0 then
+    call('HDEL', counts, second)
+    call('ZREM', V .. 'ages:' .. job.route, second)
+  elseif count == 1 then
+    call('ZADD', V .. 'ages:' .. job.route, second, second)
+  end
+end
+
+local function seat_member(job, guard)
+  return guard.variant .. '|' .. job.route .. format('%016d', job.place) .. job.id
+end
+
+local function resources_of(job)
+  local resources = ' '
+  for _, guard in ipairs(job.guards) do resources = resources .. guard.resource .. ' ' end
+  return resources
+end
+
+local function shared_resources(these, those)
+  local shared = ' '
+  for resource in string.gmatch(these, '%S+') do
+    if string.find(those, ' ' .. resource .. ' ', 1, true) then shared = shared .. resource .. ' ' end
+  end
+  return shared
+end
+
+-- Returns what all the jobs of a line need, and whether that is on record.
+local function common_resources(guard, head)
+  local common = call('HGET', COMMON, head.route .. guard.resource)
+  if common then return common, true end
+  local job = load_job(head.id)
+  return job and resources_of(job) or ' ', false
+end
+
+local function enter_line(job, guard, due)
+  local head = head_of(guard, job.route)
+  if head then
+    local common, is_recorded = common_resources(guard, head)
+    local narrowed = shared_resources(common, resources_of(job))
+    if narrowed ~= common or not is_recorded then call('HSET', COMMON, job.route .. guard.resource, narrowed) end
+    -- What holds up the rest of a dormant line may not hold up this job.
+    if narrowed ~= common and scheduled(job.route, guard.resource) == DORMANT then
+      schedule(job.route, guard.resource, now)
+    end
+  end
+  call('ZADD', V .. 'line:' .. guard.key, '0', seat_member(job, guard))
+  if not head or job.place <= head.place then hasten(job.route, guard.resource, due) end
+end
+
+local function close_line_if_empty(guard, route)
+  if head_of(guard, route) then return end
+  unschedule(route, guard.resource)
+  call('HDEL', COMMON, route .. guard.resource)
+end
+
+local function unseat(job)
+  if job.state ~= 'w' then return end
+  for _, index in ipairs({job.at, job.kept}) do
+    local guard = job.guards[index]
+    if guard then
+      call('ZREM', V .. 'line:' .. guard.key, seat_member(job, guard))
+      close_line_if_empty(guard, job.route)
+    end
+  end
+  job.state, job.kept = 'g', 0
+end
+
+-- Takes the job out of its line, and wakes every line that may have been waiting behind it.
+local function leave_line(job)
+  if job.state ~= 'w' then return end
+  unseat(job)
+  for _, guard in ipairs(job.guards) do poke(guard) end
+end
+
+-- When `max_wait` runs out for a job behind this obstacle. A pause does not count against it.
+local function deadline_of(job, obstacle)
+  local max_wait = obstacle.guard.max_wait
+  if max_wait > 0 and obstacle.reason ~= 'paused' then return job.since + max_wait end
+end
+
+local function seat(job, obstacle)
+  job.state, job.at = 'w', obstacle.guard.index
+  save_job(job)
+  enter_line(job, obstacle.guard, obstacle.due)
+  local deadline = deadline_of(job, obstacle)
+  if deadline then schedule(job.route, '#' .. job.id, deadline) else unschedule(job.route, '#' .. job.id) end
+end
+
+local function start_claim(job, claim, lease_span)
+  if not job.live then count_waiting(job, '-1') end
+  job.claim, job.live = claim, true
+  schedule(job.route, '#' .. job.id, now + lease_span)
+end
+
+local function end_claim(job)
+  if job.live then count_waiting(job, '1') end
+  job.live = false
+end
+
+-- Puts a job whose claim or snooze is over back at its old place. One with no guards is simply due.
+local function return_to_line(job)
+  end_claim(job)
+  leave_line(job)
+  local guard = job.state ~= 'x' and (job.guards[job.at] or job.guards[1])
+  if guard then return seat(job, {guard = guard, due = now}) end
+  if job.state ~= 'x' then job.state = 'g' end
+  save_job(job)
+  schedule(job.route, '#' .. job.id, now)
+end
+
+local function remove_job(job)
+  leave_line(job)
+  if not job.live then count_waiting(job, '-1') end
+  unschedule(job.route, '#' .. job.id)
+  call('HDEL', JOBS, job.id)
+  call('HDEL', MESSAGES, job.id)
+end

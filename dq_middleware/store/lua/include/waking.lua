@@ -1,0 +1,146 @@
+-- Works through agendas, and claims for a worker the jobs that can start.
+
+-- These bound a call's time in Redis. A worker that is left with due work calls again.
+local MAX_STEPS, MAX_BYTES = 24, 262144
+-- A job that has changed lines this often is losing to newer jobs on each key in turn.
+local PATIENT_MOVES = 3
+local SWEEPS = V .. 'sweeps'
+
+local function claim_job(job, worker, holder, letters)
+  start_claim(job, next_fence(), worker.lease_span)
+  save_job(job)
+  worker.room = worker.room - 1
+  worker.bytes = worker.bytes + call('HSTRLEN', MESSAGES, job.id)
+  worker.claims[#worker.claims + 1] =
+    {job.id, job.route, job.claim, job.state, int(now - job.since), job.spec, holder or '', letters or ''}
+end
+
+-- Whether all that can hold up the line of `blocker` also holds up every job in the line of `guard`.
+local function waits_behind(guard, head, blocker)
+  local theirs = common_resources(blocker, head_of(blocker, head.route))
+  return shared_resources(theirs, (common_resources(guard, head))) == theirs
+end
+
+-- To keep a place idles that guard, so a rate limit is only kept for a wait that is shorter than its window.
+local function keeps_place(job, here, obstacle)
+  if job.moves <= PATIENT_MOVES or obstacle.reason ~= 'full' or not keeps_order(here) then return false end
+  return here.kind ~= 'r' or (obstacle.guard.kind == 'r' and obstacle.due - now <= here.span)
+end
+
+-- Moves a line's head to the line of the guard that blocks it. If the jobs behind it would only follow,
+-- their line goes dormant instead: a backlog never moves back and forth.
+local function change_line(job, here, obstacle)
+  local blocker, seats = obstacle.guard, {[job.at] = true, [job.kept] = true}
+  job.moves = min(job.moves + 1, 9)
+  unseat(job)
+  job.kept = here.resource ~= blocker.resource and keeps_place(job, here, obstacle) and here.index or 0
+  seat(job, obstacle)
+  if job.kept > 0 then enter_line(job, here, obstacle.due) end
+
+  for index, guard in ipairs(job.guards) do
+    local head = head_of(guard, job.route)
+    if guard.resource == here.resource and (job.kept > 0 or guard.resource == blocker.resource) then
+      schedule(job.route, guard.resource, obstacle.due)
+    elseif head and guard.resource ~= blocker.resource
+        and (seats[index] or scheduled(job.route, guard.resource) == DORMANT) then
+      local sleeps = head.place >= job.place and keeps_order(blocker) and waits_behind(guard, head, blocker)
+      schedule(job.route, guard.resource, sleeps and DORMANT or now)
+    end
+  end
+end
+
+-- The steps return true if they need a thread that the worker does not have.
+local function step_line(route, resource, worker)
+  local variant, key = match(resource, '^([^:]*):(.*)$')
+  local line = {variant = variant, key = key, resource = resource}
+  local head = head_of(line, route)
+  local job = head and load_job(head.id)
+  if not job then
+    if head then call('ZREM', V .. 'line:' .. key, head.member) end
+    return close_line_if_empty(line, route)
+  end
+  if job.live then return schedule(route, resource, now + worker.lease_span) end
+
+  local here = job.guards[job.guards[job.at].resource == resource and job.at or job.kept]
+  local obstacle = judge(job, 1, here)
+  if obstacle and obstacle.action == 'w' and job.revision == revision_of(route) then
+    if obstacle.guard.index ~= job.at or here.index ~= job.at then return change_line(job, here, obstacle) end
+    return schedule(route, resource, obstacle.due)
+  end
+
+  if worker.room == 0 then return true end
+  if obstacle then
+    -- It is to be skipped or failed, or a deploy may have changed its guards. A worker decides,
+    -- and until then the job keeps its seat.
+    schedule(route, resource, now + worker.lease_span)
+    return claim_job(job, worker)
+  end
+  leave_line(job)
+  -- Still due, but behind the lines that were served before it, so that keys take turns.
+  if head_of(line, route) then schedule(route, resource, now - MAX_STEPS + #worker.claims) end
+  claim_job(job, worker, take_guards(job, 1, worker.name, worker.lease_span))
+end
+
+local function step_timer(route, id, worker)
+  local job = load_job(id)
+  if not job then return unschedule(route, '#' .. id) end
+  if job.state == 's' then
+    -- `max_wait` starts after the snooze.
+    count_waiting(job, '-1')
+    job.since = now
+    count_waiting(job, '1')
+  end
+  if job.live or job.state == 's' then return return_to_line(job) end
+  if worker.room == 0 then return true end
+  claim_job(job, worker)
+end
+
+-- After a deploy, has each line looked at once, a few at a time so that due work goes on in between.
+local function step_sweep(route)
+  local page = call('ZSCAN', agenda(route), call('HGET', SWEEPS, route) or '0', 'COUNT', '20')
+  for index = 1, #page[2], 2 do
+    local item = page[2][index]
+    if match(item, '^%l') then hasten(route, item, now) end
+  end
+  if tonumber(page[1]) == 0 then
+    call('HDEL', SWEEPS, route)
+    return unschedule(route, '~')
+  end
+  call('HSET', SWEEPS, route, page[1])
+  schedule(route, '~', now)
+end
+
+local function step(route, item, worker)
+  if item == '~' then return step_sweep(route) end
+  if string.sub(item, 1, 1) == '#' then return step_timer(route, string.sub(item, 2), worker) end
+  return step_line(route, item, worker)
+end
+
+-- Takes turns among `routes`. Returns the claims, and the time until these routes next need a look.
+local function wake_routes(routes, name, lease_span, room)
+  local worker = {name = name, lease_span = lease_span, room = room, bytes = 0, claims = {}}
+  local next_due, steps, turn = NEVER, 0, 1
+  while routes[turn] do
+    local route = routes[turn]
+    local first = call('ZRANGE', agenda(route), '0', '0', 'WITHSCORES')
+    local due = max(tonumber(first[2]) or NEVER, control('actor:' .. actor_of(route)) or 0)
+    if steps >= MAX_STEPS or worker.bytes >= MAX_BYTES or due > now or step(route, first[1], worker) then
+      next_due = min(next_due, due)
+    else
+      steps, routes[#routes + 1] = steps + 1, route
+    end
+    turn = turn + 1
+  end
+  return worker.claims, int(max(0, next_due - now))
+end
+
+-- `reply` is JSON whose first item is the claims. Their messages follow it.
+local function with_messages(reply)
+  local parts = {reply}
+  if string.sub(reply, 1, 3) == '[[[' then
+    for index, claim in ipairs(cjson.decode(reply)[1]) do
+      parts[index + 1] = call('HGET', MESSAGES, claim[1]) or ''
+    end
+  end
+  return parts
+end

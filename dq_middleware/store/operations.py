@@ -1,0 +1,154 @@
+"""What workers and senders ask of Redis. Each method is one script; its Lua file has the details."""
+
+import json
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from ..rules import decode_rules, microseconds
+from .connection import Connection
+
+
+class Arrival(NamedTuple):
+    """A job as a worker presents it."""
+
+    id: str
+    route: str
+    sent: int
+    claim: str
+
+
+class Claim(NamedTuple):
+    """A woken job, which is this worker's while it renews the claim."""
+
+    id: str
+    route: str
+    token: str
+    is_cancelled: bool
+    waited_seconds: float
+    #: The job's encoded rules. If Redis has taken them for it, `letters` is not empty.
+    rules: str
+    holder: str
+    letters: str
+    granted_at: str
+    payload: bytes
+
+    def unused_grant(self, used: int = 0) -> list[str]:
+        """Settlements that give back what Redis took for the rules from index `used` on."""
+        if len(self.letters) <= used:
+            return []
+        encoded = [rule.encode() for rule in decode_rules(self.rules)[used:]]
+        return grant_settlements(encoded, self.letters[used:], self.holder, self.granted_at)
+
+
+class Woken(NamedTuple):
+    claims: list[Claim]
+    seconds_until_due: float
+    now: int
+
+
+def settlement(rule: str, outcome: str, holder: str = "", granted_at: str = "0") -> str:
+    return f'[{rule},"{outcome}","{holder}",{granted_at}]'
+
+
+def grant_settlements(rules: Sequence[str], letters: str, holder: str, granted_at: str) -> list[str]:
+    """Settlements that give a whole grant back."""
+    return [
+        settlement(rule, "unused", holder if letter == "l" else "", granted_at)
+        for rule, letter in zip(rules, letters.lower(), strict=True)
+        if letter != "n"
+    ]
+
+
+def json_list(items: Iterable[str]) -> str:
+    return f"[{','.join(items)}]"
+
+
+class Store:
+    def __init__(self, connection: Connection, worker: str, lease: float, max_waiting: int) -> None:
+        self.connection = connection
+        #: Changes when Redis has lost what workers enrolled.
+        self.format_record = ""
+        #: Redis's clock less this machine's, in microseconds, if they differ by over a second.
+        self.skew = 0
+        self._run = connection.run
+        self._worker = worker
+        self._lease = microseconds(lease)
+        self._max_waiting = max_waiting
+
+    def now(self) -> int:
+        """Microseconds on Redis's clock, as near as is known without asking."""
+        clock = self.connection.clock
+        return clock() if clock else time.time_ns() // 1000 + self.skew
+
+    def admit(self, job: Arrival, rules: Iterable[str], first: int, payload: bytes, undo: Sequence[str]) -> list[Any]:
+        """Decides the rules from index `first` on."""
+        reply = self._run(
+            "admit", *job, json_list(rules), payload, first + 1,
+            self._worker, self._lease, self._max_waiting, json_list(undo) if undo else "",
+        )  # fmt: skip
+        verdict: list[Any] = json.loads(reply)
+        return verdict
+
+    def release(self, settlements: Iterable[str], route: str, room: int) -> tuple[Woken, list[str]]:
+        """Also gives `lost`, `tripped` or an empty string for each settlement."""
+        return _woken(self._run("release", json_list(settlements), route, self._worker, self._lease, room))
+
+    def wake(
+        self,
+        served: str,
+        room: int,
+        claim: Claim | None = None,
+        ending: Literal["done", "return"] = "done",
+        settlements: Iterable[str] = (),
+    ) -> Woken:
+        ended = (claim.id, claim.token) if claim else ("", "")
+        asked_at = time.time_ns() // 1000
+        reply = self._run("wake", served, self._worker, self._lease, room, *ended, ending, json_list(settlements))
+        woken, self.format_record = _woken(reply)
+        self._note_skew(asked_at, woken.now)
+        return woken
+
+    def snooze(self, job: Arrival, rules: Iterable[str], payload: bytes, seconds: float) -> None:
+        self._run("snooze", *job, json_list(rules), payload, microseconds(seconds))
+
+    def hold(self, keys: Iterable[str], seconds: float) -> None:
+        self._run("hold", microseconds(seconds), *keys)
+
+    def renew(self, leases: Iterable[tuple[str, str, float]], claims: Iterable[Claim]) -> list[bool]:
+        """Each lease is an encoded rule, its holder and the seconds to give it. Says which were still live."""
+        reply = self._run(
+            "renew",
+            json_list(f'[{rule},"{holder}",{microseconds(seconds)}]' for rule, holder, seconds in leases),
+            json.dumps([(claim.id, claim.token) for claim in claims]),
+            self._lease,
+        )
+        return [digit == "1" for digit in reply.decode()]
+
+    def restamp(self, starts: Mapping[str, list[tuple[int, int]]]) -> None:
+        """For each encoded rule: when starts were granted, and when they happened."""
+        self._run("restamp", json_list(f"[{rule},{json.dumps(sorted(times))}]" for rule, times in starts.items()))
+
+    def announce(self, stage: Literal["sending", "sent", "failed"], job: str, rules: Iterable[str]) -> tuple[str, str]:
+        answer, _, detail = self._run("announce", stage, job, json_list(rules)).decode().partition(" ")
+        return answer, detail
+
+    def enrol(self, names: Iterable[tuple[str, str]], fingerprints: Iterable[tuple[str, str]], leaving: bool) -> None:
+        arguments = json.dumps(list(names)), json.dumps(list(fingerprints)), "leaving" if leaving else ""
+        asked_at = time.time_ns() // 1000
+        now, _, self.format_record = self._run("enrol", *arguments).decode().partition(" ")
+        self._note_skew(asked_at, int(now))
+
+    def _note_skew(self, asked_at: int, redis_time: int) -> None:
+        # Only what the call's own duration cannot explain is a difference of clocks.
+        skew = redis_time - min(max(redis_time, asked_at), time.time_ns() // 1000)
+        self.skew = skew if abs(skew) > 1_000_000 else 0
+
+
+def _woken(reply: list[bytes]) -> tuple[Woken, Any]:
+    found, wait, now, rest = json.loads(reply[0])
+    claims = [
+        Claim(id, route, token, state == "x", int(waited) / 1e6, rules, holder, letters, now, payload)
+        for (id, route, token, state, waited, rules, holder, letters), payload in zip(found, reply[1:], strict=True)
+    ]
+    return Woken(claims, int(wait) / 1e6, int(now)), rest

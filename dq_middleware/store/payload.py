@@ -1,0 +1,26 @@
+"""A waiting message as Redis keeps it: one letter for the packing, then the encoder's bytes."""
+
+import zlib
+
+# What nearly every message repeats. Part of the stored format: any change needs a new letter.
+_DICTIONARY = (
+    b'"retries":"traceback":"Traceback (most recent call last):\\n  File \\"requeue_timestamp":"pipe_ignore":true'
+    b'"redis_message_id":"{"queue_name":"default","actor_name":"","args":[],"kwargs":{},"options":{"dq_sent":1'
+    b'},"message_id":"","message_timestamp":1'
+)
+_WINDOW_BITS = -12
+
+
+def pack(message: bytes) -> bytes:
+    compressor = zlib.compressobj(1, wbits=_WINDOW_BITS, memLevel=4, zdict=_DICTIONARY)
+    return b"z" + compressor.compress(message) + compressor.flush()
+
+
+def unpack(payload: bytes) -> bytes:
+    """Damaged bytes come back as they are, for the decoder to refuse and the dead letters to keep."""
+    if payload[:1] != b"z":
+        return payload
+    try:
+        return zlib.decompressobj(_WINDOW_BITS, zdict=_DICTIONARY).decompress(payload[1:])
+    except zlib.error:
+        return payload

@@ -1,0 +1,61 @@
+"""The code at the centre of the onion, and how a message's arguments reach it."""
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Protocol
+
+from dramatiq import Message
+
+from .errors import InvalidJobError
+from .job import Job, Layer
+
+
+class Target(Protocol):
+    #: The names that key templates may use.
+    parameters: Collection[str]
+    #: Whether `call` returns a coroutine.
+    is_async: bool
+    #: Gives the layers that the target itself builds for each job.
+    own_layers: Callable[[Job], Sequence[Layer]] | None
+
+    def bind(self, message: Message[Any]) -> tuple[dict[str, Any], Any]:
+        """Gives the arguments by name, and the job class's instance or None."""
+
+    def call(self, job: Job) -> Any: ...
+
+
+class FunctionTarget:
+    """A plain actor, or a `GenericActor`."""
+
+    own_layers: Callable[[Job], Sequence[Layer]] | None = None
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        # A decorator may supply arguments of the function that it wraps, so only its own are binding.
+        described = getattr(function, "perform", function)
+        self._outer = inspect.signature(described, follow_wrapped=False)
+        self._signature = inspect.signature(described)
+        self.parameters: Collection[str] = tuple(self._signature.parameters)
+        self.is_async = inspect.iscoroutinefunction(function)
+        self._is_positional = all(
+            parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in self._signature.parameters.values()
+        )
+
+    def bind(self, message: Message[Any]) -> tuple[dict[str, Any], Any]:
+        args, kwargs = message.args, message.kwargs
+        # The usual call, without the cost of Signature.bind.
+        if self._is_positional and not kwargs and len(args) == len(self.parameters):
+            return dict(zip(self.parameters, args, strict=True)), None
+        try:
+            self._outer.bind(*args, **kwargs)
+            bound = self._signature.bind_partial(*args, **kwargs)
+        except TypeError as error:
+            raise InvalidJobError(
+                f"Message {message.message_id!r} does not fit {message.actor_name}"
+                f"({', '.join(self.parameters)}): {error}."
+            ) from None
+        bound.apply_defaults()
+        return dict(bound.arguments), None
+
+    def call(self, job: Job) -> Any:
+        return self._function(*job.message.args, **job.message.kwargs)

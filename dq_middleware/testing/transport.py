@@ -1,0 +1,64 @@
+"""A broker's queues and a worker with one thread, in memory and on the harness's clock."""
+
+import heapq
+import itertools
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from dramatiq import Broker, Consumer, Message, MessageProxy
+
+
+class Transport(Consumer):
+    """Serves as the station's port, and as the consumer that messages are acknowledged to."""
+
+    threads = 1
+
+    def __init__(self, broker: Broker, clock: Callable[[], int]) -> None:
+        self.is_running = False
+        self._broker = broker
+        self._clock = clock
+        self._woken: deque[MessageProxy] = deque()
+        self._ready: deque[bytes] = deque()
+        self._delayed: list[tuple[int, int, bytes]] = []
+        self._order = itertools.count()
+
+    def enqueue(self, message: Message[Any], *, delay: int | None = None) -> Message[Any]:
+        self._broker.emit_before("enqueue", message, delay)
+        # Encoded, so that arguments which could not be sent fail here too.
+        if delay is None:
+            self._ready.append(message.encode())
+        else:
+            heapq.heappush(self._delayed, (self._clock() + int(delay * 1000), next(self._order), message.encode()))
+        self._broker.emit_after("enqueue", message, delay)
+        return message
+
+    def next_delay_end(self) -> float:
+        return self._delayed[0][0] if self._delayed else float("inf")
+
+    def __next__(self) -> MessageProxy | None:
+        while self.next_delay_end() <= self._clock():
+            self._broker.enqueue(Message.decode(heapq.heappop(self._delayed)[2]))
+        if self._woken:
+            return self._woken.popleft()
+        return MessageProxy(Message.decode(self._ready.popleft())) if self._ready else None
+
+    def ack(self, message: MessageProxy) -> None:
+        """The harness keeps the records."""
+
+    nack = went_to_room = left_room = ack
+
+    def bury(self, queue: str, encoded: bytes) -> None:
+        """The harness keeps the records."""
+
+    def queues(self) -> list[str]:
+        return sorted(self._broker.get_declared_queues() - self._broker.get_declared_delay_queues())
+
+    def load(self) -> tuple[int, int]:
+        return int(self.is_running), len(self._woken)
+
+    def hand(self, message: MessageProxy) -> None:
+        self._woken.append(message)
+
+    def take_back(self, message: MessageProxy) -> bool:
+        return False

@@ -1,0 +1,50 @@
+"""Checks on the numbers and choices that users give. Each raises a ValueError that names the fix."""
+
+import inspect
+from collections.abc import Sequence
+from datetime import timedelta
+
+# Redis's scripts count in doubles, which must stay exact in microseconds and thousandths.
+LONGEST_SECONDS = 10 * 365 * 86400
+LARGEST_COUNT = 10**12
+
+
+def seconds_of(value: object, name: str, *, allow_zero: bool = False, unit: int = 1) -> float:
+    """Reads a `timedelta`, or a number of `unit` seconds."""
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        seconds = value * unit
+    else:
+        raise ValueError(f"{name} must be a number or a timedelta, not {value!r}")
+    if not (0 if allow_zero else 0.001) <= seconds <= LONGEST_SECONDS:
+        shortest = "zero" if allow_zero else "a millisecond"
+        raise ValueError(f"{name} must be between {shortest} and ten years, not {value!r}")
+    return float(seconds)
+
+
+def optional_seconds_of(value: object, name: str) -> float:
+    """Like `seconds_of`, with 0 for None."""
+    return 0.0 if value is None else seconds_of(value, name)
+
+
+def count_of(value: object, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= LARGEST_COUNT:
+        raise ValueError(f"{name} must be a whole number from 1 to {LARGEST_COUNT:,}, not {value!r}")
+    return value
+
+
+def check_choice(value: object, name: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def takes(function: object, count: int) -> bool:
+    """Whether it can be called with that many arguments."""
+    if not callable(function):
+        return False
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,61 @@
+"""Jobs write what they do to a file, which stays readable whatever happens to Redis or to them."""
+
+import json
+import os
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+
+def note(event, **fields):
+    entry = {"at": time.monotonic(), "event": event, "pid": os.getpid(), **fields}
+    # One write in append mode, so that processes do not mix their lines.
+    descriptor = os.open(os.environ["TEST_HISTORY"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    try:
+        os.write(descriptor, json.dumps(entry).encode() + b"\n")
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def running(**fields):
+    note("start", **fields)
+    try:
+        yield
+    finally:
+        note("end", **fields)
+
+
+def wait_for_gate(name):
+    """Keeps a job running until the test calls `Site.open_gate(name)`."""
+    gate = Path(os.environ["TEST_HISTORY"]).with_name(f"gate-{name}")
+    deadline = time.monotonic() + 120
+    while not gate.exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def read(path, event=None, **fields):
+    """The entries that match, by time. `at` is the machine's monotonic clock, the same in every process."""
+    lines = Path(path).read_bytes().split(b"\n")[:-1] if Path(path).exists() else []
+    wanted = {**fields, "event": event} if event else fields
+    entries = [entry for entry in map(json.loads, lines) if all(entry.get(k) == v for k, v in wanted.items())]
+    return [SimpleNamespace(**entry) for entry in sorted(entries, key=lambda entry: entry["at"])]
+
+
+def most_in_any_window(times, window):
+    times, first, most = sorted(times), 0, 0
+    for last, at in enumerate(times):
+        while at - times[first] >= window:
+            first += 1
+        most = max(most, last - first + 1)
+    return most
+
+
+def most_at_once(entries):
+    """The most jobs between their `start` and `end` at one time."""
+    count = most = 0
+    for entry in entries:
+        count += {"start": 1, "end": -1}.get(entry.event, 0)
+        most = max(most, count)
+    return most

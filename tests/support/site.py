@@ -1,0 +1,190 @@
+"""An app on real servers, run by real `dramatiq` processes, and imported here to send it jobs."""
+
+import importlib.util
+import os
+import re
+import signal
+import subprocess
+import sys
+import textwrap
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import dramatiq
+import redis
+
+from . import history
+from .polling import wait_until
+from .servers import free_port
+
+ROOT = Path(__file__).parents[2]
+
+IMPORTS = """\
+import asyncio, os, socket, time
+from functools import partial
+
+import dramatiq
+import dq_middleware
+from dq_middleware import *
+from tests.support.history import note, running, wait_for_gate
+
+# Sites share a RabbitMQ, so each has its own queue.
+QUEUE = os.environ["TEST_QUEUE"]
+actor = partial(dramatiq.actor, queue_name=QUEUE)
+"""
+
+WITH_RESULTS = """\
+from dramatiq.middleware import GroupCallbacks
+from dramatiq.rate_limits.backends import RedisBackend as RateLimits
+from dramatiq.results import Results
+from dramatiq.results.backends import RedisBackend
+
+broker = setup()
+broker.add_middleware(Results(backend=RedisBackend(url=os.environ["DQ_REDIS_URL"]), store_results=True))
+broker.add_middleware(GroupCallbacks(RateLimits(url=os.environ["DQ_REDIS_URL"])))
+"""
+
+
+class Worker:
+    """One `dramatiq` command, with its processes."""
+
+    def __init__(self, command, folder, env, log_path):
+        self.log_path = log_path
+        self.metrics_port = int(env["DQ_METRICS_PORT"])
+        with open(log_path, "ab") as log:
+            self.process = subprocess.Popen(
+                command, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True
+            )
+
+    def log(self):
+        return self.log_path.read_text(errors="replace")
+
+    def pids(self):
+        """Of the worker processes that are ready."""
+        return [int(pid) for pid in re.findall(r"\[PID (\d+)\].*Worker process is ready", self.log())]
+
+    def signal(self, number):
+        """Signals the command and all its processes."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
+
+    def stop(self, seconds=60):
+        """Shuts down as a deploy does, and returns the exit code."""
+        self.process.terminate()
+        return self.process.wait(seconds)
+
+    def kill(self):
+        if self.process.returncode is None:
+            self.signal(signal.SIGKILL)
+        self.process.wait()
+
+
+class Site:
+    def __init__(self, folder, broker_url, redis_url):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.name = f"t{uuid.uuid4().hex[:10]}"
+        self.queue = self.namespace = self.name
+        self.redis = redis.Redis.from_url(redis_url, socket_timeout=10)
+        self.is_rabbitmq = broker_url.startswith("amqp")
+        self.workers = []
+        self.app = None
+        self.env = {
+            "DQ_BROKER_URL": broker_url,
+            "DQ_REDIS_URL": redis_url,
+            "DQ_NAMESPACE": self.namespace,
+            "TEST_QUEUE": self.queue,
+            "TEST_HISTORY": str(self.folder / "history.jsonl"),
+        }
+        self._brokers = []
+
+    def load(self, source, setup="broker = setup()", module=None):
+        """Writes the app, and imports it. `source` can use all that IMPORTS has."""
+        self.module = module or f"app_{self.name}"
+        path = self.folder / f"{self.module}.py"
+        path.write_text(f"{IMPORTS}\n{textwrap.dedent(setup)}\n{textwrap.dedent(source)}")
+        spec = importlib.util.spec_from_file_location(self.module, path)
+        self.app = sys.modules[self.module] = importlib.util.module_from_spec(spec)
+        with patch.dict(os.environ, self.env):
+            exec(compile(path.read_text(), path, "exec"), vars(self.app))
+        self._brokers.append(dramatiq.get_broker())
+        return self.app
+
+    def environment(self, **more):
+        return os.environ | {
+            "PYTHONPATH": os.pathsep.join([str(ROOT), str(self.folder)]),
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "DQ_METRICS_PORT": str(free_port()),
+            # Dramatiq's own pauses: the longest between polls, and before a consumer reconnects.
+            "dramatiq_worker_timeout": "100",
+            "dramatiq_restart_delay": "500",
+            **self.env,
+            **more,
+        }
+
+    def start(self, *flags, processes=2, threads=8, env=None, wait=True, program="dramatiq"):
+        command = [Path(sys.executable).with_name(program), self.module, "-p", str(processes), "-t", str(threads)]
+        log_path = self.folder / f"worker-{len(self.workers)}.log"
+        worker = Worker([*command, *flags], self.folder, self.environment(**env or {}), log_path)
+        self.workers.append(worker)
+        if wait:
+            self.wait_until(lambda: len(worker.pids()) == processes or worker.process.poll() is not None, 60)
+            assert worker.process.poll() is None, worker.log()
+        return worker
+
+    def logs(self):
+        return "".join(worker.log() for worker in self.workers)
+
+    def history(self, event=None, **fields):
+        return history.read(self.env["TEST_HISTORY"], event, **fields)
+
+    def wait_until(self, condition, seconds=60):
+        return wait_until(condition, seconds, lambda: f"History: {self.history()[-5:]}\n{self.logs()[-4000:]}")
+
+    def wait_for(self, event, count=1, seconds=60, **fields):
+        """Waits for that many entries at least, and returns all that match."""
+        self.wait_until(lambda: len(self.history(event, **fields)) >= count, seconds)
+        return self.history(event, **fields)
+
+    def open_gate(self, name):
+        (self.folder / f"gate-{name}").touch()
+
+    def store_key(self, name):
+        return f"{{dq:{self.namespace}}}:v1:{name}"
+
+    def waiting(self):
+        return sum(map(int, self.redis.hvals(self.store_key("waiting"))))
+
+    def leftovers(self):
+        """Keys of waiting jobs and locks, and any other that would never expire."""
+        keys = {key.decode() for key in self.redis.scan_iter(f"{{dq:{self.namespace}}}:*", count=1000)}
+        is_lock = re.compile(r"\}:v1:([lcp]:|held$)").search
+        return sorted(key for key in keys if is_lock(key) or self.redis.pttl(key) == -1)
+
+    def wait_until_clean(self):
+        wait_until(lambda: not self.leftovers(), 30, self.leftovers)
+
+    def dead_letters(self):
+        """As they are encoded."""
+        broker = self._brokers[-1]
+        if not self.is_rabbitmq:
+            return broker.client.hvals(f"{broker.namespace}:{self.queue}.XQ.msgs")
+        del broker.connection
+        broker.declare_queue(self.queue, ensure=True)
+        bodies = []
+        while (body := broker.channel.basic_get(f"{self.queue}.XQ")[2]) is not None:
+            bodies.append(body)
+        # Closing puts them back.
+        del broker.connection
+        return bodies
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for worker in self.workers:
+            worker.kill()
+        for broker in self._brokers:
+            broker.close()
