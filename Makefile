@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint chaos bench dashboards
 
 demo: $(VENV)/.has-embedded
 	$(BIN)/dqm demo
@@ -14,6 +14,15 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+chaos: $(VENV)/.has-dev
+	$(BIN)/python -m tests.faults.chaos $(ARGS)
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+dashboards: $(VENV)/.has-dev
+	$(BIN)/python grafana/generate.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
