@@ -1,0 +1,1 @@
+"""A small shop's background jobs. From `examples/`, run them with `dramatiq app.tasks`."""

@@ -1,0 +1,55 @@
+"""Stand-ins for what a shop talks to. They take a moment and sometimes fail, and use no network."""
+
+import os
+import random
+import time
+
+
+class CarrierUnavailableError(Exception):
+    """The carrier answered 503."""
+
+
+class TooManyRequestsError(Exception):
+    """The model API answered 429."""
+
+    def __init__(self, retry_after: float) -> None:
+        super().__init__(f"retry after {retry_after} s")
+        self.retry_after = retry_after
+
+
+def is_in_maintenance() -> bool:
+    return os.environ.get("SHOP_MAINTENANCE") == "1"
+
+
+def fetch_stock() -> dict[int, int]:
+    time.sleep(0.5)
+    return {product_id: random.randrange(50) for product_id in range(100)}
+
+
+def fetch_catalogue(supplier_id: int) -> list[int]:
+    time.sleep(0.3)
+    return [supplier_id * 100 + line for line in range(3)]
+
+
+def update_search_index(product_id: int) -> None:
+    time.sleep(0.02)
+
+
+def book_parcel(order_id: int) -> str:
+    time.sleep(0.05)
+    # Down for the last 20 seconds of every five minutes.
+    if time.time() % 300 >= 280:
+        raise CarrierUnavailableError("503 Service Unavailable")
+    return f"TRACK-{order_id:08d}"
+
+
+def render_invoice(order_id: int) -> bytes:
+    time.sleep(0.2)
+    return f"Invoice {order_id}".encode()
+
+
+def complete(prompt: str, max_tokens: int) -> str:
+    time.sleep(0.1)
+    if random.random() < 0.02:
+        raise TooManyRequestsError(retry_after=5)
+    return f"A fine product. {prompt}"[: max_tokens * 4]

@@ -1,0 +1,100 @@
+"""The shop's jobs. `DQ_BROKER_URL` names the broker; the default is a local Redis."""
+
+import logging
+from dataclasses import dataclass
+
+import dramatiq
+
+import dq_middleware
+from dq_middleware import (
+    ConcurrencyLimit,
+    Debounce,
+    Deduplicate,
+    Dispatchable,
+    RateLimited,
+    RetryAfter,
+    Skip,
+    ThrottlesExceptions,
+    Timeout,
+    UniqueJob,
+    WithoutOverlapping,
+)
+
+from . import services
+
+broker = dq_middleware.setup()
+logger = logging.getLogger(__name__)
+
+
+@dramatiq.actor(middleware=[Skip(when=lambda job: services.is_in_maintenance()), UniqueJob(), Timeout(seconds=60)])
+def sync_inventory() -> None:
+    """Sent on a schedule, so a sync that finds another running can be dropped."""
+    logger.info("Synced the stock of %d products.", len(services.fetch_stock()))
+
+
+@dramatiq.actor(
+    middleware=[
+        Timeout(seconds=300),
+        WithoutOverlapping(key="import:{supplier_id}", release_after=600),
+        RateLimited(max=5, window=60),
+    ]
+)
+def import_products(supplier_id: int) -> None:
+    """One import a supplier at a time, and five a minute over all suppliers."""
+    for product_id in services.fetch_catalogue(supplier_id):
+        reindex_product.send(product_id)
+
+
+@dramatiq.actor(middleware=[Debounce(seconds=5, key="reindex:{product_id}", max_wait=60)])
+def reindex_product(product_id: int) -> None:
+    """A burst of edits to a product costs one update."""
+    services.update_search_index(product_id)
+
+
+@dramatiq.actor(
+    middleware=[
+        Deduplicate(),
+        ThrottlesExceptions(
+            max_attempts=5, decay_minutes=0.5, key="carrier", when=services.CarrierUnavailableError, on_blocked="wait"
+        ),
+        RateLimited(max=10, window=1, key="carrier"),
+        Timeout(seconds=10),
+    ],
+    max_retries=5,
+    min_backoff=1000,
+)
+def ship_order(order_id: int) -> None:
+    """A double click books one parcel. While the carrier is down, orders wait and one at a time probes it."""
+    logger.info("Order %d ships as %s.", order_id, services.book_parcel(order_id))
+    print_invoice.send(order_id)
+
+
+@dramatiq.actor(middleware=[ConcurrencyLimit(max=3), Timeout(seconds=30)])
+def print_invoice(order_id: int) -> None:
+    """The PDF renderer has three licences."""
+    services.render_invoice(order_id)
+
+
+@dataclass
+class DescribeProduct(Dispatchable, max_retries=3):
+    """Asks a model API that allows 60 requests and 20,000 tokens a minute."""
+
+    product_id: int
+    notes: str
+    max_tokens: int = 300
+
+    def middleware(self) -> list[dq_middleware.Middleware]:
+        tokens = len(self.notes) // 4 + self.max_tokens
+        return [
+            RateLimited(max=60, window=60, key="model:requests"),
+            RateLimited(max=20_000, window=60, key="model:tokens", cost=tokens),
+            Timeout(seconds=120),
+        ]
+
+    def handle(self) -> None:
+        try:
+            description = services.complete(self.notes, self.max_tokens)
+        except services.TooManyRequestsError as error:
+            raise RetryAfter(error.retry_after) from error
+        logger.info("Product %d has a description of %d characters.", self.product_id, len(description))
+        reindex_product.send(self.product_id)
