@@ -43,7 +43,7 @@ class Attempt:
     put_back_seconds: float | None = None
     starts = refusals = 0
     _snooze: Snooze | None = None
-    _run_seconds: float | None = None
+    _began = _ended = 0.0
     _gate: Gate | None = None
     _timeouts: Timeouts | None = None
 
@@ -184,13 +184,13 @@ class Attempt:
         if self._gate is not None:
             self._gate.before_start()
         self.starts += 1
-        began = time.perf_counter()
+        self._began, self._ended = time.perf_counter(), 0.0
         try:
             if timeouts is not None and timeouts.child_seconds is not None:
                 return timeouts.call_in_child(timeouts.child_seconds)
             return run_coroutine(partial(target.call, self.job)) if target.is_async else target.call(self.job)
         finally:
-            self._run_seconds = time.perf_counter() - began
+            self._ended = time.perf_counter()
 
     def _noticing_snooze(self, function: Callable[[], Any]) -> Any:
         try:
@@ -266,7 +266,9 @@ class Attempt:
         if events.has_listeners(AttemptEnded):
             is_back = isinstance(self.proxy, WokenMessage) and outcome != "waiting"
             waited = self.proxy.claim.waited_seconds if is_back else None
-            events.emit(AttemptEnded(self.subject, outcome, self._run_seconds, waited))
+            # A job that timed out may not have ended.
+            ran = (self._ended or time.perf_counter()) - self._began if self.starts else None
+            events.emit(AttemptEnded(self.subject, outcome, ran, waited))
 
     def take_unused_grant(self) -> list[str]:
         return self.gate.admission.take_unused_grant()
