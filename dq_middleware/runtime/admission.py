@@ -22,7 +22,7 @@ _LARGEST_SENT_AHEAD = 16384
 class Grant(NamedTuple):
     granted_at: str
     holder: str
-    #: One for each rule, as guards.lua gives them.
+    #: One for each rule, as kinds.lua gives them.
     letters: str
     asked_at: float
 

@@ -97,7 +97,7 @@ class Gate:
             rule, text = guard.rule_for(job)
             rules.append(rule)
             encoded.append(text)
-        if len({rule.kind for rule in rules}) < len(rules):
+        if len(rules) > 1 and len({(rule.kind, rule.key) for rule in rules}) < len(rules):
             rules = _reconciled(rules, job.name)
             encoded = [rule.encode() for rule in rules]
 

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from pydantic_core import from_json
+
 from ..rules import decode_rules, microseconds
 from .connection import Connection
 
@@ -87,7 +89,7 @@ class Store:
             "admit", *job, json_list(rules), payload, first + 1,
             self._worker, self._lease, self._max_waiting, json_list(undo) if undo else "",
         )  # fmt: skip
-        verdict: list[Any] = json.loads(reply)
+        verdict: list[Any] = from_json(reply)
         return verdict
 
     def release(self, settlements: Iterable[str], route: str, room: int) -> tuple[Woken, list[str]]:
@@ -146,7 +148,9 @@ class Store:
 
 
 def _woken(reply: list[bytes]) -> tuple[Woken, Any]:
-    found, wait, now, rest = json.loads(reply[0])
+    found, wait, now, rest = from_json(reply[0])
+    if not found:
+        return Woken([], int(wait) / 1e6, int(now)), rest
     claims = [
         Claim(id, route, token, state == "x", int(waited) / 1e6, rules, holder, letters, now, payload)
         for (id, route, token, state, waited, rules, holder, letters), payload in zip(found, reply[1:], strict=True)

@@ -4,7 +4,7 @@
 -- ARGV[10]    the index of the first guard to decide; the job has passed those before it
 -- ARGV[11]    the worker's name          ARGV[12]  the lease
 -- ARGV[13]    the most jobs that may wait on a key
--- ARGV[14]    an earlier grant to give back first, as settlements (guards.lua), or empty
+-- ARGV[14]    an earlier grant to give back first, as settlements (kinds.lua), or empty
 --
 -- Returns JSON, one of:
 --   ["run", NOW, HOLDER, LETTERS]
@@ -13,11 +13,32 @@
 --   ["elsewhere"]: the room already has this job
 
 --include base
+--include kinds
+
+local from, lease_span = tonumber(ARGV[10]), tonumber(ARGV[12])
+
+local function grant(job)
+  return {'run', int(now), take_guards(job, from, ARGV[11], lease_span)}
+end
+
+-- A new job that finds room, and no line, on all its keys.
+local function admit_unopposed()
+  if ARGV[7] ~= '' or ARGV[14] ~= '' or from > 1 then return nil end
+  local job = {id = ARGV[4], route = ARGV[5], guards = read_guards(ARGV[8], from)}
+  if not is_quiet(job.guards) then return nil end
+  for _, guard in ipairs(job.guards) do
+    if KINDS[guard.kind].check(guard, job) then return nil end
+  end
+  local in_room = call('HMGET', V .. 'jobs', job.id, job.id .. '+' .. ARGV[6])
+  return not (in_room[1] or in_room[2]) and with_receipt(cjson.encode(grant(job)))
+end
+
+local early_reply = earlier_reply() or admit_unopposed()
+if early_reply then return early_reply end
+
 --include guards
 --include room
 --include arrival
-
-local from, lease_span = tonumber(ARGV[10]), tonumber(ARGV[12])
 
 local function find_obstacle(job)
   if job.guards[from] and control('actor:' .. actor_of(job.route)) then
@@ -36,7 +57,7 @@ local function verdict_on(job, obstacle)
 end
 
 local function admit()
-  if ARGV[14] ~= '' then settle_guards(ARGV[14]) end
+  if ARGV[14] ~= '' then settle_guards(read_settlements(ARGV[14])) end
   local job = arrive(from, lease_span)
   if not job then return {'elsewhere'} end
 
@@ -49,9 +70,9 @@ local function admit()
     save_job(job)
   end
   if obstacle then return {verdict, obstacle.guard.index, int(max(0, obstacle.due - now))} end
-  return {'run', int(now), take_guards(job, from, ARGV[11], lease_span)}
+  return grant(job)
 end
 
-local reply = earlier_reply() or with_receipt(cjson.encode(admit()))
+local reply = with_receipt(cjson.encode(admit()))
 publish_agendas()
 return reply

@@ -7,7 +7,9 @@
 -- At `sending`, returns `ok TICKET`, `duplicate JOB_ID`, or `busy` while another sender is between stages.
 
 --include base
---include guards
+--include kinds
+--include debounce
+--include deduplicate
 
 local SENDING_SPAN = 5 * SECOND
 local stage, id = ARGV[4], ARGV[5]

@@ -4,7 +4,7 @@
 -- ARGV[4]  JSON [[GUARD, [[GRANTED_AT, STARTED_AT], ...]], ...], each guard's pairs in rising order
 
 --include base
---include guards
+--include kinds
 
 local function restamp(guard, starts)
   local log = read_log(guard)

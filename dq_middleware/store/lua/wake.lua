@@ -4,7 +4,7 @@
 -- ARGV[5]  the worker's name            ARGV[6]  the lease          ARGV[7]  the most jobs to claim
 -- ARGV[8]  a job's id, or empty         ARGV[9]  the claim on it
 -- ARGV[10] `done` to remove that job, or `return` to put it back in line
--- ARGV[11] what it leaves to settle (guards.lua)
+-- ARGV[11] what it leaves to settle (kinds.lua)
 --
 -- Returns JSON [CLAIMS, TIME_UNTIL_DUE, NOW, FORMAT_RECORD], then each claim's message.
 
@@ -20,7 +20,7 @@ end
 
 local function end_named_claim()
   allow_writes_when_full()
-  settle_guards(ARGV[11])
+  settle_guards(read_settlements(ARGV[11]))
   local job = load_job(ARGV[8])
   if not job or job.claim ~= ARGV[9] then return end
   if ARGV[10] == 'done' then remove_job(job) else return_to_line(job) end

@@ -17,6 +17,7 @@ local max, min, floor = math.max, math.min, math.floor
 local V = KEYS[1] .. 'v1:'
 local FORMAT_KEY = KEYS[1] .. 'format'
 local RECEIPT_KEY = V .. 'receipt:' .. ARGV[1]
+local FENCE_KEY = V .. 'fence'
 
 local clock_is_set = ARGV[3] ~= ''
 local now
@@ -37,7 +38,7 @@ local function ttl(span)
   return int((clock_is_set and span + DAY or span) / 1000 + 1000)
 end
 
-local stored = call('MGET', FORMAT_KEY, RECEIPT_KEY)
+local stored = call('MGET', FORMAT_KEY, RECEIPT_KEY, FENCE_KEY)
 local format_record = stored[1] or ''
 if (tonumber(match(format_record, '^%d+')) or FORMAT) > FORMAT then
   return redis.error_reply('DQFORMAT ' .. match(format_record, '^%d+'))
@@ -56,7 +57,10 @@ end
 
 -- Rises with each call, and follows the clock so that it also rises after Redis has lost its data.
 local function next_fence()
-  local fence = int(max(now, (tonumber(call('GET', V .. 'fence')) or 0) + 1))
-  call('SET', V .. 'fence', fence, 'PX', '86400000')
-  return fence
+  stored[3] = int(max(now, (stored[3] or 0) + 1))
+  call('SET', FENCE_KEY, stored[3], 'PX', '86400000')
+  return stored[3]
 end
+
+-- Says that a guard has more room than before. Without lines.lua, which replaces it, no job waits to hear.
+local function poke() end

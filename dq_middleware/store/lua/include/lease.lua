@@ -9,19 +9,18 @@ local function holders_key(guard)
 end
 
 local function held_member(guard, holder)
-  return guard.resource .. ' ' .. int(guard.max) .. ' ' .. holder
+  return guard.resource .. (guard.max == 1 and ' 1 ' or format(' %d ', guard.max)) .. holder
 end
 
 -- Workers may differ in their lease, and a short one must not cut a long one off.
 local function outlive(key, span)
-  local milliseconds = ttl(span)
-  if call('PTTL', key) < tonumber(milliseconds) then call('PEXPIRE', key, int(milliseconds * 2)) end
+  if call('PTTL', key) * 1000 < span + (clock_is_set and DAY or SECOND) then call('PEXPIRE', key, ttl(span * 2)) end
 end
 
 local function set_lease(guard, holder, span)
   local key, expiry = holders_key(guard), int(now + span)
   call('ZADD', key, expiry, holder)
-  outlive(key, span)
+  if guard.has_holders == false then call('PEXPIRE', key, ttl(span)) else outlive(key, span) end
   if guard.kind ~= 't' then
     call('ZADD', HELD, expiry, held_member(guard, holder))
     outlive(HELD, span)

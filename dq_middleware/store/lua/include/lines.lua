@@ -71,7 +71,7 @@ local function poke_lines(key, prefix)
   end
 end
 
-local function poke(guard)
+function poke(guard)
   poke_lines(guard.key, guard.variant .. '|')
 end
 
