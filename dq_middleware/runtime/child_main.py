@@ -3,7 +3,6 @@
 import asyncio
 import importlib
 import logging
-import logging.handlers
 import os
 import pickle
 import signal
@@ -13,23 +12,23 @@ from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn
+from typing import Any
 
 from dramatiq import Message
 from tblib import pickling_support
 
 from ..errors import ConfigurationError
 from ..job import Job, running_job
-from .children import interrupt_signals
+from .children import ERROR, LOG, RESULT, interrupt_signals
 from .internals import ThreadCare, import_app
 from .plan import plans_in_process
 
 
-class _Worker(logging.handlers.QueueHandler):
-    """The way back to the worker: `r` is a result, `e` an exception and `l` a log record."""
+class _Worker(logging.Handler):
+    """The way back to the worker."""
 
     def __init__(self, replies: Connection) -> None:
-        logging.Handler.__init__(self)
+        super().__init__()
         self._replies = replies
         self._sending = threading.Lock()
 
@@ -42,18 +41,30 @@ class _Worker(logging.handlers.QueueHandler):
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
-    def enqueue(self, record: logging.LogRecord) -> None:
-        plain = (str, int, float, type(None))
-        fields = {name: value if type(value) in plain else str(value) for name, value in vars(record).items()}
-        self.send(b"l", pickle.dumps(fields))
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            text = record.getMessage() if record.args else record.msg
+            fields = vars(record) | {"msg": text, "args": (), "exc_info": None}
+            error = record.exc_info[1] if record.exc_info else None
+            portable = {name: _portable(value) for name, value in fields.items()}
+            self.send(LOG, pickle.dumps((portable, None if error is None else _pickled_error(error))))
+        except Exception:
+            self.handleError(record)
 
     def answer(self, function: Callable[..., object], request: bytes) -> None:
         try:
-            reply = b"r", pickle.dumps(function(*pickle.loads(request)))
+            reply = RESULT, pickle.dumps(function(*pickle.loads(request)))
         except BaseException as error:
-            reply = b"e", _pickled_error(error)
+            reply = ERROR, _pickled_error(error)
         sys.stdout.flush()
         self.send(*reply)
+
+
+def _portable(value: object) -> object:
+    try:
+        return value if type(value) in (str, int, float, type(None)) else pickle.loads(pickle.dumps(value))
+    except Exception:
+        return str(value)
 
 
 def _pickled_error(error: BaseException) -> bytes:
@@ -72,6 +83,7 @@ class _Runner:
     def __init__(self, worker: _Worker) -> None:
         self._worker = worker
         self._is_running = False
+        self._early_interrupt: type[BaseException] | None = None
         self._loop = asyncio.Runner()
         for kind, number in interrupt_signals().items():
             signal.signal(number, partial(self._interrupt, kind))
@@ -79,11 +91,15 @@ class _Runner:
     def _interrupt(self, kind: type[BaseException], *_: object) -> None:
         if self._is_running:
             raise kind
+        # It is for the job that is about to start: one that has just ended is this process's last.
+        self._early_interrupt = kind
 
     def load(self, imports: list[str], module: str, log_level: int) -> None:
-        logging.basicConfig(level=log_level, handlers=[self._worker], format="%(message)s")
+        logging.basicConfig(level=log_level, handlers=[self._worker])
+        call_handlers = logging.Logger.callHandlers
         self._care = ThreadCare(import_app(imports[0], [*imports[1:], module]))
-        # The worker has the app's handlers too, and writes each record once.
+        # The worker has the app's handlers too, and Sentry's hook in `callHandlers`. It gives them each record once.
+        logging.Logger.callHandlers = call_handlers  # type: ignore[method-assign]
         for logger in logging.root.manager.loggerDict.values():
             if isinstance(logger, logging.Logger):
                 logger.handlers, logger.propagate = [], True
@@ -102,33 +118,27 @@ class _Runner:
         with self._care.in_child(message):
             self._is_running = True
             try:
+                if self._early_interrupt:
+                    raise self._early_interrupt
                 result = target.call(job)
                 return self._loop.run(result, context=copy_context()) if target.is_async else result
+            except tuple(interrupt_signals()):
+                # Cancels a coroutine, and lets it clean up.
+                self._loop.close()
+                raise
             finally:
                 self._is_running = False
 
 
-def _guard_lifeline(lifeline: int) -> NoReturn:
-    """Kills this process group when the worker is gone. A thread could not, while a job holds the GIL."""
-    os.read(lifeline, 1)
-    os.killpg(0, signal.SIGKILL)
-    os._exit(1)
+def main(requests_fd: str, replies_fd: str) -> None:
+    requests, replies = Connection(int(requests_fd), writable=False), Connection(int(replies_fd), readable=False)
+    for pipe in (requests, replies):
+        os.set_inheritable(pipe.fileno(), False)
+    # systemd sends SIGTERM to every process of a service, and the worker will wait for this one's job.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
 
-
-def main(requests_fd: int, replies_fd: int, lifeline: int) -> None:
-    # Nothing has started a thread yet.
-    if os.fork() == 0:
-        os.close(requests_fd)
-        os.close(replies_fd)
-        _guard_lifeline(lifeline)
-    os.close(lifeline)
-    for descriptor in (requests_fd, replies_fd):
-        os.set_inheritable(descriptor, False)
-
-    requests, worker = (
-        Connection(requests_fd, writable=False),
-        _Worker(Connection(replies_fd, readable=False)),
-    )
+    worker = _Worker(replies)
     runner = _Runner(worker)
     try:
         worker.answer(runner.load, requests.recv_bytes())
@@ -136,7 +146,3 @@ def main(requests_fd: int, replies_fd: int, lifeline: int) -> None:
             worker.answer(runner.run, requests.recv_bytes())
     except (EOFError, BrokenPipeError):
         return
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

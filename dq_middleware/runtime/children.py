@@ -7,8 +7,8 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
-from multiprocessing.connection import Connection
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Pipe
 from typing import Any
 
 from dramatiq.middleware import Shutdown, TimeLimitExceeded
@@ -23,6 +23,13 @@ from .plan import Plan
 
 _START_SECONDS = 120.0
 
+_CHILD = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.child_main import main; main(*sys.argv[1:3])"
+# Kills the child's group when the worker is gone. A thread of the child could not, while a job holds the GIL.
+_LIFELINE = "import os, signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); os.read(0, 1); os.killpg(0, 9)"
+
+#: The first byte of each reply.
+RESULT, ERROR, LOG = b"r", b"e", b"l"
+
 
 def interrupt_signals() -> dict[type[BaseException], signal.Signals]:
     """How Dramatiq's interrupts travel to a child."""
@@ -31,38 +38,33 @@ def interrupt_signals() -> dict[type[BaseException], signal.Signals]:
 
 class Child:
     def __init__(self, plan: Plan) -> None:
-        (requests_in, requests), (replies, replies_out), (lifeline_in, self._lifeline) = (
-            os.pipe(),
-            os.pipe(),
-            os.pipe(),
-        )
-        theirs = (requests_in, replies_out, lifeline_in)
         self.is_alive = True
-        self._requests, self._replies = (
-            Connection(requests, readable=False),
-            Connection(replies, writable=False),
-        )
+        self._has_loaded = self._was_interrupted = False
+        self._to_close = ExitStack()
         try:
-            # A new interpreter: a fork of the worker would copy locks that its other threads hold.
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.child_main", *map(str, theirs)],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                stdin=subprocess.DEVNULL,
-                pass_fds=theirs,
-                start_new_session=True,
-            )
-        finally:
-            for descriptor in theirs:
-                os.close(descriptor)
-        try:
+            self._spawn()
             self._ask((worker_imports() or [plan.module], plan.module, logging.root.level), _START_SECONDS)
-        except BaseException as error:
+        except BaseException:
             self.kill()
-            if isinstance(error, Expired):
-                raise ChildProcessDiedError(
-                    f"A child process did not import the app in {_START_SECONDS:g} s."
-                ) from None
             raise
+        self._has_loaded = True
+
+    def _spawn(self) -> None:
+        keep = self._to_close.enter_context
+        (requests, self._requests), (self._replies, replies) = Pipe(duplex=False), Pipe(duplex=False)
+        keep(self._requests)
+        keep(self._replies)
+        with requests, replies:
+            descriptors = (requests.fileno(), replies.fileno())
+            # A new interpreter: a fork of the worker would copy locks that its other threads hold.
+            command = [sys.executable, "-c", _CHILD, *map(str, descriptors), *map(os.path.abspath, sys.path)]
+            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors, process_group=0)
+        self._to_close.callback(self._process.wait)
+        try:
+            lifeline = [sys.executable, "-IS", "-c", _LIFELINE]
+            keep(subprocess.Popen(lifeline, stdin=subprocess.PIPE, process_group=self._process.pid))
+        finally:
+            self._to_close.callback(_kill_group, self._process.pid)
 
     def run(self, plan: Plan, job: Job, seconds: float) -> Any:
         """Gives the job's result, or raises its exception. Raises `Expired` once it is killed at the deadline."""
@@ -72,10 +74,8 @@ class Child:
         deadline, encoded = time.monotonic() + seconds, pickle.dumps(request)
         try:
             self._requests.send_bytes(encoded)
-            while (reply := self._receive(deadline))[:1] == b"l":
-                record = logging.makeLogRecord(pickle.loads(reply[1:]))
-                if logging.getLogger(record.name).isEnabledFor(record.levelno):
-                    logging.getLogger(record.name).handle(record)
+            while (reply := self._receive(deadline))[:1] == LOG:
+                _log(reply[1:])
         except (EOFError, OSError):
             self.kill()
             code = self._process.returncode
@@ -84,7 +84,10 @@ class Child:
         except BaseException:
             self.kill()
             raise
-        if reply[:1] == b"e":
+        if self._was_interrupted:
+            # Its state may be half changed, so it runs no other job.
+            self.kill()
+        if reply[:1] == ERROR:
             raise pickle.loads(reply[1:])
         return pickle.loads(reply[1:])
 
@@ -93,8 +96,9 @@ class Child:
             try:
                 has_reply = self._replies.poll(min(left, WAIT_SLICE))
             except Interrupt as interrupt:
-                if type(interrupt) not in interrupt_signals():
+                if not self._has_loaded or type(interrupt) not in interrupt_signals():
                     raise
+                self._was_interrupted = True
                 self._process.send_signal(interrupt_signals()[type(interrupt)])
                 continue
             if has_reply:
@@ -102,21 +106,31 @@ class Child:
             # A process that the job forked can keep the pipe open after a crash.
             if self.has_died() and not self._replies.poll():
                 raise EOFError
+        if not self._has_loaded:
+            raise ChildProcessDiedError(f"A child process did not import the app in {_START_SECONDS:g} s.")
         raise Expired
 
     def has_died(self) -> bool:
         return self._process.poll() is not None
 
     def kill(self) -> None:
-        if not self.is_alive:
-            return
         self.is_alive = False
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-        os.close(self._lifeline)
-        self._requests.close()
-        self._replies.close()
+        self._to_close.close()
+
+
+def _kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def _log(encoded: bytes) -> None:
+    fields, encoded_error = pickle.loads(encoded)
+    record = logging.makeLogRecord(fields)
+    if encoded_error:
+        error = pickle.loads(encoded_error)
+        record.exc_info = (type(error), error, error.__traceback__)
+    if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
+        logger.handle(record)
 
 
 class Children:

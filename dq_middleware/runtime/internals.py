@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import logging
+import re
 import sys
 import threading
 import time
@@ -71,10 +72,9 @@ def worker_imports() -> list[str]:
     """The broker and modules on the command line, if this process belongs to the `dramatiq` command."""
     from dramatiq.cli import make_argument_parser
 
-    parser = make_argument_parser()
-    if len(sys.argv) < 2 or "dramatiq" not in sys.argv[0]:
+    if not re.search(r"(^|/)dramatiq(-gevent|/__main__\.py)?$", sys.argv[0]):
         return []
-    arguments, _ = parser.parse_known_args()
+    arguments = make_argument_parser().parse_args()
     return [arguments.broker, *arguments.modules]
 
 
@@ -109,6 +109,11 @@ class WorkerPort:
         if not workers or workers[0].paused:
             return self.threads, queued
         return self._queue.unfinished_tasks - queued, queued
+
+    def delayed_counts(self) -> dict[str, int]:
+        """By queue, how many delayed messages this process holds in memory."""
+        threads = list(self._worker.consumers.items())
+        return {q_name(name): thread.delay_queue.qsize() for name, thread in threads if name != q_name(name)}
 
     def hand(self, message: MessageProxy) -> None:
         """Queues a message ahead of all that came from the broker."""

@@ -2,10 +2,11 @@
 
 import asyncio
 import ctypes
+import logging
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -51,8 +52,9 @@ class Scope:
             try:
                 with self._lock:
                     self._is_closed = True
-                    if self.was_interrupted and not _ON_GEVENT:
-                        _set_async_exception(threading.get_ident(), None)
+                # One on its way lands in this call. To withdraw it would hang Python 3.11 under a profiler.
+                if self.was_interrupted:
+                    _release_log_handlers()
                 return
             except Interrupt:
                 continue
@@ -71,7 +73,7 @@ class Scope:
             elif _ON_GEVENT:
                 self._thread.parent.loop.run_callback(self._throw, kind)
             else:
-                _set_async_exception(self._thread, kind)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), ctypes.py_object(kind))
         return True
 
     def _throw(self, kind: type[BaseException]) -> None:
@@ -103,8 +105,13 @@ class Scope:
 current_scope: ContextVar[Scope | None] = ContextVar("dq_middleware.scope", default=None)
 
 
-def _set_async_exception(thread: int, kind: type[BaseException] | None) -> None:
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(kind) if kind else None)
+def _release_log_handlers() -> None:
+    """Before Python 3.13, an interrupt can leave a handler locked, and every thread that logs then hangs."""
+    for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
+        for handler in getattr(logger, "handlers", ()):
+            # Only the thread that holds the lock can release it.
+            with suppress(RuntimeError):
+                handler.release()
 
 
 def shielded(cancel: Callable[[], object] | None = None) -> AbstractContextManager[object]:

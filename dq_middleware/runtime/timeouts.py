@@ -1,6 +1,8 @@
 """Carries out an attempt's `Timeout` layers."""
 
+import math
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -9,7 +11,7 @@ from ..errors import JobTimeoutError
 from ..events import JobStuck, JobUnstuck, TimedOut
 from ..layers.timeout import Timeout
 from .children import Child
-from .companions import Task
+from .companions import WAIT_SLICE, Task
 from .internals import extend_time_limit
 from .interrupts import Expired, Scope, current_scope
 
@@ -28,11 +30,15 @@ class Timeouts:
         self._station = attempt.station
         self._worker_thread = threading.get_ident()
         self._child: Child | None = None
+        self._companion_deadline = math.inf
 
     def around(self, timeout: Timeout, inner: Callable[[], Any]) -> Any:
         seconds = timeout._seconds
         if threading.get_ident() == self._worker_thread:
             extend_time_limit(self._station.app.broker, self._attempt.job.message, seconds)
+        if timeout.isolation != "process" and time.monotonic() + seconds >= self._companion_deadline:
+            # An outer timeout comes first, and should find the job itself on its companion.
+            return inner()
         if timeout.isolation == "thread":
             return self._on_companion(seconds, inner)
         if timeout.isolation == "none":
@@ -63,22 +69,22 @@ class Timeouts:
             self._attempt.when_code_ends(partial(self._station.children.put_back, self._child))
 
     def _on_companion(self, seconds: float, inner: Callable[[], Any]) -> Any:
+        outer_deadline, self._companion_deadline = self._companion_deadline, time.monotonic() + seconds
         task = self._station.companions.start(inner)
-        if task.wait(seconds) or not task.scope.interrupt(Expired):
-            task.wait(float("inf"))
+        is_in_time = task.wait(seconds) or not task.scope.interrupt(Expired)
+        self._companion_deadline = outer_deadline
+        if is_in_time:
+            task.wait(math.inf)
             if task.error is not None:
                 raise task.error
             return task.result
-        if not task.wait(_UNWIND_SECONDS):
+        # A companion that waits for a child notices its interrupt only between waits.
+        if not task.wait(_UNWIND_SECONDS + (WAIT_SLICE if self._child else 0)):
             self._leave_behind(task)
         self._fail(seconds, task.error)
 
     def _leave_behind(self, task: Task) -> None:
-        stuck, emit, job = (
-            self._station.companions.stuck,
-            self._station.app.events.emit,
-            self._attempt.subject,
-        )
+        stuck, emit, job = self._station.companions.stuck, self._station.app.events.emit, self._attempt.subject
         self._attempt.left_behind.append(task)
         stuck.add(task)
         emit(JobStuck(job, task.stack()))
