@@ -1,4 +1,8 @@
-"""A Redis inside this process, for the demo and for tests. Limits in it hold for this process alone."""
+"""A Redis written in Python, for the demo and for tests. `python -m` with a port serves it on loopback."""
+
+import socket
+import sys
+from importlib.util import find_spec
 
 import redis
 
@@ -7,11 +11,27 @@ from ..errors import ConfigurationError
 NOT_INSTALLED = "The embedded Redis is not installed: install this package with its extra `embedded`."
 
 
+def check_installed() -> None:
+    if not (find_spec("fakeredis") and find_spec("lupa")):
+        raise ConfigurationError(NOT_INSTALLED)
+
+
 def embedded_client() -> redis.Redis:
-    """A client of a new, empty server."""
-    try:
-        import fakeredis
-        import lupa  # noqa: F401
-    except ImportError:
-        raise ConfigurationError(NOT_INSTALLED) from None
+    """A client of a new, empty server inside this process."""
+    check_installed()
+    import fakeredis
+
     return fakeredis.FakeRedis(server=fakeredis.FakeServer())
+
+
+def serve(port: int) -> None:
+    from fakeredis import TcpFakeServer
+
+    server = TcpFakeServer(("127.0.0.1", port))
+    # Its own backlog is 5, and each worker thread that connects past that would stall for a second.
+    server.socket.listen(socket.SOMAXCONN)
+    server.serve_forever()
+
+
+if __name__ == "__main__":
+    serve(int(sys.argv[1]))

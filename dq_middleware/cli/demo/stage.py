@@ -1,0 +1,128 @@
+"""Finds or starts the servers and workers that the demo runs on, and takes them away again."""
+
+import os
+import secrets
+import shutil
+import socket
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import dramatiq
+from dramatiq.brokers.redis import RedisBroker
+from dramatiq.common import dq_name, xq_name
+
+from ...errors import StoreError
+from ...runtime.app import BROKER_ERRORS
+from ...runtime.internals import describe_rabbitmq
+from ...runtime.middleware import app_of
+from ...settings import from_environment
+from ...store import embedded
+from ...store.connection import Connection, describe
+from ...store.server import check_reachable, remove_namespace
+from ...urls import redis_client
+from ..terminal import CommandError, Exit, say, warn
+from . import journal, scenes
+from .processes import Child
+
+_PROCESSES, _THREADS = 2, 8
+
+
+class Stage:
+    """What it starts is ended by `stack`."""
+
+    def __init__(self, stack: ExitStack, folder: Path) -> None:
+        self.journal = folder / "journal"
+        self.journal.touch()
+        self.children: list[Child] = []
+        self._stack = stack
+        self._folder = folder
+        self._namespace = f"dqm-demo-{secrets.token_hex(4)}"
+
+    def prepare(self) -> list[scenes.Scene]:
+        given = from_environment("DQ_BROKER_URL")
+        private = None
+        if not given or (given.startswith("amqp") and not from_environment("DQ_REDIS_URL")):
+            url, private = self._start_redis()
+            os.environ.update(DQ_BROKER_URL=given or url, DQ_REDIS_URL=url)
+        os.environ.update({"DQ_NAMESPACE": self._namespace, journal.PATH_VARIABLE: str(self.journal)})
+        declared = scenes.declare()
+
+        broker = dramatiq.get_broker()
+        store = app_of(broker).store.connection
+        check_reachable(store)
+        if not private:
+            self._stack.callback(self._remove_keys, store)
+        say(f"Broker:  {f'{self._join(broker)}, from DQ_BROKER_URL' if given else private}")
+        say(f"Limits:  {describe(store.client) if not (given and private) else private}, namespace {self._namespace}")
+        self._start_workers()
+        say(f"Workers: dramatiq, {_PROCESSES} processes of {_THREADS} threads")
+        return declared
+
+    def _start(self, name: str, *command: str) -> Child:
+        self.children.append(child := Child(name, command, self._folder))
+        self._stack.callback(child.stop)
+        return child
+
+    def _start_redis(self) -> tuple[str, str]:
+        """Gives its URL, and what it is."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = str(probe.getsockname()[1])
+        if program := shutil.which("redis-server"):
+            what = f"a private redis-server ({program})"
+            server = self._start("redis-server", program, "--port", port, "--bind", "127.0.0.1", "--save", "")
+        else:
+            embedded.check_installed()
+            what = "the embedded server (no redis-server is on PATH)"
+            server = self._start("embedded server", sys.executable, "-m", embedded.__name__, port)
+        url = f"redis://127.0.0.1:{port}/0"
+        connection = Connection(redis_client(url, "The demo's URL"), self._namespace)
+
+        def answers() -> bool:
+            with suppress(StoreError):
+                check_reachable(connection)
+                return True
+            return False
+
+        server.wait_until(answers)
+        return url, what
+
+    def _join(self, broker: Any) -> str:
+        """Reaches the user's own broker, and arranges to leave it as it was. Gives where it is."""
+        if isinstance(broker, RedisBroker):
+            connection = Connection(broker.client, self._namespace)
+            check_reachable(connection)
+            self._stack.callback(self._remove_keys, connection)
+            return describe(broker.client)
+        try:
+            broker.connection.process_data_events()
+        except BROKER_ERRORS as error:
+            raise CommandError(f"{describe_rabbitmq(broker)}: {error!r}", Exit.UNAVAILABLE) from None
+        self._stack.callback(self._remove_queues, broker)
+        return describe_rabbitmq(broker)
+
+    def _start_workers(self) -> None:
+        # An idle worker would otherwise look for messages only once a second.
+        os.environ.update(DQ_METRICS_PORT="0", TMPDIR=str(self._folder), dramatiq_worker_timeout="100")
+        workers = self._start(
+            "worker", sys.executable, "-m", "dramatiq", f"{scenes.__name__}:declare",
+            f"--processes={_PROCESSES}", f"--threads={_THREADS}", "--worker-shutdown-timeout=500",
+        )  # fmt: skip
+        workers.wait_until(lambda: workers.log().count("Worker process is ready") >= _PROCESSES)
+
+    def _remove_keys(self, connection: Connection) -> None:
+        try:
+            remove_namespace(connection)
+        except StoreError as error:
+            warn(f"Keys with {self._namespace} in their names are left behind. {error}")
+
+    def _remove_queues(self, broker: Any) -> None:
+        try:
+            # Ctrl-C may have cut the old connection off in the middle of a call.
+            del broker.connection
+            for queue in (self._namespace, dq_name(self._namespace), xq_name(self._namespace)):
+                broker.channel.queue_delete(queue)
+            broker.close()
+        except BROKER_ERRORS as error:
+            warn(f"Queues named {self._namespace} are left behind. {describe_rabbitmq(broker)}: {error!r}")

@@ -1,0 +1,73 @@
+"""How `dqm` writes and asks. Users' text is shown as it is, never as markup or terminal codes."""
+
+import json
+import sys
+from collections.abc import Iterable
+from dataclasses import asdict
+from enum import IntEnum
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+class Exit(IntEnum):
+    #: Nothing was found, the operator declined, `check` has warnings, or the demo saw a promise broken.
+    NO = 1
+    USAGE = 2
+    UNAVAILABLE = 3
+
+
+class CommandError(Exception):
+    def __init__(self, message: str, code: Exit = Exit.NO) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Spells out what a terminal would obey or hide: escapes, line breaks, marks that reverse the text."""
+    return Text("".join(each if each.isprintable() else ascii(each)[1:-1] for each in text), style)
+
+
+def say(text: str, style: str = "") -> None:
+    out.print(plain(text, style), soft_wrap=True)
+
+
+def warn(text: str) -> None:
+    err.print(plain(text, "yellow"), soft_wrap=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, default=asdict), flush=True)
+
+
+def table(headings: str, rows: Iterable[Iterable[str | Text]], *, is_cropped: bool = False) -> Table:
+    """`headings` has `|` between columns, and `>` before one of numbers. Unless cropped, long cells wrap."""
+    grid = Table(box=None, pad_edge=False, header_style="bold dim")
+    for heading in headings.split("|"):
+        justify = "right" if heading.startswith(">") else "left"
+        grid.add_column(heading.lstrip(">"), justify=justify, overflow="ellipsis" if is_cropped else "fold")  # type: ignore[arg-type]
+    for row in rows:
+        cells = [cell if isinstance(cell, Text) else plain(cell) for cell in row]
+        for cell in cells:
+            cell.no_wrap = is_cropped
+        grid.add_row(*cells)
+    return grid
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Returns only if the operator agrees."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise CommandError(f"{question} There is no terminal to ask at: pass --yes.", Exit.USAGE)
+    err.print(plain(f"{question} [y/N] "), end="", soft_wrap=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise CommandError("Nothing was changed.")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
