@@ -21,6 +21,7 @@ from .layers.throttles_exceptions import ThrottlesExceptions
 from .layers.timeout import Timeout
 from .layers.unique_job import UniqueJob
 from .layers.without_overlapping import WithoutOverlapping
+from .metrics.middleware import Metrics
 from .runtime.middleware import JobMiddleware
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "JobMiddleware",
     "JobTimeoutError",
     "LockHeldError",
+    "Metrics",
     "Middleware",
     "RateLimitExceededError",
     "RateLimited",

@@ -7,6 +7,7 @@ from dramatiq.brokers.redis import RedisBroker
 from dramatiq.middleware import AsyncIO
 
 from .errors import ConfigurationError
+from .metrics.middleware import Metrics
 from .runtime.middleware import JobMiddleware, app_of
 from .settings import DEFAULT_NAMESPACE, from_environment
 from .urls import AMQP_SCHEMES, DEFAULT_REDIS_URL, REDIS_SCHEMES, checked_scheme, redis_client
@@ -17,16 +18,20 @@ def setup(
     *,
     redis_url: str | None = None,
     namespace: str | None = None,
+    metrics_host: str | None = None,
+    metrics_port: int | None = None,
     **options: Any,
 ) -> dramatiq.Broker:
     """Builds the broker, makes it Dramatiq's global one and returns it. Call it before declaring actors.
 
-    Arguments win over `DQ_BROKER_URL`, `DQ_REDIS_URL` and `DQ_NAMESPACE`. `options` go to `JobMiddleware`.
+    Arguments win over `DQ_BROKER_URL`, `DQ_REDIS_URL`, `DQ_NAMESPACE`, `DQ_METRICS_HOST` and `DQ_METRICS_PORT`.
+    A `metrics_port` of 0 turns metrics off. `options` go to `JobMiddleware`.
     """
     name = "broker_url" if broker_url else "DQ_BROKER_URL"
     broker_url = broker_url or from_environment("DQ_BROKER_URL") or DEFAULT_REDIS_URL
     namespace = namespace or from_environment("DQ_NAMESPACE") or DEFAULT_NAMESPACE
     middleware = JobMiddleware(redis_url and redis_client(redis_url, "redis_url"), namespace=namespace, **options)
+    metrics = Metrics(host=metrics_host, port=metrics_port)
 
     broker: dramatiq.Broker
     if checked_scheme(broker_url.partition(";amqp")[0], name, REDIS_SCHEMES + AMQP_SCHEMES) in AMQP_SCHEMES:
@@ -35,6 +40,7 @@ def setup(
         broker = RedisBroker(client=redis_client(broker_url, name), namespace=namespace)
     broker.add_middleware(AsyncIO())
     broker.add_middleware(middleware)
+    broker.add_middleware(metrics)
     app_of(broker)
     dramatiq.set_broker(broker)
     return broker

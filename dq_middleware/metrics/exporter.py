@@ -1,0 +1,127 @@
+"""A worker process's metrics thread. It answers its siblings, and serves the port when it is their lead."""
+
+import gzip
+import logging
+import selectors
+import socket
+import socketserver
+import sys
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from typing import Any, cast
+
+from ..runtime.app import App
+from ..runtime.internals import WorkerPort
+from .pages import Pages
+from .reporter import Reporter
+from .siblings import ANSWER_SECONDS, Siblings
+
+logger = logging.getLogger("dq_middleware")
+
+# How often counts are saved against a kill, and the lead and a taken port are tried for.
+_TICK_SECONDS = 1.0
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = 128
+    timeout = 0
+    pages: Pages
+
+    def __init__(self, family: socket.AddressFamily, address: Any, handler: Any) -> None:
+        self.address_family = family
+        super().__init__(address, handler)
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        if not isinstance(sys.exception(), ConnectionError):
+            logger.exception("A request for metrics failed.")
+
+
+class _Request(BaseHTTPRequestHandler):
+    timeout = 10
+
+    def do_GET(self) -> None:
+        status, body = cast(_Server, self.server).pages.get(self.path.partition("?")[0])
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+        if len(body) > 4096 and "gzip" in self.headers.get("Accept-Encoding", ""):
+            body = gzip.compress(body, compresslevel=1)
+            self.send_header("Content-Encoding", "gzip")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+class Exporter:
+    def __init__(self, app: App, worker: WorkerPort, host: str, port: int) -> None:
+        self._siblings = Siblings()
+        self.reporter = Reporter(app, worker, self._siblings)
+        self._pages = Pages(app, self._siblings)
+        self._host, self._port = host, port
+        self._is_serving = self._has_complained = self._is_closed = False
+        self._selector = selectors.DefaultSelector()
+        self._listen(_Server(socket.AF_UNIX, self._siblings.address, self.reporter.answer))
+        self._thread = threading.Thread(target=self._run, name="dq-metrics", daemon=True)
+
+    def start(self) -> None:
+        self._serve_if_lead()
+        self._thread.start()
+
+    def close(self) -> None:
+        self.reporter.save_counts()
+        if "prometheus_client" in sys.modules:
+            # On a thread, since a collector of the app's that hangs must not keep the worker from ending.
+            saving = threading.Thread(target=self.reporter.save_app_metrics, daemon=True)
+            saving.start()
+            saving.join(ANSWER_SECONDS)
+        self._is_closed = True
+        with socket.socket(socket.AF_UNIX) as alarm, suppress(OSError):
+            alarm.connect(self._siblings.address)
+        self._thread.join()
+        for key in list(self._selector.get_map().values()):
+            key.data.server_close()
+        self._selector.close()
+        self._siblings.leave()
+
+    def _listen(self, server: _Server) -> None:
+        server.pages = self._pages
+        self._selector.register(server, selectors.EVENT_READ, server)
+
+    def _run(self) -> None:
+        tick_at = time.monotonic() + _TICK_SECONDS
+        while not self._is_closed:
+            for key, _ in self._selector.select(max(0.0, tick_at - time.monotonic())):
+                key.data.handle_request()
+            if time.monotonic() >= tick_at:
+                self.reporter.save_counts()
+                self._serve_if_lead()
+                tick_at = time.monotonic() + _TICK_SECONDS
+
+    def _serve_if_lead(self) -> None:
+        if self._is_serving or not self._siblings.take_lead():
+            return
+        is_ipv6 = ":" in self._host
+        where = f"[{self._host}]:{self._port}" if is_ipv6 else f"{self._host}:{self._port}"
+        try:
+            self._listen(_Server(socket.AF_INET6 if is_ipv6 else socket.AF_INET, (self._host, self._port), _Request))
+        except OSError as error:
+            if not self._has_complained:
+                self._has_complained = True
+                logger.error(
+                    "Metrics and probes cannot be served on %s: %s. Jobs run all the same, and the port is taken once "
+                    "it is free. Check DQ_METRICS_HOST, and give each worker on a host its own DQ_METRICS_PORT "
+                    "(0 for none).",
+                    where,
+                    error.strerror,
+                )
+        else:
+            self._is_serving = True
+            logger.info("Metrics are at http://%s/metrics.", where)

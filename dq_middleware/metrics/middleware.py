@@ -1,0 +1,87 @@
+"""The Dramatiq middleware that gives a worker its metrics and probes."""
+
+import logging
+import re
+import threading
+from typing import TYPE_CHECKING
+
+import dramatiq
+from dramatiq import Broker, Worker
+
+from ..errors import ConfigurationError
+from ..runtime.internals import WorkerPort
+from ..runtime.middleware import app_of
+from ..settings import from_environment
+
+if TYPE_CHECKING:
+    from .exporter import Exporter
+
+logger = logging.getLogger("dq_middleware")
+
+
+class Metrics(dramatiq.Middleware):
+    """Serves `/metrics`, `/healthz` and `/readyz` for a `dramatiq` command. No other program opens the port.
+
+    Args:
+        host: The address to listen on. Default: `DQ_METRICS_HOST`, else 127.0.0.1.
+        port: Default: `DQ_METRICS_PORT`, else 9192. With 0, nothing is counted or served.
+    """
+
+    def __init__(self, *, host: str | None = None, port: int | None = None) -> None:
+        self._host = _checked_host(host)
+        self._port = _checked_port(port)
+        self._is_in_command = False
+        self._exporter: Exporter | None = None
+
+    def after_process_boot(self, broker: Broker) -> None:
+        self._is_in_command = True
+
+    def before_worker_boot(self, broker: Broker, worker: Worker) -> None:
+        if not (self._port and self._is_in_command):
+            return
+        if sum(isinstance(other, Metrics) for other in broker.middleware) > 1:
+            raise ConfigurationError("The broker has Metrics twice; setup() adds it already.")
+        # A program that only sends jobs never pays for this import.
+        from .exporter import Exporter
+
+        try:
+            self._exporter = Exporter(app_of(broker), WorkerPort(worker), self._host, self._port)
+        except OSError as error:
+            logger.error("Metrics and probes are off. They need a writable TMPDIR with a short path: %s", error)
+
+    def after_worker_boot(self, broker: Broker, worker: Worker) -> None:
+        if self._exporter is not None:
+            self._exporter.start()
+
+    def after_worker_thread_boot(self, broker: Broker, thread: threading.Thread) -> None:
+        if self._exporter is not None:
+            self._exporter.reporter.threads.append(thread)
+
+    after_consumer_thread_boot = after_worker_thread_boot
+
+    def before_worker_shutdown(self, broker: Broker, worker: Worker) -> None:
+        if self._exporter is not None:
+            self._exporter.reporter.is_stopping = True
+
+    def after_worker_shutdown(self, broker: Broker, worker: Worker) -> None:
+        exporter, self._exporter = self._exporter, None
+        if exporter is not None:
+            exporter.close()
+
+
+def _checked_host(host: object) -> str:
+    name = "The metrics host"
+    if host is None:
+        name, host = "DQ_METRICS_HOST", from_environment("DQ_METRICS_HOST") or "127.0.0.1"
+    if not isinstance(host, str) or not re.fullmatch(r"[\w.-]{1,253}|[\da-fA-F]*:[\da-fA-F]*:[\w:.%]*", host, re.ASCII):
+        raise ConfigurationError(f"{name} must be an address or host name with no port, such as 0.0.0.0 or ::.")
+    return host
+
+
+def _checked_port(port: object) -> int:
+    name = "The metrics port"
+    if port is None:
+        name, port = "DQ_METRICS_PORT", from_environment("DQ_METRICS_PORT") or 9192
+    if not re.fullmatch(r"[0-9]{1,5}", str(port)) or int(str(port)) > 65535:
+        raise ConfigurationError(f"{name} must be a number up to 65535, or 0 for no metrics, not {port!r}.")
+    return int(str(port))
