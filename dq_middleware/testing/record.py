@@ -1,12 +1,19 @@
+"""What has become of each job that a test sent."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from dramatiq import Message
+from dramatiq import Broker, Message, MessageProxy, Middleware
 
-State: TypeAlias = Literal["queued", "waiting", "retrying", "completed", "skipped", "failed"]
+from ..events import AttemptEnded, Refused
+from ..keys import readable_key
+
+State: TypeAlias = Literal["queued", "running", "waiting", "retrying", "completed", "skipped", "failed"]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class JobRecord:
     """What has become of one job so far."""
 
@@ -21,3 +28,52 @@ class JobRecord:
     error: BaseException | None = None
     #: Each time the job's function started, in seconds on the harness's clock.
     starts: list[float] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        details = {name: getattr(self, name) for name in ("layer", "key", "error", "starts")}
+        known = "".join(f", {name}={value!r}" for name, value in details.items() if value)
+        return f"<{self.message} {self.state}{known}>"
+
+
+class Recorder(Middleware):
+    def __init__(self) -> None:
+        self.records: dict[str, JobRecord] = {}
+        self._began: dict[str, float] = {}
+
+    @contextmanager
+    def attempt(self, message: MessageProxy, now: float) -> Iterator[JobRecord]:
+        record = self.records[message.message_id]
+        waited_for = record.layer, record.key
+        record.state, record.layer, record.key, record.error = "running", None, None, None
+        self._began[message.message_id] = now
+        yield record
+        if message.failed:
+            record.state = "failed"
+        elif record.state == "running":
+            # Other middleware has skipped the message.
+            record.state = "skipped"
+        elif record.state == "waiting" and record.layer is None:
+            record.layer, record.key = waited_for
+
+    def note_refusal(self, event: Refused) -> None:
+        record = self.records[event.job.message_id]
+        record.layer, record.key = event.layer, readable_key(event.key) or None
+
+    def note_end(self, event: AttemptEnded) -> None:
+        record = self.records[event.job.message_id]
+        record.state = event.outcome
+        if event.run_seconds is not None:
+            record.starts.append(self._began[event.job.message_id])
+
+    def after_enqueue(self, broker: Broker, message: Message[Any], delay: int) -> None:
+        record = self.records.setdefault(message.message_id, JobRecord(message))
+        if record.state == "failed":
+            record.state = "retrying"
+
+    def after_process_message(
+        self, broker: Broker, message: MessageProxy, *, result: Any = None, exception: BaseException | None = None
+    ) -> None:
+        record = self.records[message.message_id]
+        record.result, record.error = result, exception
+        if exception is not None and record.state == "running":
+            record.state = "failed"
