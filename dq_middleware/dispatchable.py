@@ -57,17 +57,17 @@ class Dispatchable:
 
     def message(self, **options: Any) -> Message[Any]:
         """A Dramatiq message for this job, for delays, pipelines and groups."""
-        if "_target" not in vars(type(self)):
-            raise ConfigurationError(f"Job class {type(self).__name__} cannot be sent: give it `handle()`.")
+        target = _target_of(type(self))
         # The fields are the whole payload, so there is no place for the result of a pipeline's last step.
         options = {"pipe_ignore": True, **options}
-        return self._target.actor.message_with_options(kwargs=self._target.payload_of(self), **options)
+        return target.actor.message_with_options(kwargs=target.payload_of(self), **options)
 
     @classmethod
     def dispatch(cls, /, *args: Any, **kwargs: Any) -> Message[Any]:
         """Builds the job from these fields and sends it."""
-        message = cls(*args, **kwargs).message()
-        return cls._target.actor.broker.enqueue(message)
+        target, job = _target_of(cls), cls(*args, **kwargs)
+        # A field called `message` hides the method.
+        return target.actor.broker.enqueue(job.message() if callable(job.message) else Dispatchable.message(job))
 
     @classmethod
     def dispatch_if(cls, condition: object, /, *args: Any, **kwargs: Any) -> Message[Any] | None:
@@ -76,6 +76,21 @@ class Dispatchable:
     @classmethod
     def dispatch_unless(cls, condition: object, /, *args: Any, **kwargs: Any) -> Message[Any] | None:
         return cls.dispatch_if(not condition, *args, **kwargs)
+
+
+def _target_of(job_class: type[Dispatchable]) -> "ClassTarget":
+    if "_target" not in vars(job_class):
+        raise ConfigurationError(f"Job class {job_class.__name__} cannot be sent: give it `handle()`.")
+    _check_is_dataclass(job_class)
+    return job_class._target
+
+
+def _check_is_dataclass(job_class: type) -> None:
+    """Only at first use, since the decorator runs after the class has declared its actor."""
+    if "__dataclass_fields__" not in vars(job_class) and (
+        inspect.get_annotations(job_class) or not is_dataclass(job_class)
+    ):
+        raise ConfigurationError(f"Job class {job_class.__name__} must be a dataclass: add @dataclass.")
 
 
 class ClassTarget:
@@ -96,6 +111,8 @@ class ClassTarget:
             raise ConfigurationError(
                 f"Job class {job_class.__name__}: `middleware` must be a method; a fixed list is a class keyword."
             )
+        if inspect.iscoroutinefunction(job_class.middleware):
+            raise ConfigurationError(f"Job class {job_class.__name__}: `middleware` is async; write it with `def`.")
         if job_class.middleware is not Dispatchable.middleware:
             self.own_layers = lambda job: job.instance.middleware()
 
@@ -106,14 +123,16 @@ class ClassTarget:
 
     @cached_property
     def _adapter(self) -> "TypeAdapter[Any]":
-        from pydantic import TypeAdapter  # Slow to import, and only job classes need it.
+        from pydantic import PydanticUserError, TypeAdapter  # Slow to import, and only job classes need it.
 
-        name = self.job_class.__name__
-        if not is_dataclass(self.job_class) or (
-            inspect.get_annotations(self.job_class) and "__dataclass_fields__" not in vars(self.job_class)
-        ):
-            raise ConfigurationError(f"Job class {name} must be a dataclass: add @dataclass.")
-        return TypeAdapter(self.job_class)
+        _check_is_dataclass(self.job_class)
+        try:
+            return TypeAdapter(self.job_class)
+        except PydanticUserError as error:
+            raise ConfigurationError(
+                f"Job class {self.job_class.__name__} has a field that cannot be sent; send an id or plain data "
+                f"in its place. {error.message.partition('. ')[0]}."
+            ) from None
 
     def payload_of(self, instance: Any) -> dict[str, Any]:
         derived = {field.name for field in fields(instance) if not field.init} if is_dataclass(instance) else None

@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from .errors import InvalidJobError
 from .job import Job
+from .values import check_function
 
 Key: TypeAlias = str | Callable[[Job], str] | None
 
@@ -24,6 +25,7 @@ LONGEST_KEY = 200
 _FORMATTER = Formatter()
 _SAFE_PUNCTUATION = ":/@=,+()[]!$&';<>^`#"
 _STORED_AS_IS = re.compile(rf"[\w.~{re.escape(_SAFE_PUNCTUATION)}-]{{1,{LONGEST_KEY}}}", re.ASCII)
+_FIELD = re.compile(r"(\w*)(?:\.\w+|\[[^]]+\])*")
 _PLAIN_WORD = re.compile(r"[\w.@-]+")
 _READS_AS_OTHER_VALUE = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?|true|false|null|NaN|-?Infinity")
 
@@ -50,6 +52,7 @@ def key_maker(key: Key, parameters: Collection[str] | None) -> str | Callable[[J
     Text is a template over `parameters`, or literal if that is None.
     """
     if callable(key):
+        check_function(key, "key", "job -> str")
         return lambda job: _from_callable(key, job)
     if not isinstance(key, str) or not key:
         raise ValueError(f"key must be text that is not empty, or a callable `job -> str`, not {key!r}")
@@ -92,7 +95,11 @@ def _parse_template(template: str, parameters: Collection[str]) -> tuple[list[tu
             continue
         if format_spec or conversion:
             raise ValueError(f"key {template!r} formats a field, which can merge keys; use a callable key")
-        if re.split(r"[.\[]", field)[0] not in parameters:
+        if not (path := _FIELD.fullmatch(field)):
+            raise ValueError(
+                f"key {template!r} is not a template; write {{name}}, {{name.attribute}} or {{name[item]}}"
+            )
+        if path[1] not in parameters:
             known = ", ".join(parameters) or "none"
             raise ValueError(f"key {template!r} names {field!r}, which is not a parameter (it has: {known})")
         pieces.append((text, field))

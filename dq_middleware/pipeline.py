@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import dramatiq
+
 from .errors import ConfigurationError
 from .job import Job, Next
 from .layers.base import BoundGuard, BuiltIn, Guard
 from .layers.skip import Skip
 from .layers.timeout import Timeout
 from .rules import DEBOUNCE, DEDUPLICATE, RATE
-from .values import takes
+from .values import is_async, takes
 
 #: A list is neighbouring guards, which one call to Redis decides together.
 Step: TypeAlias = list[BoundGuard] | Timeout | Skip | Callable[[Job, Next], Any]
@@ -91,8 +93,12 @@ def _custom_step(layer: Any) -> Callable[[Job, Next], Any]:
     if isinstance(layer, type):
         raise ValueError(f"this is a class; list an instance, such as {layer.__name__}(...)")
     step: Callable[[Job, Next], Any] = getattr(layer, "handle", layer)
-    if inspect.iscoroutinefunction(step) or inspect.iscoroutinefunction(type(step).__call__):
+    if isinstance(layer, dramatiq.Middleware) and step is layer:
+        raise ValueError("this is Dramatiq's own kind of middleware; pass it to broker.add_middleware()")
+    if is_async(step) or inspect.isasyncgenfunction(step):
         raise ValueError("a layer cannot be async; write it with `def`, for async actors too")
+    if inspect.isgeneratorfunction(step):
+        raise ValueError("a generator would skip every job; call `next(job)` in place of `yield`")
     if not takes(step, 2):
         raise ValueError(f"a layer has `handle(job, next)` or is a function `(job, next)`, and {layer!r} is not")
     return step

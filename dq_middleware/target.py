@@ -9,6 +9,8 @@ from dramatiq import Message
 from .errors import InvalidJobError
 from .job import Job, Layer
 
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
 
 class Target(Protocol):
     #: The names that key templates may use.
@@ -34,7 +36,8 @@ class FunctionTarget:
         # A decorator may supply arguments of the function that it wraps, so only its own are binding.
         described = getattr(function, "perform", function)
         self._outer = inspect.signature(described, follow_wrapped=False)
-        self._signature = inspect.signature(described)
+        passes_on = any(each.kind in _VARIADIC for each in self._outer.parameters.values())
+        self._signature = inspect.signature(described, follow_wrapped=passes_on)
         self.parameters: Collection[str] = tuple(self._signature.parameters)
         self.is_async = inspect.iscoroutinefunction(function)
         self._is_positional = all(

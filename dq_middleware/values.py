@@ -47,4 +47,16 @@ def takes(function: object, count: int) -> bool:
         inspect.signature(function).bind(*range(count))
     except TypeError:
         return False
+    except ValueError:
+        pass  # Some built-in functions do not say.
     return True
+
+
+def is_async(function: object) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def check_function(function: object, name: str, shape: str) -> None:
+    """For a user's function of one argument. `shape` is how the docs write it."""
+    if is_async(function) or not takes(function, 1):
+        raise ValueError(f"{name} must be a plain function `{shape}` (not async), and {function!r} is not")

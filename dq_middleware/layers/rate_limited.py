@@ -7,7 +7,7 @@ from ..errors import InvalidJobError, RateLimitExceededError
 from ..job import Job
 from ..keys import Key
 from ..rules import COST_SCALE, RATE, Rule, microseconds
-from ..values import count_of, seconds_of
+from ..values import check_function, count_of, seconds_of
 from .base import BlockingGuard, BoundGuard, Duration
 
 
@@ -30,6 +30,8 @@ class RateLimited(BlockingGuard):
     def _rule(self) -> Rule:
         if not isinstance(self.smooth, bool):
             raise ValueError(f"smooth must be True or False, not {self.smooth!r}")
+        if callable(self.cost):
+            check_function(self.cost, "cost", "job -> number")
         return self._blocking_rule(
             RATE,
             max=count_of(self.max, "max") * COST_SCALE,

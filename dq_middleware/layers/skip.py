@@ -1,9 +1,8 @@
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..job import Job
-from ..values import takes
+from ..values import check_function
 from .base import BuiltIn
 
 
@@ -14,9 +13,9 @@ class Skip(BuiltIn):
     when: bool | Callable[[Job], object]
 
     def _check(self) -> None:
-        if inspect.iscoroutinefunction(self.when):
-            raise ValueError("when is async; make it a plain function")
-        if not isinstance(self.when, bool) and not takes(self.when, 1):
+        if callable(self.when):
+            check_function(self.when, "when", "job -> bool")
+        elif not isinstance(self.when, bool):
             raise ValueError(f"when must be True, False or a callable `job -> bool`, not {self.when!r}")
 
     def _skips(self, job: Job) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from ..errors import ThrottledError
 from ..keys import Key
 from ..rules import THROTTLE, OnBlocked, Rule, microseconds
-from ..values import count_of, seconds_of
+from ..values import check_function, count_of, seconds_of
 from .base import BlockingGuard, Duration
 
 logger = logging.getLogger("dq_middleware")
@@ -33,9 +33,9 @@ class ThrottlesExceptions(BlockingGuard):
         if isinstance(self.when, type | tuple):
             types = self.when if isinstance(self.when, tuple) else (self.when,)
             is_valid = bool(types) and all(isinstance(t, type) and issubclass(t, BaseException) for t in types)
-        else:
-            is_valid = self.when is None or callable(self.when)
-        if not is_valid:
+        elif is_valid := callable(self.when):
+            check_function(self.when, "when", "exception -> bool")
+        if self.when is not None and not is_valid:
             raise ValueError(f"when must be an exception type, a tuple of them or a predicate, not {self.when!r}")
         return self._blocking_rule(
             THROTTLE,

@@ -1,7 +1,6 @@
 """An actor's layers, checked when it is declared."""
 
 import hashlib
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from ..errors import ConfigurationError, InvalidJobError, Snooze
 from ..job import Job, Layer, Layers
 from ..pipeline import SENDER_KINDS, Pipeline
 from ..target import FunctionTarget, Target
-from ..values import takes
+from ..values import is_async, takes
 from .internals import own_function
 
 
@@ -30,7 +29,7 @@ class Plan:
         for layers in self._lists:
             if not callable(layers) or isinstance(layers, type):
                 self.fixed = self.fixed.extended(layers, self.name, self.target.parameters)
-            elif inspect.iscoroutinefunction(layers) or not takes(layers, 1):
+            elif is_async(layers) or not takes(layers, 1):
                 raise ConfigurationError(
                     f"Actor {self.name!r}: a callable for middleware is a plain function `job -> list`. "
                     f"If {layers!r} is a layer, put it in a list."
