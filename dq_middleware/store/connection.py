@@ -38,6 +38,8 @@ class _Caller:
         if socket is None:
             return self._client.execute_command(*command, **{NEVER_DECODE: True})
         try:
+            # Sending would connect too, but without asking Sentinel where the master is.
+            socket.connect()
             socket.send_packed_command((hiredis.pack_command(command),), check_health=False)
             return socket.read_response(disable_decoding=True)
         except NoScriptError:
