@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
@@ -36,6 +36,8 @@ NO_REDIS = (
 class _OnThisThread(threading.local):
     #: From the hook before a message until its acknowledgement.
     attempt: "Attempt | None" = None
+    #: On a consumer's thread: the send of a delayed message that must succeed before it is acknowledged.
+    unsent: list[Callable[[], object]] | None = None
 
 
 class App:
@@ -47,6 +49,7 @@ class App:
         self.events = Events()
         self.store_outage = Outage("store", self.events)
         self.broker_outage = Outage("broker", self.events)
+        self._probe = threading.Lock()
         log_events(self.events)
         self.connect(connection)
 
@@ -64,15 +67,20 @@ class App:
 
     @contextmanager
     def using_store(self) -> Iterator[Store]:
-        """For a job's own calls: records a failure, and fails at once just after another."""
-        if self.store_outage.just_failed:
+        """For a job's own calls: records a failure, and after one lets a single thread try at a time."""
+        is_probe = self.store_outage.just_failed
+        if is_probe and not self._probe.acquire(blocking=False):
             raise StoreError(self.store_outage.cause)
         try:
             yield self.store
         except StoreError as error:
             self.store_outage.failed(str(error))
             raise
-        self.store_outage.succeeded()
+        else:
+            self.store_outage.succeeded()
+        finally:
+            if is_probe:
+                self._probe.release()
 
     def broker_failed(self, error: BaseException) -> None:
         where = describe_rabbitmq(self.broker) if is_rabbitmq(self.broker) else describe(cast(Any, self.broker).client)

@@ -24,6 +24,8 @@ logger = logging.getLogger("dq_middleware")
 
 _MAINTENANCE_SECONDS = 5.0
 _STRAY_CHECK_SECONDS = 60.0
+# Long enough for a live worker to give up on a dead connection and make another.
+_RECONNECT_SECONDS = 10.0
 
 
 class RoomConsumer(Consumer):
@@ -84,20 +86,23 @@ class RedisUpkeep:
         #: By queue, the Redis ids of the messages that this worker has and has not settled.
         self.in_hand: defaultdict[str, set[str]] = defaultdict(set)
         self._store = app.store
-        self._last_call = self._not_before = time.monotonic()
+        self._last_call = time.monotonic()
         self._maintained: defaultdict[str, float] = defaultdict(float)
+        # This worker may be starting as an outage ends.
+        self.put_off()
         internals.filter_dispatch(broker, self._adjust)
 
     def _adjust(self, command: str, queue: str) -> tuple[int, bool]:
         self._last_call = now = time.monotonic()
-        is_due = command == "fetch" and now >= max(self._not_before, self._maintained[queue] + _MAINTENANCE_SECONDS)
+        interval = min(_MAINTENANCE_SECONDS, self.broker.heartbeat_timeout / 2000)
+        is_due = command == "fetch" and now >= max(self._not_before, self._maintained[queue] + interval)
         if is_due:
             self._maintained[queue] = now
         return self._store.now() // 1000, is_due
 
-    def failed(self) -> None:
-        # After an outage every worker looks dead until it has been heard from again.
-        self._not_before = time.monotonic() + 10
+    def put_off(self) -> None:
+        """After an outage every worker looks dead until it has been heard from again."""
+        self._not_before = time.monotonic() + min(_RECONNECT_SECONDS, self.broker.heartbeat_timeout / 1000)
 
     def keep_alive(self, queue: str) -> None:
         """A worker with all the messages that it may hold makes no call, and would pass for dead."""
@@ -115,6 +120,8 @@ class RedisRoomConsumer(RoomConsumer):
         # A worker drops its delayed messages with their consumer.
         self._in_hand = upkeep.in_hand[queue] if queue == q_name(queue) else set()
         self._check_at = 0.0
+        if queue != q_name(queue):
+            self._app.here.unsent = []
 
     def __next__(self) -> MessageProxy | None:
         try:
@@ -129,7 +136,7 @@ class RedisRoomConsumer(RoomConsumer):
             return None
         except BROKER_ERRORS as error:
             self._app.broker_failed(error)
-            self._upkeep.failed()
+            self._upkeep.put_off()
             self._check_at = 0.0
             time.sleep(0.5)
             return None
@@ -140,7 +147,8 @@ class RedisRoomConsumer(RoomConsumer):
 
     def _return_strays(self) -> None:
         internals.return_strays(self._upkeep.broker, self._queue, self._in_hand.copy())
-        self._check_at = time.monotonic() + _STRAY_CHECK_SECONDS
+        # A Redis that stood still may yet run a fetch that was given up on.
+        self._check_at = time.monotonic() + (1.0 if self._app.broker_outage.is_on else _STRAY_CHECK_SECONDS)
 
     def _confirm(self, message: MessageProxy) -> None:
         (self._inner.nack if message.failed else self._inner.ack)(message)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 
 from ..errors import StoreError
 from ..events import LockLost, Subject
@@ -26,6 +26,7 @@ class Hold:
         "holder",
         "is_lost",
         "job",
+        "renewed_at",
         "rule",
         "started_at",
     )
@@ -48,7 +49,7 @@ class Hold:
         self.holder = holder
         #: On Redis's clock. `asked_at` is on this process's, and no later.
         self.granted_at = granted_at
-        self.asked_at = asked_at
+        self.asked_at = self.renewed_at = asked_at
         self.started_at = 0.0
         self.is_lost = False
 
@@ -65,13 +66,20 @@ class Keeper:
         self.leases: set[Hold] = set()
         self.claims: set[Claim] = set()
         self._app = app
-        self._late: deque[Hold] = deque()
+        self._late: list[Hold] = []
         self._has_news = threading.Event()
 
     def report_late_start(self, hold: Hold) -> None:
         self._late.append(hold)
         if not self._has_news.is_set():
             self._has_news.set()
+
+    def report_unheld_at_release(self, hold: Hold, ended_at: float) -> None:
+        """A lease that only lapsed while its release was held up was not lost to the job, which ended at `ended_at`."""
+        now = time.monotonic()
+        lapses_at = min(hold.renewed_at + self._app.settings.lease, now + hold.seconds_left)
+        if not ended_at < lapses_at < now:
+            self.report_loss(hold)
 
     def report_loss(self, hold: Hold) -> None:
         if hold.is_lost:
@@ -112,22 +120,26 @@ class Keeper:
         claims = self.claims.copy()
         if not live and not claims:
             return
-        lease = self._app.settings.lease
+        lease, asked_at = self._app.settings.lease, time.monotonic()
         leases = [(hold.encoded, hold.holder, max(0.0, min(lease, hold.seconds_left))) for hold in live]
         for hold, is_live in zip(live, self._app.store.renew(leases, claims), strict=True):
-            # One that was released meanwhile is not lost.
-            if not is_live and hold in self.leases:
+            if is_live:
+                hold.renewed_at = asked_at
+            elif hold in self.leases:
+                # One that was released meanwhile is not lost.
                 self.report_loss(hold)
 
     def _restamp(self) -> None:
         starts: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
-        while self._late:
-            hold = self._late.popleft()
+        late = self._late.copy()
+        for hold in late:
             granted_at = int(hold.granted_at)
             delay = hold.started_at - hold.asked_at - allowed_delay(hold.rule)
             starts[hold.encoded].append((granted_at, granted_at + int(delay * 1e6)))
         if starts:
             self._app.store.restamp(starts)
+            # Only now, so that a failed call is made again.
+            del self._late[: len(late)]
 
 
 def allowed_delay(rule: Rule) -> float:

@@ -8,12 +8,13 @@ from ..events import CallFailed, Events, OutageBegan, OutageEnded
 
 # A full or read-only Redis answers some calls, so one success does not end an outage.
 _QUIET_SECONDS = 5.0
-_FAIL_FAST_SECONDS = 0.5
 
 
 class Outage:
     def __init__(self, service: Literal["store", "broker"], events: Events) -> None:
         self.cause = ""
+        #: Whether the latest call failed. Another could hold its thread for a socket timeout.
+        self.just_failed = False
         self._service: Literal["store", "broker"] = service
         self._events = events
         self._lock = threading.Lock()
@@ -24,14 +25,9 @@ class Outage:
     def is_on(self) -> bool:
         return self._began is not None
 
-    @property
-    def just_failed(self) -> bool:
-        """If so, a job does not try for itself: each try could hold a thread for a socket timeout."""
-        return self._began is not None and time.monotonic() - self._last_failure < _FAIL_FAST_SECONDS
-
     def failed(self, cause: str) -> None:
         with self._lock:
-            self.cause, self._last_failure = cause, time.monotonic()
+            self.cause, self.just_failed, self._last_failure = cause, True, time.monotonic()
             is_first = self._began is None
             if is_first:
                 self._began = self._last_failure
@@ -43,6 +39,7 @@ class Outage:
         if self._began is None:
             return
         with self._lock:
+            self.just_failed = False
             if self._began is None or time.monotonic() - self._last_failure < _QUIET_SECONDS:
                 return
             seconds, self._began = self._last_failure - self._began, None

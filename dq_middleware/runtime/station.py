@@ -88,7 +88,7 @@ class Station:
     def settle(self, message: MessageProxy, confirm: Callable[[MessageProxy], None]) -> None:
         """Ends a message's stay on this worker. `confirm` acknowledges or rejects it to the broker."""
         attempt, self.app.here.attempt = self.app.here.attempt, None
-        steps: list[Step] = attempt.unsent if attempt else []
+        steps = attempt.unsent if attempt else self._take_unsent()
         settlements = self._key_to_free(message, attempt)
         if isinstance(message, WokenMessage):
             self.chores.do(steps + self._ending_of_woken(message, attempt, settlements))
@@ -105,6 +105,11 @@ class Station:
         self.chores.do(steps)
         if attempt is not None:
             self.waker.thread_is_free(message)
+
+    def _take_unsent(self) -> list[Step]:
+        unsent = self.app.here.unsent or []
+        steps, unsent[:] = unsent.copy(), []
+        return steps
 
     def _ending_of_woken(self, message: WokenMessage, attempt: Attempt | None, settlements: list[str]) -> list[Step]:
         claim = message.claim
