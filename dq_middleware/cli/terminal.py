@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import is_dataclass
 from enum import IntEnum
 
 from rich.console import Console
@@ -41,15 +41,23 @@ def warn(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, default=asdict), flush=True)
+    print(json.dumps(value, default=_as_data), flush=True)
+
+
+def _as_data(value: object) -> object:
+    # With a custom encoder, a job's arguments can be anything.
+    return vars(value) if is_dataclass(value) and hasattr(value, "__dict__") else repr(value)
 
 
 def table(headings: str, rows: Iterable[Iterable[str | Text]], *, is_cropped: bool = False) -> Table:
     """`headings` has `|` between columns, and `>` before one of numbers. Unless cropped, long cells wrap."""
     grid = Table(box=None, pad_edge=False, header_style="bold dim")
     for heading in headings.split("|"):
-        justify = "right" if heading.startswith(">") else "left"
-        grid.add_column(heading.lstrip(">"), justify=justify, overflow="ellipsis" if is_cropped else "fold")  # type: ignore[arg-type]
+        grid.add_column(
+            heading.lstrip(">"),
+            justify="right" if heading.startswith(">") else "left",
+            overflow="ellipsis" if is_cropped else "fold",
+        )
     for row in rows:
         cells = [cell if isinstance(cell, Text) else plain(cell) for cell in row]
         for cell in cells:

@@ -10,14 +10,14 @@ from typing import ClassVar
 import dramatiq
 
 from ... import RateLimited, ThrottlesExceptions, Timeout, UniqueJob, WithoutOverlapping, setup
-from ...job import Layer
+from ...layers.base import BuiltIn
 from .journal import Entry, recorded, timed
 
 
 class Scene:
     """`entries` are always those of the scene's own jobs."""
 
-    layer: ClassVar[Layer]
+    layer: ClassVar[BuiltIn]
     promise: ClassVar[str]
     jobs: ClassVar[int]
 
@@ -26,7 +26,7 @@ class Scene:
             timed(partial(self.work, number))
 
         self.name = type(self.layer).__name__
-        self._actor = dramatiq.actor(job, actor_name=self.name, queue_name=queue, middleware=[recorded, self.layer])
+        self._actor = dramatiq.actor(actor_name=self.name, queue_name=queue, middleware=[recorded, self.layer])(job)
         self._sent = 0
 
     def send_due(self, entries: list[Entry]) -> None:

@@ -25,7 +25,7 @@ Entries = dict[Scene, list[journal.Entry]]
 
 
 def demo() -> None:
-    """Run five layers on real workers, and compare what each promises with what happened."""
+    """Run five layers on real workers, and check their promises."""
     if os.name != "posix":
         raise CommandError("The demo needs Linux, macOS or WSL.", Exit.USAGE)
     with one_interrupt() as ignore_signals, ExitStack() as stack:

@@ -1,0 +1,149 @@
+"""`dqm check`: an app's layers, and the traps in them and in its Redis."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import MISSING, dataclass, fields, is_dataclass
+from typing import Annotated
+
+import typer
+
+from ..errors import StoreError
+from ..layers.base import BoundGuard
+from ..rules import DEBOUNCE, LOCK, RATE, SLOTS, THROTTLE
+from ..runtime.app import App
+from ..runtime.plan import Plan
+from ..store.connection import Connection, describe
+from ..store.server import server_facts
+from .options import Json, load_app
+from .terminal import Exit, counted, out, print_json, say
+
+
+@dataclass(frozen=True)
+class Trap:
+    code: str
+    text: str
+
+
+def check(
+    broker: Annotated[str, typer.Argument(metavar="MODULE", help="As for `dramatiq`: app.tasks or app.tasks:broker.")],
+    modules: Annotated[list[str] | None, typer.Argument(metavar="[MODULE]...", help="More modules to import.")] = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Do not look at the app's Redis.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List every actor's layers, and warn of traps."""
+    app = load_app(broker, modules or ())
+    plans = sorted(app.plans.values(), key=lambda plan: plan.name)
+    traps = [trap for plan in plans for trap in _timing_traps(app, plan)] + list(_disagreements(plans))
+    failure = None
+    if not offline:
+        try:
+            traps += _redis_traps(app.store.connection)
+        except StoreError as error:
+            failure = error
+
+    actors = [
+        {
+            "actor": plan.name,
+            "queue": app.broker.actors[plan.name].queue_name,
+            "layers": [_as_written(layer) for layer in plan.fixed.layers],
+            "dynamic": plan.is_dynamic,
+        }
+        for plan in plans
+    ]
+    if as_json:
+        print_json({"actors": actors, "warnings": traps})
+    else:
+        _show(app, plans, traps)
+    if failure is not None:
+        raise failure
+    if traps:
+        raise typer.Exit(Exit.NO)
+
+
+def _show(app: App, plans: list[Plan], traps: list[Trap]) -> None:
+    for plan in plans:
+        say(f"{plan.name} (queue {app.broker.actors[plan.name].queue_name})", "bold")
+        for layer in plan.fixed.layers:
+            say(f"  {_as_written(layer)}")
+        if plan.is_dynamic or not plan.has_layers:
+            say("  layers built for each job, which cannot be checked" if plan.is_dynamic else "  no layers", "dim")
+    out.line()
+    for trap in traps:
+        say(f"Warning ({trap.code}): {trap.text}", "yellow")
+    say(f"{counted(len(plans), 'actor')}, {counted(len(traps), 'warning')}.", "bold")
+
+
+def _as_written(layer: object) -> str:
+    """A built-in layer with the values that are not its defaults. Another's values could be secrets."""
+    if not (is_dataclass(layer) and type(layer).__module__.startswith("dq_middleware.")):
+        return _name(layer)
+    values = ((field, getattr(layer, field.name)) for field in sorted(fields(layer), key=lambda f: f.kw_only is True))
+    given = (
+        f"{field.name}={_value(value)}" for field, value in values if field.default is MISSING or value != field.default
+    )
+    return f"{type(layer).__name__}({', '.join(given)})"
+
+
+def _name(value: object) -> str:
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def _value(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_value, value))})"
+    return _name(value) if callable(value) else repr(value).replace("datetime.", "")
+
+
+def _timing_traps(app: App, plan: Plan) -> Iterator[Trap]:
+    timeout = min((layer._seconds for layer in plan.fixed.timeouts), default=None)
+    time_limit = (app.broker.actors[plan.name].options.get("time_limit") or 0) / 1000
+    if timeout and 0 < time_limit < timeout:
+        yield Trap(
+            "time-limit",
+            f"{plan.name} has a time_limit of {time_limit:g} s, which stops it before its Timeout of {timeout:g} s.",
+        )
+    longest_run = min(filter(None, (timeout, time_limit)), default=0)
+    for guard in plan.fixed.guards:
+        if guard.rule.kind == LOCK and 0 < guard.rule.span / 1e6 < longest_run:
+            yield Trap(
+                "release-after",
+                f"{plan.name} may run for {longest_run:g} s, but lets go of its lock after "
+                f"{guard.rule.span / 1e6:g} s, so two jobs can overlap. Raise release_after, or set it to None.",
+            )
+
+
+def _disagreements(plans: list[Plan]) -> Iterator[Trap]:
+    """Limits that share one count, and hold it against different numbers."""
+    users: defaultdict[object, list[tuple[Plan, BoundGuard]]] = defaultdict(list)
+    for plan in plans:
+        for guard in plan.fixed.guards:
+            if guard.rule.kind in (RATE, SLOTS, THROTTLE, DEBOUNCE):
+                key = guard.layer._key or plan.name
+                # Templates give the same keys whatever their parameters are called.
+                shape = re.sub(r"\{[^{}]+\}", "{}", key) if isinstance(key, str) else id(key)
+                users[guard.rule._replace(key="").resource, shape].append((plan, guard))
+    for sharing in users.values():
+        if len({(guard.rule.max, guard.rule.span) for _, guard in sharing}) > 1:
+            uses = "; ".join(f"{plan.name} has {_as_written(guard.layer)}" for plan, guard in sharing)
+            yield Trap("key-conflict", f"One key has different limits, which share one count: {uses}.")
+
+
+def _redis_traps(connection: Connection) -> Iterator[Trap]:
+    facts, server = server_facts(connection), describe(connection.client)
+    policy = facts.get("maxmemory_policy")
+    if policy is None or "aof_enabled" not in facts:
+        yield Trap("redis-unknown", f"{server} does not tell whether it evicts keys or persists them.")
+        return
+    if policy != "noeviction" and facts.get("maxmemory") != "0":
+        yield Trap(
+            "redis-evicts",
+            f"{server} evicts keys when it is full ({policy}), and so can lose locks, counts and waiting jobs. "
+            "Set maxmemory-policy to noeviction.",
+        )
+    if facts["aof_enabled"] == "0":
+        yield Trap(
+            "redis-forgets",
+            f"{server} has no append-only file, so a restart loses the jobs that began to wait after its last "
+            "snapshot, or all of them. Set appendonly to yes.",
+        )

@@ -1,0 +1,101 @@
+"""`dqm status` and `dqm top`."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from ..errors import NewerFormatError, StoreError
+from ..store.connection import describe
+from ..store.directory import Directory
+from ..store.survey import Survey
+from ..store.views import Status
+from . import tables
+from .options import Json, OptionalKeyArgument, Place, place_of
+from .terminal import counted, out, plain, print_json, warn
+
+_ROWS_A_TABLE = 30
+_REFRESH_SECONDS = 1
+
+
+def status(
+    context: typer.Context,
+    key: OptionalKeyArgument = None,
+    everything: Annotated[bool, typer.Option("--all", help="Search all of Redis, and show every row.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show limits in use, waiting jobs, locks and live controls."""
+    place = place_of(context)
+    found = Survey(place.connection, is_exhaustive=everything).look(place.open(), key)
+    if as_json:
+        print_json(found)
+    else:
+        out.print(report(place, found, rows=None if everything else _ROWS_A_TABLE))
+
+
+def top(context: typer.Context, as_json: Json = False) -> None:
+    """Show the status live, until Ctrl-C."""
+    place = place_of(context)
+    place.open()
+    survey = Survey(place.connection)
+
+    def watch(show: Callable[[Status], object], complain: Callable[[str], object]) -> None:
+        with suppress(KeyboardInterrupt):
+            while True:
+                try:
+                    show(survey.look(Directory(place.connection)))
+                except NewerFormatError:
+                    raise
+                except StoreError as error:
+                    complain(f"Trying again. {error}")
+                time.sleep(_REFRESH_SECONDS)
+
+    if as_json:
+        return watch(print_json, warn)
+    if not out.is_terminal or out.is_dumb_terminal:
+        return watch(lambda found: out.print(report(place, found, rows=_ROWS_A_TABLE), ""), warn)
+    with Live(console=out, screen=True, auto_refresh=False) as live:
+        watch(
+            lambda found: live.update(report(place, found, height=out.height), refresh=True),
+            lambda text: live.update(plain(text, "red"), refresh=True),
+        )
+
+
+def report(place: Place, found: Status, *, rows: int | None = None, height: int | None = None) -> Group:
+    """Has at most `rows` in a table, or is cropped to a screen of that `height`."""
+    sections: list[tuple[Callable[..., RenderableType], Sequence[Any]]] = [
+        (tables.controls_table, found.controls),
+        (tables.backlogs_table, found.actors),
+        (tables.limits_table, found.limits),
+        (tables.holders_table, tables.running_holders(found.limits)),
+    ]
+    sections = [(draw, items) for draw, items in sections if items]
+    totals = [
+        f"{counted(found.waiting, 'job')} waiting",
+        f"{counted(found.locks, 'lock')} held",
+        f"{counted(found.tripped, 'throttle')} tripped",
+    ]
+    parts: list[RenderableType] = [
+        Text.assemble(plain(found.namespace, "bold"), plain(f"  {describe(place.connection.client)}", "dim")),
+        Text(", ".join(totals)),
+    ]
+    if not found.complete:
+        parts.append(Text("The limits are a sample: see `dqm status KEY` or `dqm status --all`.", "yellow"))
+    if height is not None:
+        rows = _rows_that_fit([len(items) for _, items in sections], height - len(parts))
+    for draw, items in sections:
+        parts += ["", draw(items[:rows], is_cropped=height is not None)]
+        if rows is not None and len(items) > rows:
+            parts.append(Text(f"and {len(items) - rows:,} more", "dim"))
+    return Group(*parts)
+
+
+def _rows_that_fit(sizes: list[int], lines: int) -> int:
+    """A table also has a gap, a heading and, if it is cut, a line that says so."""
+    fitting = (rows for rows in range(lines, 0, -1) if sum(2 + min(size, rows + 1) for size in sizes) <= lines)
+    return next(fitting, 1)

@@ -1,0 +1,87 @@
+"""Limits, backlogs and controls as tables and phrases."""
+
+from collections.abc import Sequence
+
+from rich.table import Table
+from rich.text import Text
+
+from ..store.views import Backlog, Control, Holder, Limit
+from .durations import exact, rough
+from .terminal import plain, table
+
+#: Due work is taken in milliseconds. After this long, something is wrong.
+OVERDUE_SECONDS = 3
+
+_BAR_WIDTH = 8
+_COLOURS = {"open": "green", "full": "yellow", "pending": "cyan", "paused": "magenta", "probing": "yellow"}
+
+
+def number(value: float) -> str:
+    return f"{value:,.3f}".rstrip("0").rstrip(".")
+
+
+def limit_name(kind: str, window: float | None) -> str:
+    return f"{kind}/{exact(window)}" if window else kind.replace("_", " ")
+
+
+def holder_phrase(holder: Holder) -> str:
+    if holder.age is None:
+        return holder.message_id
+    return f"{holder.actor} for {rough(holder.age)} on {holder.worker} ({holder.message_id})"
+
+
+def limits_table(limits: Sequence[Limit], *, is_cropped: bool = False) -> Table:
+    def row(limit: Limit) -> tuple[str | Text, ...]:
+        colour = _COLOURS.get(limit.state, "red")
+        state = limit.state + (f" {rough(limit.room_in)}" if limit.room_in else "")
+        bar, use = Text(), ""
+        if limit.used is not None and limit.max is not None:
+            filled = min(_BAR_WIDTH, round(_BAR_WIDTH * limit.used / limit.max)) if limit.max else _BAR_WIDTH
+            bar = Text.assemble(("━" * filled, colour), ("─" * (_BAR_WIDTH - filled), "dim"))
+            use = f"{number(limit.used)}/{number(limit.max)}{'*' if limit.max != limit.configured_max else ''}"
+        name, waiting = limit_name(limit.kind, limit.window), f"{limit.waiting:,}" if limit.waiting else ""
+        return plain(limit.key, "bold"), name, bar, use, Text(state, colour), waiting
+
+    return table("KEY|LIMIT||>USE|STATE|>WAITING", map(row, limits), is_cropped=is_cropped)
+
+
+def holders_table(held: Sequence[tuple[Limit, Holder]], *, is_cropped: bool = False) -> Table:
+    rows = (
+        (plain(limit.key, "bold"), holder.actor or "", rough(holder.age or 0), holder.worker or "", holder.message_id)
+        for limit, holder in held
+    )
+    return table("LOCK OR SLOT|HELD BY|>FOR|WORKER|MESSAGE", rows, is_cropped=is_cropped)
+
+
+def running_holders(limits: Sequence[Limit]) -> list[tuple[Limit, Holder]]:
+    """The longest held first."""
+    held = [(limit, holder) for limit in limits for holder in limit.holders if holder.age is not None]
+    return sorted(held, key=lambda pair: -(pair[1].age or 0))
+
+
+def backlogs_table(backlogs: Sequence[Backlog], *, is_cropped: bool = False) -> Table:
+    def note(backlog: Backlog) -> Text:
+        if backlog.overdue >= OVERDUE_SECONDS:
+            return Text(f"no free worker for {rough(backlog.overdue)}", "red")
+        return Text("paused" if backlog.paused else "", _COLOURS["paused"])
+
+    rows = (
+        (plain(each.actor, "bold"), each.queue, f"{each.waiting:,}", rough(each.oldest), note(each))
+        for each in backlogs
+    )
+    return table("ACTOR|QUEUE|>WAITING|>OLDEST|", rows, is_cropped=is_cropped)
+
+
+def control_phrase(control: Control) -> str:
+    if control.kind == "pause":
+        return f"actor {control.actor} is paused" if control.actor else f"key {control.key} is paused"
+    unit = " at once" if control.slots else f" per {exact(control.window)}" if control.window else ""
+    return f"key {control.key} is limited to {control.max:,}{unit}"
+
+
+def controls_table(controls: Sequence[Control], *, is_cropped: bool = False) -> Table:
+    rows = (
+        (plain(control_phrase(each), "magenta"), each.by, f"in {rough(each.ends_in)}" if each.ends_in else "on resume")
+        for each in controls
+    )
+    return table("CONTROL|SET BY|ENDS", rows, is_cropped=is_cropped)

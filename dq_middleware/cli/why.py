@@ -1,0 +1,75 @@
+"""`dqm why`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from ..store.views import Explanation
+from ..store.waiting import explain
+from . import tables
+from .durations import rough
+from .options import Json, place_of
+from .terminal import CommandError, out, print_json, say
+from .waiting import call_of
+
+_HOLDERS_SHOWN = 10
+
+
+def why(
+    context: typer.Context,
+    message_id: Annotated[str, typer.Argument(metavar="MESSAGE_ID")],
+    as_json: Json = False,
+) -> None:
+    """Say what holds a job up, and when it should start."""
+    place = place_of(context)
+    found = explain(place.open(), message_id)
+    if found is None:
+        raise CommandError(
+            f"Job {message_id!r} neither waits nor holds a lock in {place}. So no guard holds it up: it is on the "
+            "broker (queued, delayed or due for a retry), runs without a lock, or has ended."
+        )
+    if as_json:
+        return print_json(found)
+    say(f"{call_of(found.job)} on queue {found.job.queue}", "bold")
+    for sentence in _sentences(found):
+        say(sentence)
+    if found.limits:
+        out.print("", tables.limits_table(found.limits))
+
+
+def _sentences(found: Explanation) -> Iterator[str]:
+    job, waited = found.job, rough(found.job.waited or 0)
+    if job.state == "running":
+        yield "It is running."
+    elif job.state == "cancelled":
+        yield "It is cancelled, and the next worker to serve it will skip it."
+    elif job.state == "waiting":
+        yield f"It has waited {waited}, and is number {found.place:,} in line for the {job.kind} on key {job.key}."
+    elif job.state == "snoozing":
+        yield f"It has been snoozing for {waited}."
+    else:
+        yield "It waits only for a worker."
+
+    for limit in found.limits:
+        holders = limit.holders if limit.state == "full" or job.state == "running" else []
+        for holder in holders[:_HOLDERS_SHOWN]:
+            yield f"Key {limit.key} is held by {tables.holder_phrase(holder)}."
+    paused = [f"--actor {job.actor}"] * found.actor_paused
+    paused += dict.fromkeys(f"--key {limit.key}" for limit in found.limits if limit.state == "paused")
+    for subject in paused:
+        yield f"A pause holds it: see `dqm status`, and `dqm resume {subject}`."
+
+    if job.state == "running":
+        return
+    if found.overdue >= tables.OVERDUE_SECONDS:
+        yield (
+            f"Its turn to be looked at came {rough(found.overdue)} ago. "
+            f"No worker has this actor and queue {job.queue}, or all their threads are busy."
+        )
+    elif found.starts_in is not None:
+        yield f"It should start in about {rough(found.starts_in)}."
+    elif job.state != "cancelled" and not paused:
+        yield "When it starts depends on the jobs ahead of it."
+    if found.gives_up_in is not None:
+        yield f"Its max_wait runs out in {rough(found.gives_up_in)}."

@@ -1,0 +1,121 @@
+"""Turns the short ids and rows that scripts return into what operators are shown."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ..keys import readable_key
+from ..rules import DEBOUNCE, DEDUPLICATE, LOCK, RATE, SLOTS, THROTTLE
+from .connection import Connection
+from .ids import message_id_of, split_route
+from .paging import Scan, batches, literal
+from .views import Holder, Limit
+
+#: `hold:KEY` is not a guard, and is shown like one.
+HOLD = "h"
+
+_KINDS = {
+    RATE: "rate",
+    LOCK: "lock",
+    SLOTS: "slots",
+    THROTTLE: "throttle",
+    DEBOUNCE: "debounce",
+    DEDUPLICATE: "deduplicate",
+    HOLD: "retry_after",
+}
+_LIMITS_A_CALL = 10
+
+
+class Lease(NamedTuple):
+    #: As `held` lists it.
+    member: str
+    resource: str
+    max: int
+    holder: Holder
+
+
+def kind_and_key(resource: str) -> tuple[str, str]:
+    return _KINDS[resource[0]], readable_key(resource.partition(":")[2])
+
+
+class Directory:
+    """A namespace at one moment. Make a new one for each look."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.overview: dict[str, Any] = json.loads(connection.run("overview"))
+        self.now = int(self.overview["now"])
+
+    @property
+    def is_known(self) -> bool:
+        """Whether a worker has ever run in the namespace."""
+        return bool(self.overview["is_known"])
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return dict(Scan(self.connection, "names"))
+
+    def name(self, queue_or_actor_id: str) -> str:
+        return self._names.get(queue_or_actor_id, f"#{queue_or_actor_id}")
+
+    def actor_and_queue(self, route: str) -> tuple[str, str]:
+        queue, actor = split_route(route)
+        return self.name(actor), self.name(queue)
+
+    def actors(self) -> dict[str, str]:
+        """The fingerprint of each actor that a worker has had, by name."""
+        return {self.name(actor): fingerprint for actor, fingerprint in Scan(self.connection, "fingerprints")}
+
+    def leases(self, held: Iterable[tuple[str, str]]) -> list[Lease]:
+        """Reads members of `held`, leaving out those that have lapsed."""
+        leases = []
+        for member, expiry in dict(held).items():
+            if float(expiry) > self.now:
+                resource, limit, fence, job, route, worker = member.split(" ")
+                # A fence is the time at which its lease was taken.
+                age = max(0, self.now - int(fence)) / 1e6
+                holder = Holder(message_id_of(job), self.actor_and_queue(route)[0], readable_key(worker), age)
+                leases.append(Lease(member, resource, int(limit), holder))
+        return sorted(leases, key=lambda lease: -(lease.holder.age or 0))
+
+    def leases_on(self, key: str) -> list[Lease]:
+        return self.leases(Scan(self.connection, "held", f"?:{literal(key)} *"))
+
+    def describe(self, resources: Iterable[str], leases: list[Lease]) -> dict[str, Limit]:
+        """By resource, leaving out those with nothing to show."""
+        known_max = {lease.resource: lease.max for lease in leases}
+        rows = []
+        for batch in batches(dict.fromkeys(resources), _LIMITS_A_CALL):
+            arguments = (part for resource in batch for part in (resource, known_max.get(resource, 0)))
+            rows += json.loads(self.connection.run("limits", *arguments))
+        rows = [row for row in rows if row.get("used") or row["waiting"] or row.get("room_in")]
+        return {row["resource"]: limit for row, limit in zip(rows, limits_of(rows, leases), strict=True)}
+
+
+def limits_of(rows: Iterable[dict[str, Any]], leases: Iterable[Lease]) -> list[Limit]:
+    """`rows` are as usage.lua makes them."""
+    holders = defaultdict(list)
+    for lease in leases:
+        holders[lease.resource].append(lease.holder)
+
+    def limit_of(row: dict[str, Any]) -> Limit:
+        resource = row["resource"]
+        return Limit(
+            *kind_and_key(resource),
+            window=window_of(resource),
+            state=row["state"],
+            used=row.get("used"),
+            max=row.get("max"),
+            configured_max=row.get("configured_max"),
+            waiting=row["waiting"],
+            room_in=row.get("room_in"),
+            holders=[Holder(message_id_of(row["owner"]))] if row.get("owner") else holders[resource],
+        )
+
+    return [limit_of(row) for row in rows]
+
+
+def window_of(resource: str) -> float | None:
+    return int(resource[1 : resource.index(":")]) / 1e6 if resource[0] == RATE else None

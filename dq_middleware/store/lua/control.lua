@@ -1,0 +1,54 @@
+-- Sets or lifts one control (controls.lua), and has workers look again at the jobs that it concerns.
+--
+-- ARGV[4]  its field          ARGV[5]  how long it lasts, `never` for no end, or empty to lift it
+-- ARGV[6]  who sets it        ARGV[7]  its max, or empty          ARGV[8]  the most controls there may be
+--
+-- Returns `changed`, `absent` if there was none to lift, or `crowded`.
+
+--include base
+--include guards
+
+local field, span = ARGV[4], ARGV[5]
+
+-- Drops the controls that have ended. Returns how many others are left, and when the last of them ends.
+local function others()
+  local count, latest, stored_controls = 0, now, call('HGETALL', CONTROLS)
+  for index = 1, #stored_controls, 2 do
+    local ends = tonumber(cjson.decode(stored_controls[index + 1])['until'])
+    if ends <= now then
+      call('HDEL', CONTROLS, stored_controls[index])
+    elseif stored_controls[index] ~= field then
+      count, latest = count + 1, max(latest, ends)
+    end
+  end
+  return count, latest
+end
+
+local function tell_workers()
+  local kind, subject = match(field, '^(%l+):(%S+)')
+  if kind ~= 'actor' then return poke_lines(subject, '') end
+  for _, route in ipairs(call('ZRANGE', ROUTES, '0', '-1')) do
+    if actor_of(route) == subject then nudge_workers(route, now) end
+  end
+end
+
+local function change()
+  -- A script that begins by deleting may go on writing when Redis is full.
+  call('DEL', RECEIPT_KEY)
+  local count, latest = others()
+  if span == '' then
+    if call('HDEL', CONTROLS, field) == 0 then return 'absent' end
+  elseif count >= tonumber(ARGV[8]) then
+    return 'crowded'
+  else
+    local ends = span == 'never' and NEVER or now + tonumber(span)
+    call('HSET', CONTROLS, field, cjson.encode({['until'] = int(ends), by = ARGV[6], max = tonumber(ARGV[7])}))
+    latest = max(latest, ends)
+  end
+  call('PEXPIRE', CONTROLS, ttl(min(latest - now, 3650 * DAY)))
+  tell_workers()
+  publish_agendas()
+  return 'changed'
+end
+
+return earlier_reply() or with_receipt(change())

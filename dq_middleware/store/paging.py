@@ -1,0 +1,54 @@
+"""Reads collections of any size a page at a time, so that no call holds Redis for long."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TypeVar
+
+from .connection import Connection
+
+T = TypeVar("T")
+
+#: In place of a collection's name: the namespace's keys themselves.
+KEYSPACE = ""
+
+_PAGE = 250
+
+
+class Scan:
+    """Gives each member with its value or score. As with SCAN, one may come twice."""
+
+    def __init__(self, connection: Connection, name: str, pattern: str = "*") -> None:
+        self.is_done = False
+        self._connection = connection
+        self._name = name
+        self._pattern = pattern
+        self._cursor = b"0"
+
+    def _page(self) -> list[tuple[str, str]]:
+        self._cursor, *items = self._connection.run("page", self._name, self._cursor, self._pattern, _PAGE)
+        self.is_done = self._cursor == b"0"
+        return [item.decode(errors="replace").partition("\t")[::2] for item in items]
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        while not self.is_done:
+            yield from self._page()
+
+    def some(self, enough: float, pages: float) -> list[tuple[str, str]]:
+        """Goes on from where it stopped, until it has `enough` members or has read that many pages."""
+        found: list[tuple[str, str]] = []
+        while not self.is_done and len(found) < enough and pages > 0:
+            found += self._page()
+            pages -= 1
+        return found
+
+
+def literal(text: str) -> str:
+    """The glob pattern that matches only this text."""
+    return re.sub(r"[\\*?\[\]]", r"\\\g<0>", text)
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch

@@ -1,0 +1,101 @@
+"""What operators are shown. The fields of these classes are `dqm`'s JSON; spans of time are seconds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A job that has a lock, a slot or a `Deduplicate` key. Of the last, only its id is known."""
+
+    message_id: str
+    actor: str | None = None
+    worker: str | None = None
+    age: float | None = None
+
+
+@dataclass(frozen=True)
+class Limit:
+    #: `rate`, `lock`, `slots`, `throttle`, `debounce`, `deduplicate` or `retry_after`.
+    kind: str
+    key: str
+    window: float | None
+    #: `open`, `full`, `tripped`, `probing`, `held`, `pending` or `paused`.
+    state: str
+    used: float | None
+    #: With any live control applied.
+    max: float | None
+    configured_max: float | None
+    waiting: int
+    room_in: float | None
+    holders: list[Holder]
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """The waiting jobs of one actor on one queue."""
+
+    actor: str
+    queue: str
+    waiting: int
+    oldest: float
+    #: How long work has been due without a worker taking it.
+    overdue: float
+    paused: bool
+
+
+@dataclass(frozen=True)
+class Control:
+    """A pause, or a limit, that an operator has set."""
+
+    #: `pause` or `limit`.
+    kind: str
+    actor: str | None
+    key: str | None
+    #: A limit is for the rate limit with this window, or for the slots; with neither, for all that the key has.
+    window: float | None
+    slots: bool
+    max: int | None
+    by: str
+    ends_in: float | None
+
+
+@dataclass(frozen=True)
+class Status:
+    namespace: str
+    waiting: int
+    locks: int
+    tripped: int
+    actors: list[Backlog]
+    limits: list[Limit]
+    controls: list[Control]
+    #: False if `limits` is a sample.
+    complete: bool
+
+
+@dataclass(frozen=True)
+class WaitingJob:
+    message_id: str
+    actor: str
+    queue: str
+    #: `waiting`, `snoozing`, `due`, `cancelled` or `running`.
+    state: str
+    waited: float | None
+    #: Of the limit in whose line it stands.
+    kind: str | None = None
+    key: str | None = None
+    #: None if the message is large, or in an encoding that this process does not have.
+    args: list[Any] | None = None
+    kwargs: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    job: WaitingJob
+    limits: list[Limit]
+    #: 1 for the first in its line.
+    place: int | None = None
+    starts_in: float | None = None
+    gives_up_in: float | None = None
+    overdue: float = 0
+    actor_paused: bool = False

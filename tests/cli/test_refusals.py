@@ -1,0 +1,85 @@
+"""Where `dqm` finds Redis, and what every command refuses."""
+
+import pytest
+
+from ..support.servers import RedisServer, free_port
+from .room import Room, lock
+
+COMMANDS = [
+    "status",
+    "top",
+    "why x",
+    "waiting list",
+    "waiting cancel --key a --yes",
+    "unlock a --yes",
+    "reset a --yes",
+    "limit a --max 1",
+    "pause --key a",
+    "resume --key a",
+]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_wrong_place_or_a_newer_format_is_refused_and_nothing_is_written(redis_server, dqm, command):
+    room, words = Room(redis_server), command.split()
+    typo = room.namespace + "x"
+    assert f"No worker has run in namespace {typo}" in dqm.at(room)("--namespace", typo, *words, code=1).err
+    assert redis_server.client.keys(f"*{typo}*") == []
+
+    address = f"127.0.0.1:{free_port()}"
+    error = dqm("--redis-url", f"redis://:hunter2@{address}", *words, code=3).err
+    assert address in error
+    assert "hunter2" not in error
+
+    redis_server.client.set(f"{room.store.connection.root}format", "2 0")
+    keys = set(redis_server.client.keys(f"*{room.namespace}*"))
+    assert "is in format 2, and this release reads format 1" in dqm(*words, code=3).err
+    assert set(redis_server.client.keys(f"*{room.namespace}*")) == keys
+
+
+def test_the_brokers_url_serves_unless_it_is_rabbitmq(redis_server, dqm, monkeypatch):
+    room = Room(redis_server)
+    monkeypatch.setenv("DQ_NAMESPACE", room.namespace)
+    monkeypatch.setenv("DQ_BROKER_URL", redis_server.url)
+    assert dqm.json("status")["namespace"] == room.namespace
+    monkeypatch.setenv("DQ_BROKER_URL", f"amqp://user:hunter2@127.0.0.1:{free_port()}")
+    assert dqm("status", code=2).err == "DQ_BROKER_URL is RabbitMQ, and limits are in Redis: set DQ_REDIS_URL.\n"
+    dqm("--redis-url", redis_server.url, "status")
+
+
+def test_looking_needs_only_read_access(tmp_path, dqm):
+    with RedisServer(tmp_path) as server:
+        room = Room(server)
+        room.present(lock("a"))
+        job = room.present(lock("a"))
+        server.client.execute_command("ACL SETUSER viewer on >hunter2 ~* +@all -@write -keys")
+        place = ["--namespace", room.namespace, "--redis-url", server.url.replace("//", "//viewer:hunter2@")]
+        for command in (["status"], ["status", "a"], ["why", job], ["waiting", "list"]):
+            assert " a" in dqm(*place, *command).out.replace("\n", " ")
+        assert "hunter2" not in dqm(*place, "pause", "--key", "a", code=3).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["limit", "a"], "Give --max N"),
+        (["limit", "a", "--max", "1", "--clear"], "Give --max N"),
+        (["limit", "a", "--max", "-1"], "Invalid value for '--max'"),
+        (["limit", "a", "--max", "1", "--slots", "--window", "1s"], "not both"),
+        (["limit", "a", "--max", "1", "--for", "60"], "with its unit"),
+        (["limit", "a", "--max", "1", "--for", "0s"], "between a millisecond and ten years"),
+        (["limit", "a", "--max", "1", "--for", "9999d"], "between a millisecond and ten years"),
+        (["limit", "", "--max", "1"], "cannot be empty"),
+        (["pause"], "either --actor NAME or --key KEY"),
+        (["resume", "--key", "a", "--actor", "job"], "either --actor NAME or --key KEY"),
+        (["waiting", "cancel", "--yes"], "Choose the jobs"),
+        (["waiting", "cancel", "--key", "a", "--actor", "", "--yes"], "cannot be empty"),
+        (["waiting", "cancel", "id", "--key", "a"], "not both ways"),
+        (["--redis-url", "", "status"], "--redis-url must start with redis://"),
+        (["--namespace", "a b", "status"], "The namespace must be"),
+        (["--namespace", "a", "demo"], "takes no --redis-url"),
+        (["--namespace", "a", "--app", "shop", "status"], "one or the other"),
+    ],
+)
+def test_bad_arguments_name_the_fix(redis_server, dqm, arguments, cause):
+    assert cause in dqm.at(Room(redis_server))(*arguments, code=2).err

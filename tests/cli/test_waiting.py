@@ -1,0 +1,125 @@
+"""`dqm waiting`."""
+
+import dramatiq
+
+from dq_middleware.rules import Rule
+
+from ..support.polling import wait_until
+from ..support.site import WITH_RESULTS
+from .room import Room, lock, rate
+
+
+def test_workers_skip_cancelled_jobs_and_settle_their_results_groups_and_keys(site, dqm):
+    app = site.load(
+        """
+        @actor(middleware=[Deduplicate(), RateLimited(1, 3600, key="api")], max_retries=0)
+        def call(n):
+            note("call", n=n)
+            return n
+
+        @actor
+        def nap(): raise Snooze(3600)
+
+        @actor
+        def all_done(): note("all done")
+        """,
+        setup=WITH_RESULTS,
+    )
+    site.start(processes=1)
+    app.call.send(0)
+    site.wait_for("call")
+    group = dramatiq.group([app.call.message(n) for n in (1, 2, 3)])
+    group.add_completion_callback(app.all_done.message())
+    group.run()
+    nap = app.nap.send()
+    site.wait_until(lambda: site.waiting() == 4)
+    assert [job["args"] for job in dqm.at(site).json("waiting", "list", "--key", "api")["jobs"]] == [[1], [2], [3]]
+
+    assert dqm.json("waiting", "cancel", nap.message_id, "--yes") == {"cancelled": 1, "running": 0}
+    assert nap.get_result(block=True, timeout=60_000) is None
+    assert "Cancelled 3 jobs." in dqm("waiting", "cancel", "--key", "api", "--yes").out
+    site.wait_for("all done")
+    assert list(group.get_results(block=True, timeout=60_000)) == [None] * 3
+    site.wait_until_clean()
+    assert [entry.n for entry in site.history("call")] == [0]
+    assert site.dead_letters() == []
+    assert "duplicate_of" not in app.call.send(1).options
+
+
+def test_list_and_cancel_choose_by_key_and_actor_across_pages(redis_server, dqm, monkeypatch):
+    monkeypatch.setattr("dq_middleware.store.paging._PAGE", 7)
+    room = Room(redis_server)
+    room.present(lock("a"), lock("b"))
+    jobs = {
+        (key, actor): [room.present(lock(key), actor=actor) for _ in range(21)]
+        for key in "ab"
+        for actor in ("job", "other")
+    }
+
+    def listed(*selection):
+        found = dqm.at(room).json("waiting", "list", "--limit", 99, *selection)["jobs"]
+        return [job["message_id"] for job in found if job["state"] == "waiting"]
+
+    assert listed("--key", "a", "--actor", "other") == jobs["a", "other"]
+    assert sorted(listed("--actor", "job")) == sorted(jobs["a", "job"] + jobs["b", "job"])
+    assert len(listed()) == 84
+    assert dqm.json("waiting", "list")["complete"] is False
+    assert "There are more" in dqm("waiting", "list").out
+
+    assert "Cancel 42 waiting jobs on key 'a'?" in dqm("waiting", "cancel", "--key", "a", code=2).err
+    assert "Not waiting: 'typo'" in dqm("waiting", "cancel", jobs["a", "job"][0], "typo", "--yes", code=1).err
+    assert dqm.json("waiting", "cancel", "--key", "a", "--actor", "job", "--yes")["cancelled"] == 21
+    assert dqm.json("waiting", "cancel", "--actor", "other", "--yes")["cancelled"] == 42
+    assert sorted(listed()) == sorted(jobs["b", "job"])
+    assert "It is cancelled" in dqm("why", jobs["a", "job"][0]).out
+    assert "No job waits on key 'a'" in dqm("waiting", "cancel", "--key", "a", "--yes", code=1).err
+
+
+def test_a_job_that_arrives_while_the_operator_reads_is_not_cancelled(redis_server, dqm):
+    room = Room(redis_server)
+    for _ in range(2):
+        room.present(lock("a"))
+    dqm.at(room).answering(lambda: room.present(lock("a")) and "y")
+    assert dqm.json("waiting", "cancel", "--key", "a")["cancelled"] == 1
+    assert dqm.limits()["lock", "a"]["waiting"] == 1
+
+
+def test_a_running_job_is_left_alone(redis_server, dqm):
+    room = Room(redis_server)
+    room.present(rate("a", 1))
+    job = room.present(rate("a", 1))
+    dqm.at(room)("reset", "a", "--yes")
+    assert len(room.wake()) == 1
+    assert dqm.json("waiting", "cancel", job, "--discard", "--yes", code=1) == {"discarded": 0, "running": 1}
+    assert "It is running" in dqm("why", job).out
+
+
+def test_discard_needs_no_worker_and_leaves_nothing(redis_server, dqm):
+    room = Room(redis_server, lease=0.01)
+    unique = Rule("u", "s", "once", span=10**9)
+    for _ in range(4):
+        job = room.present(unique, rate("a", 1))
+    (seat,) = redis_server.client.zrange(f"{room.store.connection.prefix}line:a", -1, -1)
+    for stage in ("sending", "sent"):
+        room.store.announce(stage, seat[-22:].decode(), [unique.encode()])
+    assert dqm.at(room).limits()["deduplicate", "once"]["holders"][0]["message_id"] == job
+    # One is cancelled already, and one was woken by a worker that died.
+    dqm("waiting", "cancel", job, "--yes")
+    dqm("reset", "a", "--yes")
+    assert len(room.wake()) == 2
+    wait_until(lambda: all(job["state"] != "running" for job in dqm.json("waiting", "list")["jobs"]))
+    wait_until(lambda: dqm.json("waiting", "cancel", "--actor", "job", "--discard", "-y", code=None)["running"] == 0)
+
+    keys = redis_server.client.keys(f"{room.store.connection.prefix}*")
+    assert [key for key in keys if redis_server.client.ttl(key) == -1 or b":u:" in key] == []
+
+
+def test_a_full_redis_can_be_paused_and_emptied(own_redis, dqm):
+    room = Room(own_redis)
+    for _ in range(4):
+        room.present(lock("a"))
+    own_redis.client.config_set("maxmemory", 1)
+    assert dqm.at(room).json("status")["waiting"] == 3
+    dqm("pause", "--key", "a")
+    dqm("unlock", "a", "--yes")
+    assert dqm.json("waiting", "cancel", "--key", "a", "--discard", "--yes")["discarded"] == 3
