@@ -25,20 +25,19 @@ class Sender:
         self._last_stamp = 0
 
     def enqueue(self, message: Message[Any], *, delay: int | None = None) -> Message[Any]:
-        attempt = self._app.here.attempt
-        if attempt is None or not attempt.is_over:
+        attempt, unsent = self._app.here.attempt, self._app.here.unsent
+        if attempt is not None and attempt.is_over:
+            attempt.is_retried |= message.message_id == attempt.job.message.message_id
+            unsent = attempt.unsent
+        if unsent is None:
             return self.send(message, delay)
-        # This is a retry, callback or pipeline step. Dramatiq would log a failure to send it,
-        # acknowledge the job and so lose it.
-        attempt.is_retried |= message.message_id == attempt.job.message.message_id
-        if self._app.broker_outage.just_failed:
-            attempt.unsent.append(partial(self.send, message.copy(), delay))
-            return message
-        try:
-            return self.send(message, delay)
-        except BROKER_ERRORS:
-            attempt.unsent.append(partial(self.send, message.copy(), delay))
-            return message
+        # This is a retry, callback, pipeline step or delayed message. If the send failed, Dramatiq would
+        # acknowledge the job and so lose it, or drop its consumer.
+        if not self._app.broker_outage.just_failed:
+            with suppress(*BROKER_ERRORS):
+                return self.send(message, delay)
+        unsent.append(partial(self.send, message.copy(), delay))
+        return message
 
     def send(self, message: Message[Any], delay: int | None) -> Message[Any]:
         plan = self._app.plans.get(message.actor_name)
