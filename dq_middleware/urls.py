@@ -1,5 +1,6 @@
 """Reads connection URLs. No error from here repeats a URL, since it may hold a password."""
 
+import re
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
@@ -23,6 +24,8 @@ def checked_scheme(url: str, name: str, schemes: Sequence[str]) -> str:
         parts = urlsplit(url)
         # An unescaped "/", "?" or "#" in a password makes its start pass for the host or port.
         is_valid = parts.port != 0 and "@" not in parts.path + parts.fragment + parts.query.partition("=")[0]
+        # An unset variable in `redis://$HOST` must not mean this machine.
+        is_valid &= scheme == "unix" or bool(parts.hostname)
     except ValueError:
         is_valid = False
     if not is_valid:
@@ -32,7 +35,10 @@ def checked_scheme(url: str, name: str, schemes: Sequence[str]) -> str:
 
 def redis_client(url: str, name: str) -> redis.Redis:
     """A client with timeouts and health checks. It connects when it is first used."""
-    checked_scheme(url, name, REDIS_SCHEMES)
+    scheme = checked_scheme(url, name, REDIS_SCHEMES)
+    # redis-py would quietly use database 0.
+    if scheme != "unix" and not re.fullmatch(r"/?[0-9]*/?", urlsplit(url).path):
+        raise ConfigurationError(f"{name} must have a database number after its host and port, such as /0, or nothing.")
     try:
         client = redis.Redis.from_url(
             url,
@@ -46,4 +52,6 @@ def redis_client(url: str, name: str) -> redis.Redis:
     except (TypeError, ValueError, redis.RedisError) as error:
         cause = "an option that redis-py does not know" if isinstance(error, TypeError) else "a bad option value"
         raise ConfigurationError(f"{name} has {cause} after its `?`.") from None
+    # The app may share the URL, and Dramatiq reads its messages as bytes.
+    client.connection_pool.connection_kwargs["decode_responses"] = False
     return client

@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from queue import PriorityQueue
 from typing import Any, cast
 
@@ -246,6 +247,14 @@ def _is_not_our_skip(record: logging.LogRecord) -> bool:
 logging.getLogger("dramatiq.worker.WorkerThread").addFilter(_is_not_our_skip)
 
 
+def quieten_reconnects(queue: str, is_reported: Callable[[], bool]) -> None:
+    """Drops the lines that a consumer logs at each try to reconnect, during an outage that is on record."""
+    logger = logging.getLogger(f"dramatiq.worker.ConsumerThread({queue})")
+    repeats = ("Consumer encountered a connection error", "Restarting consumer")
+    others = [each for each in logger.filters if getattr(each, "__module__", None) != __name__]
+    logger.filters = [*others, lambda record: not (str(record.msg).startswith(repeats) and is_reported())]
+
+
 def settle_skipped(broker: Broker, message: MessageProxy) -> None:
     """Finishes a skipped job for its group, and the rest of its pipeline for those who await results."""
     step, is_later_step = message, False
@@ -268,18 +277,26 @@ def _named(broker: Broker, module: str, name: str) -> Iterator[Any]:
 def show_waiting_in_django_admin(broker: Broker) -> None:
     """django-dramatiq would record a waiting job as skipped."""
     for admin in _named(broker, "django_dramatiq.middleware", "AdminMiddleware"):
+        admin.before_process_message = partial(_record_start, admin)
+        admin.after_skip_message = partial(_record_skip, admin)
 
-        def after_skip_message(broker: Broker, message: Any, admin: Any = admin) -> None:
-            from django_dramatiq.models import Task
 
-            if not getattr(message, "dq_is_waiting", False):
-                type(admin).after_skip_message(admin, broker, message)
-                return
-            # Another worker may have woken and finished the job already.
-            running = Task.tasks.filter(id=message.message_id, status=Task.STATUS_RUNNING)
-            running.update(status=Task.STATUS_DELAYED)
+def _record_start(admin: Any, broker: Broker, message: Any) -> None:
+    from django.utils.timezone import now
 
-        admin.after_skip_message = after_skip_message
+    type(admin).before_process_message(admin, broker, message)
+    message.dq_recorded_at = now()
+
+
+def _record_skip(admin: Any, broker: Broker, message: Any) -> None:
+    from django_dramatiq.models import DATABASE_LABEL, Task
+
+    if getattr(message, "dq_is_waiting", False):
+        # Another worker may have woken the job already.
+        task = Task.tasks.using(DATABASE_LABEL).filter(id=message.message_id, updated_at__lte=message.dq_recorded_at)
+        task.update(status=Task.STATUS_DELAYED)
+    else:
+        type(admin).after_skip_message(admin, broker, message)
 
 
 class ThreadCare:

@@ -8,6 +8,7 @@ from typing import Any
 import dramatiq
 import redis as redis_py
 from dramatiq import Actor, Broker, Consumer, MessageProxy, Worker
+from dramatiq.asyncio import get_event_loop_thread
 from dramatiq.brokers.redis import RedisBroker
 from dramatiq.brokers.stub import StubBroker
 from dramatiq.errors import BrokerConnectionError
@@ -106,7 +107,23 @@ class JobMiddleware(dramatiq.Middleware):
             self._station.waker.serves_more()
 
     def before_worker_boot(self, broker: Broker, worker: Worker) -> None:
+        try:
+            self._boot(broker, worker)
+        except Exception as error:
+            # AsyncIO's thread would keep the process alive, with no worker in it.
+            if loop_thread := get_event_loop_thread():
+                loop_thread.stop()
+            if isinstance(error, ConfigurationError):
+                raise
+            # Dramatiq would log any other error, and then run jobs without their layers.
+            raise ConfigurationError(f"JobMiddleware could not start: {error!r}") from error
+
+    def _boot(self, broker: Broker, worker: Worker) -> None:
         app = self._attach(broker)
+        if isinstance(broker, RedisBroker) and broker.client.get_encoder().decode_responses:
+            raise ConfigurationError(
+                "Dramatiq cannot read messages with decode_responses=True; give the broker a client without it."
+            )
         if app.connection is None and any(plan.fixed.guards for plan in app.plans.values()):
             raise ConfigurationError(NO_REDIS)
         # A server that forks after importing the app has a new process id by now.
@@ -162,6 +179,7 @@ def _consume(
     station: Station, upkeep: RedisUpkeep | None, queue_name: str, prefetch: int = 1, timeout: int = 5000
 ) -> Consumer:
     broker = station.app.broker
+    internals.quieten_reconnects(queue_name, lambda: station.app.broker_outage.is_on)
     try:
         inner = type(broker).consume(broker, queue_name, prefetch, timeout)
     except BrokerConnectionError as error:

@@ -35,17 +35,13 @@ def processes_in(group):
     return {int(pid): int(parent) for pid, parent, pgid, state in rows if int(pgid) == group and state[0] != "Z"}
 
 
-def test_a_regex_that_holds_the_gil_is_killed_with_its_children_while_other_jobs_go_on(site):
+def test_a_regex_that_holds_the_gil_is_killed_with_its_children_before_its_lock_is_free(site):
     app = site.load(
         ISOLATED
         + """
-    @isolated(3, [UniqueJob("stock")])
+    @isolated(2, [UniqueJob("stock")])
     def regex():
         hold_the_gil()
-
-    @actor
-    def plain():
-        note("plain")
 
     @isolated(60, [UniqueJob("stock", on_blocked="wait")])
     def follows():
@@ -59,22 +55,22 @@ def test_a_regex_that_holds_the_gil_is_killed_with_its_children_while_other_jobs
     app.regex.send()
     (holding,) = site.wait_for("holding")
     (site.folder / "first").write_text(str(holding.pid))
-    app.plain.send()
     app.follows.send()
-    (failure,), (plain,) = site.wait_for("failure"), site.wait_for("plain")
+    (failure,) = site.wait_for("failure")
 
     assert (failure.name, failure.type) == ("regex", "JobTimeoutError")
-    assert plain.at < failure.at
     assert site.wait_for("followed")[0].after == holding.pid
     site.wait_until(lambda: not processes_in(holding.group))
 
 
-def test_no_child_outlives_a_killed_worker(redis_site):
+def test_other_jobs_go_on_beside_a_child_and_no_child_outlives_a_killed_worker(redis_site):
     site = redis_site
-    app = site.load(ISOLATED + "\n    regex = isolated(300)(hold_the_gil)")
+    app = site.load(ISOLATED + "\n    regex, plain = isolated(300)(hold_the_gil), actor(note)")
     (worker,) = site.start(processes=1).pids()
     app.regex.send()
     (holding,) = site.wait_for("holding")
+    app.plain.send("went on")
+    site.wait_for("went on")
     parents = processes_in(holding.group)
     assert parents.pop(holding.sleeper) == holding.pid
     # In a container with no init, only the worker's own children are ever reaped.

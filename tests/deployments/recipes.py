@@ -1,0 +1,19 @@
+"""The code blocks of docs/integrations.md, for tests to run as they are printed."""
+
+import re
+
+from tests.support.site import ROOT
+
+
+def blocks(heading):
+    section = (ROOT / "docs/integrations.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"^```\w+\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
+
+
+def recipe(heading, replacements):
+    """The section's first block, with the test's own addresses in place of the examples."""
+    text = blocks(heading)[0]
+    for example, own in replacements.items():
+        assert example in text
+        text = text.replace(example, own)
+    return text

@@ -1,0 +1,115 @@
+"""A django-dramatiq project with the docs' settings, run by `manage.py rundramatiq`."""
+
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.support.site import Worker
+
+from .recipes import recipe
+
+SETTINGS = """
+import sqlite3
+from tests.support.history import note
+
+class Noted(sqlite3.Connection):
+    owner = None
+
+    def close(self):
+        note("closed", owner=self.owner)
+        super().close()
+
+SECRET_KEY = "for a test"
+INSTALLED_APPS = ["django_dramatiq", "shop"]
+OPTIONS = {"timeout": 60, "transaction_mode": "IMMEDIATE", "factory": Noted}
+DATABASES = {
+    name: {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{name}.db", "OPTIONS": OPTIONS}
+    for name in ("default", "tasks")
+}
+DRAMATIQ_TASKS_DATABASE = "tasks"
+"""
+
+TASKS = """
+import time
+
+import dramatiq
+from django.db import connection
+
+from dq_middleware import Timeout, UniqueJob
+from tests.support.history import note, wait_for_gate
+
+@dramatiq.actor(middleware=[UniqueJob("stock", on_blocked="wait")])
+def waits(gate):
+    note("start", gate=gate)
+    wait_for_gate(gate)
+
+@dramatiq.actor(middleware=[UniqueJob("stock")])
+def skipped():
+    pass
+
+def query(owner, seconds):
+    connection.ensure_connection()
+    connection.connection.owner = owner
+    for _ in range(seconds * 100):
+        time.sleep(0.01)
+
+on_companion = dramatiq.actor(query, actor_name="on_companion", middleware=[Timeout(2)], max_retries=0)
+in_child = dramatiq.actor(query, actor_name="in_child", middleware=[Timeout(100, isolation="process")])
+"""
+
+
+@pytest.fixture
+def site(redis_site):
+    site = redis_site
+    options = f"{{'url': {site.env['DQ_BROKER_URL']!r}, 'namespace': {site.namespace!r}}}"
+    broker = recipe("Django", {'{"url": "redis://localhost:6379/0"}': options})
+    (site.folder / "settings.py").write_text(SETTINGS + broker)
+    (site.folder / "shop").mkdir()
+    (site.folder / "shop/__init__.py").touch()
+    (site.folder / "shop/tasks.py").write_text(TASKS)
+    site.env |= {"DJANGO_SETTINGS_MODULE": "settings", "DQ_REDIS_URL": "", "DQ_NAMESPACE": ""}
+    return site
+
+
+def send(site, code):
+    prelude = "import django; django.setup(); from shop.tasks import *"
+    subprocess.run([sys.executable, "-c", f"{prelude}; {code}"], cwd=site.folder, env=site.environment(), check=True)
+
+
+def start(site, first_jobs):
+    migrate = "from django.core.management import call_command; call_command('migrate', database='tasks')"
+    send(site, f"{migrate}; {first_jobs}")
+    command = [sys.executable, "-m", "django", "rundramatiq", "--processes", "1", "--threads", "4"]
+    site.workers.append(Worker(command, site.folder, site.environment(), site.folder / "worker.log"))
+
+
+def statuses(site):
+    with closing(sqlite3.connect(site.folder / "tasks.db", timeout=60)) as database:
+        return [status for (status,) in database.execute("SELECT status FROM django_dramatiq_task ORDER BY created_at")]
+
+
+def test_the_admin_tells_waiting_from_skipped_and_running(site):
+    start(site, "waits.send('first')")
+    site.wait_for("start")
+    send(site, "waits.send('second'); skipped.send()")
+    site.wait_until(lambda: statuses(site) == ["running", "delayed", "skipped"])
+    assert site.waiting() == 1
+
+    site.open_gate("first")
+    site.wait_for("start", gate="second")
+    site.wait_until(lambda: statuses(site) == ["done", "running", "skipped"])
+    site.open_gate("second")
+    site.wait_until(lambda: statuses(site) == ["done", "done", "skipped"])
+    assert "[CRITICAL]" not in site.logs()
+
+
+def test_connections_are_closed_under_a_timeout(site):
+    start(site, "on_companion.send('finished', 0); on_companion.send('timed out', 300); in_child.send('child', 0)")
+    site.wait_until(lambda: {entry.owner for entry in site.history("closed")} >= {"finished", "timed out", "child"})
+
+    (worker,) = site.workers[0].pids()
+    assert [entry.pid for entry in site.history("closed", owner="timed out")] == [worker]
+    assert site.history("closed", owner="child")[0].pid != worker
