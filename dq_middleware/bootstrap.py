@@ -38,9 +38,10 @@ def setup(
         broker = _rabbitmq_broker(broker_url, name)
     else:
         broker = RedisBroker(client=redis_client(broker_url, name), namespace=namespace)
-    broker.add_middleware(AsyncIO())
     broker.add_middleware(middleware)
     broker.add_middleware(metrics)
+    # Last: its thread would keep alive a worker whose boot the others refuse.
+    broker.add_middleware(AsyncIO())
     app_of(broker)
     dramatiq.set_broker(broker)
     return broker

@@ -34,13 +34,14 @@ class Page:
         return sum(values) if values else None
 
 
-def page_with(worker, name, value, **labels):
-    """Scrapes until the matching series add up to `value`."""
+def page_with(worker, name, value, *, partial=False, **labels):
+    """Scrapes until the matching series add up to `value`. Unless `partial`, every process and server has answered."""
     pages = []
 
     def shows_it():
         pages[:] = [Page(worker.metrics_port)]
-        return pages[0].total(name, **labels) == value
+        answered = [pages[0].total(each) for each in ("dq_processes", "dq_store_up", "dq_broker_up")]
+        return pages[0].total(name, **labels) == value and (partial or answered == [len(worker.pids()), 1, 1])
 
     wait_until(shows_it, 60, lambda: f"{name} {labels} is {pages[0].values(name, **labels)}.\n{worker.log()[-3000:]}")
     return pages[0]

@@ -70,8 +70,7 @@ def test_counts_are_exact_over_all_processes(redis_site, program, flags):
     app = redis_site.load(JOBS)
     worker = redis_site.start(*flags, threads=1, program=program, env={"dramatiq_queue_prefetch": "1"})
     occupy_both_processes(redis_site, app.long)
-    page = Page(worker.metrics_port)
-    assert [page.total(name) for name in ("dq_processes", "dq_threads", "dq_busy_threads")] == [2, 2, 2]
+    assert page_with(worker, "dq_busy_threads", 2).total("dq_threads") == 2
 
     for _ in range(100):
         app.quick.send()
@@ -86,23 +85,25 @@ def test_counts_are_exact_over_all_processes(redis_site, program, flags):
 
 
 @pytest.mark.parametrize("victim", ["lead", "follower"])
-def test_a_killed_process_leaves_its_counts_and_no_gauge(redis_site, victim):
+def test_a_killed_process_leaves_its_counts_and_no_gauge(redis_site, temp, victim):
     site = redis_site
     app = site.load(JOBS)
-    worker = site.start(threads=1, env={"dramatiq_queue_prefetch": "1"})
+    worker = site.start(threads=1, env={"dramatiq_queue_prefetch": "1", "TMPDIR": str(temp)})
     gates = occupy_both_processes(site, app.long)
     (pid,) = [pid for pid in gates if (pid == lead_of(worker)) == (victim == "lead")]
     site.open_gate(gates[pid])
     app.stuck.send()
-    page_with(worker, "dq_jobs_total", 1, outcome="failed")
-    assert Page(worker.metrics_port).total("dq_stuck_jobs") == 1
+    page_with(worker, "dq_stuck_jobs", 1)
+    # No scrape sees this one before the kill.
+    app.quick.send()
+    site.wait_until(lambda: any("quick" in path.read_text() for path in temp.glob(f"*/{pid}.counts")))
 
     # Dramatiq then stops the other process, which has a job to finish first.
     os.kill(pid, signal.SIGKILL)
-    page = page_with(worker, "dq_processes", 1)
+    page = page_with(worker, "dq_processes", 1, partial=True)
     assert page.total("dq_stuck_jobs") == 0
     assert page.total("dq_timeouts_total") == 1
-    assert page.total("dq_jobs_total", outcome="completed") == 1
+    assert page.total("dq_jobs_total", outcome="completed") == 2
 
 
 def test_metrics_are_served_until_the_last_job_ends_and_leave_no_file(redis_site, temp):
@@ -117,7 +118,7 @@ def test_metrics_are_served_until_the_last_job_ends_and_leave_no_file(redis_site
 
     worker.process.terminate()
     site.open_gate(gates.pop(lead_of(worker)))
-    assert page_with(worker, "dq_processes", 1).total("dq_jobs_total") == 1
+    assert page_with(worker, "dq_processes", 1, partial=True).total("dq_jobs_total") == 1
     probe_says(worker, "/readyz", 503, "is shutting down")
     probe_says(worker, "/healthz", 200)
 
@@ -132,7 +133,7 @@ def test_a_frozen_process_fails_the_probe_and_spoils_no_scrape(redis_site):
     (follower,) = set(worker.pids()) - {lead_of(worker)}
     os.kill(follower, signal.SIGSTOP)
     probe_says(worker, "/healthz", 503, f"Process {follower} does not answer.")
-    page_with(worker, "dq_processes", 1)
+    page_with(worker, "dq_processes", 1, partial=True)
     os.kill(follower, signal.SIGCONT)
     probe_says(worker, "/healthz", 200)
 
@@ -163,8 +164,8 @@ def test_two_workers_stay_apart_and_a_taken_port_is_explained_once(redis_site):
     second = site.start(processes=1)
     third = site.start(processes=2, env={"DQ_METRICS_PORT": str(first.metrics_port)})
 
-    assert Page(second.metrics_port).total("dq_jobs_total") == 0
-    assert Page(first.metrics_port).total("dq_processes") == 1
+    assert page_with(second, "dq_processes", 1).total("dq_jobs_total") == 0
+    assert page_with(first, "dq_processes", 1).total("dq_jobs_total") == 1
     assert f"cannot be served on 127.0.0.1:{first.metrics_port}: Address already in use" in third.log()
 
     first.kill()
@@ -189,7 +190,7 @@ def test_the_apps_own_metrics_are_served_when_it_imports_prometheus_client_first
     assert [page.total("shop_cache_items", pid=str(pid)) for pid in worker.pids()] == [7, 7]
 
     os.kill(worker.pids()[0], signal.SIGKILL)
-    page = page_with(worker, "shop_cache_items", 7)
+    page = page_with(worker, "shop_cache_items", 7, partial=True)
     assert page.values("shop_orders_total") == [2]
 
 
@@ -260,7 +261,7 @@ def test_an_outage_fails_readiness_alone_and_keeps_the_counts(own_redis, tmp_pat
         page_with(worker, "dq_store_up", 1)
 
         own_redis.signal(signal.SIGSTOP)
-        page = page_with(worker, "dq_store_up", 0)
+        page = page_with(worker, "dq_store_up", 0, partial=True)
         assert (page.total("dq_jobs_total"), page.total("dq_waiting_jobs")) == (1, None)
 
         own_redis.stop()

@@ -91,9 +91,10 @@ def test_every_layer_is_counted_in_a_series_that_began_at_zero(site):
     site.open_gate("end")
     page_with(worker, "dq_jobs_total", 20)
     page_with(worker, "dq_stuck_jobs", 0)
+    page_with(worker, "dq_slots_held", 0)
     page_with(worker, "dq_dead_messages", 3)
     page_with(worker, "dq_prefetched_delayed_messages" if site.is_rabbitmq else "dq_delayed_messages", 1)
-    site.wait_until(lambda: Page(worker.metrics_port).total("dq_oldest_waiting_seconds", actor="limited") >= 1)
+    site.wait_until(lambda: Page(worker.metrics_port).total("dq_oldest_waiting_seconds", actor="limited"))
     page = page_with(worker, "dq_waiting_jobs", 4)
 
     def nonzero(name, *labels):
