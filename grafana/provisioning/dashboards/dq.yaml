@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: dq-middleware
+    type: file
+    folder: Dramatiq
+    options:
+      path: /etc/grafana/dashboards

@@ -1,0 +1,12 @@
+# Workers and a Redis of their own.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: dq
+resources:
+  - ../../base
+components:
+  - ../../components/redis
+images:
+  - name: dq-worker
+    newName: dq-worker  # your registry and image
+    newTag: 0.1.0

@@ -1,0 +1,71 @@
+"""What can be checked of the image and the Compose stack without a Docker engine."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ..metrics.scraping import Page, probe_says
+from ..support.servers import RedisServer
+from ..support.site import ROOT, Worker
+from .files import document, documents, option
+
+DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
+COPIES = [line.split() for line in re.findall(r"^COPY (?!--from)(.*)$", DOCKERFILE, re.MULTILINE)]
+COMMAND = json.loads(re.search(r"^CMD (.*)$", DOCKERFILE, re.MULTILINE)[1])
+SERVICES = document("deploy/compose.yaml")["services"]
+
+
+def test_the_image_copies_what_the_build_context_has_and_is_not_root():
+    context = re.findall(r"^!(.*)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+    assert sorted(source for *sources, _ in COPIES for source in sources) == sorted(context)
+    assert all((ROOT / source).exists() for source in context)
+    assert re.findall(r"^USER (\d+):", DOCKERFILE, re.MULTILINE) == ["10001"]
+
+
+def test_the_stack_publishes_ports_on_loopback_only_and_mounts_what_exists():
+    assert {port.split(":")[0] for service in SERVICES.values() for port in service.get("ports", [])} == {"127.0.0.1"}
+    sources = [volume.split(":")[0] for service in SERVICES.values() for volume in service.get("volumes", [])]
+    assert all((ROOT / "deploy" / source).is_dir() for source in sources if source.startswith("."))
+
+
+def test_the_grace_period_outlasts_the_shutdown():
+    seconds = int(SERVICES["worker"]["stop_grace_period"].removesuffix("s"))
+    assert seconds >= int(option(COMMAND, "--worker-shutdown-timeout")) / 1000 + 10
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        SERVICES["redis"]["command"],
+        documents("k8s/components/redis/server.yaml")[0]["spec"]["template"]["spec"]["containers"][0]["args"],
+    ],
+    ids=["compose", "kubernetes"],
+)
+def test_redis_persists_and_never_evicts(command, tmp_path):
+    with RedisServer(tmp_path, *command[1:]) as server:
+        config = server.client.config_get()
+    assert (config["appendonly"], config["maxmemory-policy"]) == ("yes", "noeviction")
+
+
+def test_the_images_files_run_and_the_load_sets_off_the_layers(redis_site, tmp_path):
+    site, image = redis_site, tmp_path / "srv"
+    for source, target in COPIES[-2:]:
+        (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(ROOT / source, image / target)
+    env = site.environment()
+    subprocess.run([sys.executable, "-c", "import load; load.send_second(0)"], cwd=image, env=env, check=True)
+    worker = Worker([Path(sys.executable).with_name(COMMAND[0]), *COMMAND[1:]], image, env, tmp_path / "image.log")
+    site.workers.append(worker)
+    probe_says(worker, "/healthz", 200)
+
+    def refusing_layers():
+        page = Page(worker.metrics_port)
+        return {each.labels["layer"] for each in page.samples if each.name == "dq_refusals_total" and each.value}
+
+    # Only those that refuse however slow the machine is.
+    site.wait_until(lambda: refusing_layers() >= {"RateLimited", "Deduplicate"})
+    assert "InvalidJobError" not in worker.log()

@@ -1,0 +1,139 @@
+"""The dashboards' queries, asked of a real Prometheus that scrapes real workers."""
+
+import json
+import math
+import re
+import runpy
+import urllib.parse
+import urllib.request
+from contextlib import suppress
+
+import pytest
+
+from dq_middleware.metrics.catalog import CATALOG, OF_NAMESPACE
+
+from ..support.polling import wait_until
+from ..support.servers import Server, program
+from ..support.site import ROOT
+from .files import document
+
+BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(ROOT.glob("grafana/dashboards/*.json"))}
+PANELS = {
+    (name, panel["type"], panel["title"]): panel
+    for name, board in BOARDS.items()
+    for panel in board["panels"]
+    if panel["type"] != "row"
+}
+QUERIES = [(where, target["expr"]) for where, panel in PANELS.items() for target in panel["targets"]]
+
+APP = """
+    @actor(middleware=[ConcurrencyLimit(max=1), RateLimited(max=4, window=3600)], max_retries=0)
+    def mail(fails=False):
+        note("mail")
+        wait_for_gate("open")
+        if fails:
+            raise ValueError
+"""
+
+
+class Prometheus(Server):
+    def __init__(self, folder, ports):
+        super().__init__(folder)
+        targets = {"targets": [f"127.0.0.1:{port}" for port in ports], "labels": {"namespace": "shop"}}
+        config = {
+            "global": {"scrape_interval": "1s"},
+            "scrape_configs": [{"job_name": "dq-worker", "static_configs": [targets]}],
+        }
+        (self.folder / "config.yml").write_text(json.dumps(config))
+
+    def start(self):
+        flags = ["--config.file=config.yml", "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{self.port}"]
+        self.process = self.launch([program("prometheus"), *flags])
+        self.wait_until_ready(self.answers, seconds=60)
+        return self
+
+    def answers(self):
+        with suppress(OSError):
+            return self.query("vector(1)")
+
+    def query(self, text):
+        for name, value in {"namespace": "shop", "queue": ".*", "actor": "mail", "__rate_interval": "5m"}.items():
+            text = text.replace(f"${name}", value)
+        url = f"http://127.0.0.1:{self.port}/api/v1/query?{urllib.parse.urlencode({'query': text})}"
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as response:
+            return json.load(response)["data"]["result"]
+
+    def numbers(self, text):
+        return [value for each in self.query(text) if math.isfinite(value := float(each["value"][1]))]
+
+
+def test_every_panel_has_data_and_counts_what_redis_holds_once(redis_site, tmp_path):
+    program("prometheus")
+    site = redis_site
+    app = site.load(APP)
+    ports = [site.start(processes=1).metrics_port for _ in range(2)]
+
+    with Prometheus(tmp_path / "prometheus", ports) as prometheus:
+
+        def shows(board, kind, title, *expected):
+            targets = PANELS[board, kind, title]["targets"]
+
+            def found():
+                return [number for target in targets for number in prometheus.numbers(target["expr"])]
+
+            wait_until(lambda: found() == list(expected), 60, lambda: f"{title} shows {found()}.")
+
+        wait_until(lambda: prometheus.numbers("sum(dq_store_up)") == [2], 60, prometheus.log)
+        for number in range(7):
+            app.mail.send(fails=number % 2 == 0)
+        app.mail.send_with_options(delay=3_600_000)
+        shows("overview", "stat", "Waiting", 6)
+        shows("actor", "timeseries", "Locks and slots held", 0, 1)
+        site.open_gate("open")
+        shows("actor", "stat", "Waiting", 3)
+        shows("overview", "timeseries", "Delayed messages", 1)
+        shows("overview", "timeseries", "Processes and threads", 2, 16, 0)
+
+        def empty():
+            return [where for where, text in QUERIES if not prometheus.numbers(text)]
+
+        wait_until(lambda: not empty(), 60, empty)
+        for board in BOARDS.values():
+            for variable in board["templating"]["list"][1:]:
+                series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+                values = {each["metric"][label] for each in prometheus.query(series)}
+                assert values == {{"namespace": "shop", "queue": site.queue, "actor": "mail"}[label]}
+
+
+@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
+def test_generated_files_are_up_to_date():
+    for path, text in runpy.run_path(ROOT / "grafana/generate.py")["generated"]().items():
+        assert (ROOT / path).read_text() == text, f"{path} is out of date: run `make dashboards`."
+
+
+def test_the_panels_show_every_metric_and_take_the_maximum_of_shared_ones():
+    text = " ".join(query for _, query in QUERIES)
+    assert {name.removesuffix("_bucket") for name in re.findall(r"dq_\w+", text)} == set(CATALOG)
+    for name in OF_NAMESPACE:
+        assert text.count(name) == text.count(f"max by (namespace, queue, actor) ({name}"), name
+
+
+@pytest.mark.parametrize("name", ["overview", "actor"])
+def test_a_dashboard_has_its_variables_and_each_panel_a_unit_and_a_description(name):
+    variables = [variable["name"] for variable in BOARDS[name]["templating"]["list"]]
+    assert variables == ["datasource", "namespace", "queue", "actor"]
+    for where, panel in PANELS.items():
+        if where[0] == name:
+            assert panel["description"], where
+            assert panel["fieldConfig"]["defaults"]["unit"], where
+            assert panel["datasource"]["uid"] == "${datasource}", where
+
+
+def test_grafana_is_provisioned_with_what_the_stack_mounts_and_scrapes():
+    volumes = document("deploy/compose.yaml")["services"]["grafana"]["volumes"]
+    (provider,) = document("grafana/provisioning/dashboards/dq.yaml")["providers"]
+    assert f"../grafana/dashboards:{provider['options']['path']}:ro" in volumes
+    (source,) = document("grafana/provisioning/datasources/prometheus.yaml")["datasources"]
+    assert (
+        source["jsonData"]["timeInterval"] == document("deploy/prometheus/prometheus.yml")["global"]["scrape_interval"]
+    )
