@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 # A larger message is sent only once Redis has said that the job must wait.
 _LARGEST_SENT_AHEAD = 16384
+# Half of the margin in rate.lua.
+_ALWAYS_FRESH_SECONDS = 0.0025
 
 
 class Grant(NamedTuple):
@@ -73,27 +75,29 @@ class Admission:
             return grant
         undo = self.take_unused_grant()
         answer = self._call(passed, encoded, undo)
-        # Redis or this process stood still, and the leases may have lapsed since.
-        if isinstance(answer, Grant) and answer.holder and time.monotonic() - answer.asked_at > self._freshness:
+        # Redis or this process stood still.
+        if isinstance(answer, Grant) and self._is_stale(answer.asked_at, rules):
             undo = grant_settlements(encoded, answer.letters, answer.holder, answer.granted_at)
             answer = self._call(passed, encoded, undo)
         return answer
 
     def snooze(self, encoded: list[str], seconds: float) -> None:
-        payload = b"" if self.room_has_message else self._payload()
+        # Even for a woken job: the room may have lost it, or let another worker finish it.
+        payload = self._payload()
         with self._app.using_store() as store:
             store.snooze(self.arrival, encoded, payload, seconds)
 
-    @property
-    def _freshness(self) -> float:
-        return self._app.settings.lease / 3
+    def _is_stale(self, asked_at: float, rules: list[Rule]) -> bool:
+        """A lease must still be live, and a start well inside its window when its correction arrives."""
+        age = time.monotonic() - asked_at
+        return age > _ALWAYS_FRESH_SECONDS and (
+            age > self._app.settings.lease / 3 or any(rule.kind == RATE and age > rule.span / 4e6 for rule in rules)
+        )
 
     def _granted_on_waking(self, rules: list[Rule], encoded: list[str]) -> Grant | None:
         assert self._woken is not None
         claim, text = self._woken.claim, ",".join(encoded)
-        # A start that is counted must still be well inside its window when the correction arrives.
-        freshness = min([self._freshness, *(rule.span / 4e6 for rule in rules if rule.kind == RATE)])
-        if time.monotonic() - self._woken.asked_at > freshness or not claim.rules.startswith(text, self._used_text):
+        if self._is_stale(self._woken.asked_at, rules) or not claim.rules.startswith(text, self._used_text):
             return None
         letters = claim.letters[self._used : self._used + len(rules)]
         self._used, self._used_text = self._used + len(rules), self._used_text + len(text) + 1

@@ -188,7 +188,7 @@ class Gate:
 
     def _settle(self, items: list[tuple[Hold, str]], *, keeps_leases: bool = False) -> None:
         """A failure here never fails the job: the call is made again later, and leases lapse anyway."""
-        station, attempt = self._station, self._attempt
+        station, attempt, ended_at = self._station, self._attempt, time.monotonic()
         if not keeps_leases:
             station.keeper.leases.difference_update([hold for hold, _ in items])
 
@@ -198,7 +198,7 @@ class Gate:
                 findings = station.waker.release([text for _, text in items], self.admission.route, leaving)
             for (hold, _), finding in zip(items, findings, strict=True):
                 if finding == "lost":
-                    station.keeper.report_loss(hold)
+                    station.keeper.report_unheld_at_release(hold, ended_at)
                 elif finding == "tripped":
                     station.app.events.emit(ThrottleTripped(hold.job, hold.rule.key))
 

@@ -1,5 +1,6 @@
 """Claims waiting jobs that can start, and hands them to this process's worker threads."""
 
+import logging
 import math
 import threading
 import time
@@ -18,6 +19,8 @@ from ..store.payload import unpack
 from .app import App
 from .chores import Chores
 from .keeper import Keeper
+
+logger = logging.getLogger("dq_middleware")
 
 # Nudges bring news of due jobs at once. The poll is for when one is missed.
 _POLL_SECONDS = 0.6
@@ -75,6 +78,9 @@ class Waker:
         store, queues, plans = self._app.store, self._port.queues(), list(self._app.plans.values())
         if not leaving and self._enrolled == (store.format_record, queues, len(plans)):
             return
+        if self._enrolled and store.has_lost_data_since(str(self._enrolled[0])):
+            self._enrolled = ()
+            logger.error("Redis has lost its data: waiting jobs, locks and counts are gone.")
         self._queues = {queue_id(name): name for name in queues}
         self._actors = {actor_id(plan.name): plan.name for plan in plans}
         for start in range(0, len(plans) or 1, _ENROL_BATCH):

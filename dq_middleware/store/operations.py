@@ -141,6 +141,10 @@ class Store:
         now, _, self.format_record = self._run("enrol", *arguments).decode().partition(" ")
         self._note_skew(asked_at, int(now))
 
+    def has_lost_data_since(self, format_record: str) -> bool:
+        """A record holds the time when it was made, and lapses by itself after 30 days."""
+        return format_record != self.format_record and self.now() - int(format_record.split()[1]) < 29 * 86400e6
+
     def _note_skew(self, asked_at: int, redis_time: int) -> None:
         # Only what the call's own duration cannot explain is a difference of clocks.
         skew = redis_time - min(max(redis_time, asked_at), time.time_ns() // 1000)

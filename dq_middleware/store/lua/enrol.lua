@@ -14,6 +14,7 @@
 
 local NAMES, FINGERPRINTS = V .. 'names', V .. 'fingerprints'
 
+allow_writes_when_full()
 if format_record == '' then
   format_record = FORMAT .. ' ' .. int(now)
   call('SET', FORMAT_KEY, format_record, 'PX', ttl(30 * DAY))

@@ -13,11 +13,6 @@
 --include room
 --include waking
 
--- A script that begins by deleting may go on writing when Redis is full, and waking is what frees memory.
-local function allow_writes_when_full()
-  call('DEL', RECEIPT_KEY)
-end
-
 local function end_named_claim()
   allow_writes_when_full()
   settle_guards(read_settlements(ARGV[11]))
@@ -26,8 +21,9 @@ local function end_named_claim()
   if ARGV[10] == 'done' then remove_job(job) else return_to_line(job) end
 end
 
-local function serves(id)
-  return string.find(ARGV[4], ' ' .. id .. ' ', 1, true)
+local function serves(route)
+  return string.find(ARGV[4], ' ' .. string.sub(route, 1, 4) .. ' ', 1, true)
+    and string.find(ARGV[4], ' ' .. actor_of(route) .. ' ', 1, true)
 end
 
 local function wake()
@@ -36,12 +32,16 @@ local function wake()
   local listed = call('ZRANGE', ROUTES, '0', '-1', 'WITHSCORES')
   for index = 1, #listed, 2 do
     local route, due = listed[index], tonumber(listed[index + 1])
-    if serves(string.sub(route, 1, 4)) and serves(actor_of(route)) then
+    if serves(route) then
       if due <= now or touched_routes[route] then routes[#routes + 1], is_due = route, true else later = min(later, due) end
     end
   end
   if is_due then allow_writes_when_full() end
   local claims, wait = wake_routes(routes, ARGV[5], tonumber(ARGV[6]), tonumber(ARGV[7]))
+  -- A step on one route can make another due.
+  for route in pairs(touched_routes) do
+    if listed[3] and serves(route) then later = min(later, max(now, (select(2, next_item(route))))) end
+  end
   publish_agendas()
 
   local reply = cjson.encode({claims, int(min(tonumber(wait), later - now)), int(now), format_record})

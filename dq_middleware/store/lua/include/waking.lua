@@ -6,6 +6,11 @@ local MAX_STEPS, MAX_BYTES = 24, 262144
 local PATIENT_MOVES = 3
 local SWEEPS = V .. 'sweeps'
 
+-- A script that begins by deleting may go on writing when Redis is full, and waking is what frees memory.
+local function allow_writes_when_full()
+  call('DEL', RECEIPT_KEY)
+end
+
 local function claim_job(job, worker, holder, letters)
   start_claim(job, next_fence(), worker.lease_span)
   save_job(job)
@@ -116,15 +121,20 @@ local function step(route, item, worker)
   return step_line(route, item, worker)
 end
 
+-- The route's first agenda item, and when to look at it.
+local function next_item(route)
+  local first = call('ZRANGE', agenda(route), '0', '0', 'WITHSCORES')
+  return first[1], max(tonumber(first[2]) or NEVER, control('actor:' .. actor_of(route)) or 0)
+end
+
 -- Takes turns among `routes`. Returns the claims, and the time until these routes next need a look.
 local function wake_routes(routes, name, lease_span, room)
   local worker = {name = name, lease_span = lease_span, room = room, bytes = 0, claims = {}}
   local next_due, steps, turn = NEVER, 0, 1
   while routes[turn] do
     local route = routes[turn]
-    local first = call('ZRANGE', agenda(route), '0', '0', 'WITHSCORES')
-    local due = max(tonumber(first[2]) or NEVER, control('actor:' .. actor_of(route)) or 0)
-    if steps >= MAX_STEPS or worker.bytes >= MAX_BYTES or due > now or step(route, first[1], worker) then
+    local item, due = next_item(route)
+    if steps >= MAX_STEPS or worker.bytes >= MAX_BYTES or due > now or step(route, item, worker) then
       next_due = min(next_due, due)
     else
       steps, routes[#routes + 1] = steps + 1, route

@@ -1,0 +1,119 @@
+"""What the scripts should decide, in the plainest Python, and a store on a clock that a test sets."""
+
+import uuid
+from collections import defaultdict
+
+from hypothesis import HealthCheck, settings
+
+from dq_middleware.rules import LOCK, RATE, SLOTS, THROTTLE, Rule
+from dq_middleware.store.connection import Connection
+from dq_middleware.store.ids import route_id, split_route
+from dq_middleware.store.operations import Arrival, Store, settlement
+
+MILLISECOND, SECOND = 1000, 1_000_000
+LEASE = 10 * SECOND
+ROUTES = [route_id("queue", "first"), route_id("queue", "second")]
+
+
+def seeded(**options):
+    return settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck), **options)
+
+
+def rate(key, most, seconds, cost=1, action="w"):
+    return Rule(RATE, action, key, max=most * 1000, span=int(seconds * SECOND), cost=cost * 1000)
+
+
+def lock(key, action="w", release_after=0):
+    return Rule(LOCK, action, key, max=1, span=release_after * SECOND)
+
+
+def slots(key, most, action="w"):
+    return Rule(SLOTS, action, key, max=most)
+
+
+def throttle(key, most, seconds, action="f"):
+    return Rule(THROTTLE, action, key, max=most, span=seconds * SECOND)
+
+
+class ClockedStore:
+    """A new namespace. With `repeats`, Redis gets every call twice, as after a lost reply."""
+
+    def __init__(self, client, *, repeats=False, namespace=None):
+        self.now = 1_800_000_000 * SECOND
+        self.client = client
+        self.connection = Connection(client, namespace or uuid.uuid4().hex, lambda: self.now)
+        self.store = Store(self.connection, "host:1", LEASE / SECOND, 1000)
+        self._sent = 0
+        if repeats:
+            evaluate = self.connection._evaluate
+            self.connection._evaluate = lambda *call: (evaluate(*call), evaluate(*call))[1]
+
+    def arrival(self, route=ROUTES[0]):
+        self._sent += 1
+        return Arrival(f"job{self._sent}", route, self.now - SECOND + self._sent, "")
+
+    def admit(self, job, rules):
+        return self.store.admit(job, [rule.encode() for rule in rules], 0, b"message", [])
+
+    def wake(self, room, routes=ROUTES, **ending):
+        served = " ".join(part for route in routes for part in split_route(route))
+        return self.store.wake(f" {served} ", room, **ending)
+
+    def release(self, rules, holder, route, room=0, outcome="succeeded", granted_at="0"):
+        items = [
+            settlement(rule.encode(), outcome, holder if rule.kind in (LOCK, SLOTS) else "", granted_at)
+            for rule in rules
+        ]
+        return self.store.release(items, route, room)
+
+    def waiting(self):
+        return sum(map(int, self.client.hvals(f"{self.connection.prefix}waiting")))
+
+    def keys(self):
+        return list(self.client.scan_iter(f"{self.connection.root}*", count=10_000))
+
+    def keys_without_expiry(self):
+        return [key for key in self.keys() if self.client.pttl(key) == -1]
+
+    def close(self):
+        self.connection.close()
+        for key in self.keys():
+            self.client.delete(key)
+
+
+class Limits:
+    def __init__(self):
+        self.starts = defaultdict(list)
+        self.leases = defaultdict(dict)
+        self.failures = defaultdict(lambda: (0, 0))
+
+    def has_room(self, rule, now):
+        if rule.kind == RATE:
+            used = sum(cost for at, cost in self.starts[rule.resource] if now - at < rule.span)
+            return used + rule.cost <= rule.max
+        if rule.kind == THROTTLE:
+            return self._failures(rule, now) < rule.max
+        return sum(expiry > now for expiry in self.leases[rule.resource].values()) < rule.max
+
+    def take(self, rules, holder, now):
+        for rule in rules:
+            if rule.kind == RATE:
+                self.starts[rule.resource].append((now, rule.cost))
+            elif rule.kind != THROTTLE:
+                self.leases[rule.resource][holder] = now + min(LEASE, rule.span or LEASE)
+
+    def holds(self, rule, holder, now):
+        return self.leases[rule.resource].get(holder, 0) > now
+
+    def settle(self, rule, holder, outcome, now):
+        """Gives what the script should report."""
+        if rule.kind == THROTTLE and outcome == "failed":
+            self.failures[rule.resource] = (self._failures(rule, now) + 1, now + rule.span)
+            return "tripped" if self._failures(rule, now) == rule.max else ""
+        is_lost = rule.kind in (LOCK, SLOTS) and not self.holds(rule, holder, now)
+        self.leases[rule.resource].pop(holder, None)
+        return "lost" if is_lost else ""
+
+    def _failures(self, rule, now):
+        count, ends = self.failures[rule.resource]
+        return count if ends > now else 0

@@ -1,0 +1,113 @@
+"""Guards that refuse: every verdict of the scripts is the model's."""
+
+from contextlib import closing
+
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, initialize, multiple, rule
+from hypothesis.stateful import run_state_machine_as_test as run
+
+from dq_middleware.rules import LOCK, RATE, SLOTS
+
+from .model import LEASE, MILLISECOND, SECOND, ClockedStore, Limits, lock, rate, seeded, slots, throttle
+
+# Windows of 2 s or less have buckets of a millisecond at most, so whole milliseconds are counted exactly.
+GUARDS = [
+    rate("a", 3, 1, action="f"),
+    rate("a", 4, 2, action="f"),
+    *(rate("tokens", 10, 2, cost, "f") for cost in (0, 1, 4, 10)),
+    lock("a", "f"),
+    lock("b", "f", release_after=1),
+    slots("a", 2, "f"),
+    throttle("a", 2, 3),
+]
+
+
+class Guards(RuleBasedStateMachine):
+    running = Bundle("running")
+
+    def __init__(self, client):
+        super().__init__()
+        self.client, self.limits, self.fence, self.redis = client, Limits(), 0, None
+
+    @initialize(repeats=st.booleans())
+    def connect(self, repeats):
+        self.redis = ClockedStore(self.client, repeats=repeats)
+
+    @rule(milliseconds=st.sampled_from([1, 250, 499, 500, 999, 1000, 3000, 9000]))
+    def advance(self, milliseconds):
+        self.redis.now += milliseconds * MILLISECOND
+
+    @rule(
+        target=running,
+        rules=st.lists(st.sampled_from(GUARDS), min_size=1, max_size=3, unique_by=lambda guard: guard.resource),
+        times=st.integers(1, 3),
+    )
+    def admit(self, rules, times):
+        started, now = [], self.redis.now
+        for _ in range(times):
+            job = self.redis.arrival()
+            answer = self.redis.admit(job, rules)
+            full = [index for index, guard in enumerate(rules, 1) if not self.limits.has_room(guard, now)]
+            if full:
+                assert answer[:2] == ["fail", full[0]]
+                continue
+            assert answer[0] == "run"
+            if holder := answer[2]:
+                fence, self.fence = self.fence, int(holder.split()[0])
+                assert self.fence > fence
+            self.limits.take(rules, holder, now)
+            started.append((job, rules, holder, now))
+        return multiple(*started)
+
+    @rule(grant=consumes(running), outcome=st.sampled_from(["succeeded", "failed", "unused"]))
+    def release(self, grant, outcome):
+        job, rules, holder, granted_at = grant
+        now = self.redis.now
+        # A worker gives a start back at once or not at all.
+        outcome = "ended" if outcome == "unused" and granted_at != now else outcome
+        _, findings = self.redis.release(rules, holder, job.route, outcome=outcome, granted_at=granted_at)
+        assert findings == [self.limits.settle(guard, holder, outcome, now) for guard in rules]
+        for guard in rules:
+            if guard.kind == RATE and outcome == "unused":
+                self.limits.starts[guard.resource].remove((granted_at, guard.cost))
+
+    @rule(grant=running)
+    def renew(self, grant):
+        _, rules, holder, _ = grant
+        leases, now = [guard for guard in rules if guard.kind in (LOCK, SLOTS)], self.redis.now
+        renewed = self.redis.store.renew([(guard.encode(), holder, LEASE / SECOND) for guard in leases], [])
+        assert renewed == [self.limits.holds(guard, holder, now) for guard in leases]
+        for guard, is_live in zip(leases, renewed, strict=True):
+            if is_live:
+                self.limits.leases[guard.resource][holder] = now + LEASE
+
+    def teardown(self):
+        if self.redis is not None:
+            with closing(self.redis):
+                assert self.redis.keys_without_expiry() == []
+
+
+def test_the_scripts_decide_as_the_model_does(store_client, examples):
+    run(lambda: Guards(store_client), settings=seeded(max_examples=examples, stateful_step_count=40))
+
+
+def test_a_long_window_rounds_against_the_caller_by_a_thousandth_at_most(store_client, examples):
+    window, most = 1000, 4
+    gaps = st.lists(st.sampled_from([0, 1, 200, 499, 501, 999, 1001, 332_000, 998_000]), min_size=10, max_size=40)
+
+    @seeded(max_examples=examples)
+    @given(gaps)
+    def check(gaps):
+        starts = []
+        with closing(ClockedStore(store_client)) as redis:
+            for milliseconds in gaps:
+                redis.now += milliseconds * MILLISECOND
+                ages = [(redis.now - at) / SECOND for at in starts]
+                if redis.admit(redis.arrival(), [rate("a", most, window, action="f")])[0] == "run":
+                    assert sum(age < window for age in ages) < most
+                    starts.append(redis.now)
+                else:
+                    assert sum(age < window * 1.001 for age in ages) >= most
+
+    check()
