@@ -1,0 +1,44 @@
+"""Runs the workloads, prints the tables of docs/performance.md, and draws the README's chart."""
+
+import argparse
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from . import chart, peers, promptness, scale
+from .report import LARGE, SMALL, Results, markdown
+from .rig import DOCKET, OURS, STOCK
+
+_REPEATED = {
+    **dict.fromkeys([peers.rate, peers.lock, peers.slots], (OURS, STOCK, DOCKET)),
+    peers.cost: (OURS, STOCK),
+    **dict.fromkeys([peers.throughput, promptness.idle, promptness.behind_the_broker, promptness.spread], (OURS,)),
+    **dict.fromkeys([promptness.timeouts, scale.no_backlog], (OURS,)),
+}
+# Each takes minutes, and is an average over thousands of jobs already.
+_ONCE = dict.fromkeys([scale.one_key, scale.many_keys, scale.daily_limit], (int(SMALL), int(LARGE)))
+
+
+def main() -> None:
+    names = [workload.__name__ for workload in _REPEATED | _ONCE]
+    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--chart", type=Path, default=Path("docs/benchmark.png"))
+    options = parser.parse_args()
+
+    results: Results = defaultdict(lambda: defaultdict(list))
+    # Contenders take turns, so that a slow minute of the machine falls on all of them.
+    for workloads in [*[_REPEATED] * options.repeats, _ONCE]:
+        for workload, columns in workloads.items():
+            for column in columns if workload.__name__ in options.only else ():
+                figures = workload(column)
+                results[workload.__name__][str(column)].append(figures)
+                shown = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
+                print(f"{workload.__name__}, {column}: {shown}", file=sys.stderr)
+    print(*markdown(results), sep="\n")
+    if options.only == names:
+        chart.draw(results, options.chart)
+
+
+main()

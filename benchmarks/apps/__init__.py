@@ -1,0 +1,1 @@
+"""What the workers run: one module for each contender, with the same job names."""

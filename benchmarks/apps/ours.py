@@ -1,0 +1,143 @@
+"""This library, as `setup()` leaves it: with its metrics on."""
+
+import asyncio
+import re
+import socket
+import time
+
+import dramatiq
+
+from dq_middleware import (
+    ConcurrencyLimit,
+    RateLimited,
+    ThrottlesExceptions,
+    Timeout,
+    UniqueJob,
+    WithoutOverlapping,
+    setup,
+)
+
+from .probe import record, timed, watch, work
+
+NEVER_REACHED = 10**9
+#: How many of a backlog on one key may start in an hour.
+HOURLY = 5000
+
+broker = setup()
+watch(broker)
+
+
+def guarded(*layers: object) -> object:
+    return dramatiq.actor(max_retries=0, middleware=list(layers))
+
+
+@guarded(RateLimited(100, 1))
+def rate(n: int, seconds: float = 0) -> None:
+    work(n, seconds)
+
+
+@guarded(WithoutOverlapping("one", on_blocked="wait"))
+def lock(n: int, seconds: float) -> None:
+    work(n, seconds)
+
+
+@guarded(ConcurrencyLimit(3))
+def slots(n: int, seconds: float) -> None:
+    work(n, seconds)
+
+
+@guarded(RateLimited(1, 0.7))
+def sparse(n: int) -> None:
+    record("sparse", n)
+
+
+@dramatiq.actor
+def plain(n: int, seconds: float = 0) -> None:
+    work(n, seconds)
+
+
+@guarded(RateLimited(HOURLY, 3600, key="tenant:{tenant}"))
+def one_key(n: int, tenant: int = 0) -> None:
+    work(n, 0)
+
+
+@guarded(RateLimited(1, 3600, key="user:{n}"))
+def many_keys(n: int) -> None:
+    work(n, 0)
+
+
+@guarded(RateLimited(1_000_000, 86400))
+def daily(n: int) -> None:
+    pass
+
+
+@dramatiq.actor
+def empty(n: int) -> None:
+    pass
+
+
+@guarded(
+    RateLimited(NEVER_REACHED, 60),
+    UniqueJob("unique:{n}"),
+    WithoutOverlapping("alone:{n}"),
+    ThrottlesExceptions(),
+    Timeout(60),
+)
+def five_layers(n: int) -> None:
+    pass
+
+
+@timed
+@guarded(UniqueJob(), RateLimited(NEVER_REACHED, 60))
+def uncontended(n: int) -> None:
+    pass
+
+
+@timed
+@guarded(RateLimited(NEVER_REACHED, 60))
+def rate_alone(n: int) -> None:
+    pass
+
+
+@timed
+@guarded(*five_layers.options["middleware"], ConcurrencyLimit(9))
+def six_layers(n: int) -> None:
+    pass
+
+
+@timed
+@guarded(Timeout(60, isolation="process"))
+def in_child(n: int) -> None:
+    pass
+
+
+@guarded(Timeout(0.5))
+def busy_loop(n: int) -> None:
+    record("starts", n)
+    while True:
+        pass
+
+
+@guarded(Timeout(0.5))
+def long_sleep(n: int) -> None:
+    record("starts", n)
+    time.sleep(60)
+
+
+@guarded(Timeout(0.5))
+def silent_socket(n: int) -> None:
+    record("starts", n)
+    ours, _theirs = socket.socketpair()
+    ours.recv(1)
+
+
+@guarded(Timeout(0.5))
+async def coroutine(n: int) -> None:
+    record("starts", n)
+    await asyncio.sleep(60)
+
+
+@guarded(Timeout(0.5, isolation="process"))
+def regex(n: int) -> None:
+    record("starts", n)
+    re.match(r"(a+)+$", "a" * 64 + "b")

@@ -1,0 +1,69 @@
+"""Fills a Redis through the real admission script, many calls at a time: workers would need many minutes."""
+
+import time
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import hiredis
+from dramatiq import Message
+
+from dq_middleware.job import Job
+from dq_middleware.message_options import SENT
+from dq_middleware.runtime.middleware import app_of
+from dq_middleware.store.ids import job_id, route_id
+from dq_middleware.store.operations import Arrival, Store
+from dq_middleware.store.payload import pack
+from dq_middleware.store.scripts import script
+
+from .rig import Rig
+
+_BATCH = 100
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+class Backlog:
+    def __init__(self, rig: Rig, job: str) -> None:
+        app = app_of(rig.app.broker)
+        self.message_bytes = 0
+        self._actor, self._plan = getattr(rig.app, job), app.plans[job]
+        self._root, self._rig = app.connection.root, rig
+        self._store = Store(SimpleNamespace(run=self._queue_call), "benchmark", 10, 2_000_000)
+        self._socket = rig.redis.connection_pool.get_connection()
+        self._batch: list[bytes] = []
+        self._calls = self._unread = self._clock = 0
+        rig.redis.script_load(script("admit").source)
+
+    def admit(self, jobs: Iterable[tuple[int, int]]) -> None:
+        """Each job is its number, and the time on the clock when it arrives."""
+        self.message_bytes = 0
+        for n, self._clock in jobs:
+            message: Message[Any] = self._actor.message_with_options(args=(n,), **{SENT: self._clock})
+            job, encoded = Job(message, self._plan.target.bind), message.encode()
+            arrival = Arrival(job_id(message.message_id), route_id("default", job.name), self._clock, "")
+            rules = [guard.rule_for(job)[1] for guard in self._plan.fixed.guards]
+            self._store.admit(arrival, rules, 0, pack(encoded), [])
+            self.message_bytes += len(encoded)
+        self._flush()
+        self._flush()
+
+    def waiting(self) -> int:
+        return self._rig.redis.hlen(f"{self._root}v1:jobs")
+
+    def _queue_call(self, name: str, *arguments: object) -> bytes:
+        self._calls += 1
+        call = ("EVALSHA", script(name).sha, 1, self._root, "benchmark", self._calls, self._clock, *arguments)
+        self._batch.append(hiredis.pack_command(call))
+        if len(self._batch) == _BATCH:
+            self._flush()
+        return b"[]"
+
+    def _flush(self) -> None:
+        """Reads the replies to the batch before, so that Redis works while the next is built."""
+        self._socket.send_packed_command([b"".join(self._batch)], check_health=False)
+        for _ in range(self._unread):
+            self._socket.read_response()
+        self._unread, self._batch = len(self._batch), []

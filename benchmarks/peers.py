@@ -1,0 +1,103 @@
+"""The workloads that run beside the peers. Each function is one run, and gives its figures by name."""
+
+import time
+from bisect import bisect, insort
+from statistics import median
+
+from tests.support.history import most_in_any_window
+
+from .rig import DOCKET, OURS, STOCK, Record, Rig
+
+Figures = dict[str, float]
+
+# Dramatiq notices that a retry is due only between polls, which are up to a second apart by default.
+_TUNING = {STOCK: {"dramatiq_worker_timeout": "50"}}
+
+
+def _drain(contender: str, job: str, count: int, seconds: float) -> tuple[list[Record], float, Figures]:
+    """Gives the starts, the time of the last end, and what a job cost."""
+    with Rig(contender, BENCH_TALLY="1", **_TUNING.get(contender, {})) as rig:
+        rig.boot()
+        trips = rig.round_trips()
+        rig.send(job, count, seconds)
+        rig.go()
+        ends = rig.wait_for("ends", count)
+        costs = {"trips": (rig.round_trips() - trips) / count}
+        if contender != DOCKET:
+            costs["deliveries"] = rig.count("deliveries") / count
+        starts = rig.records("starts")
+    if sorted(start.n for start in starts) != list(range(count)):
+        raise RuntimeError(f"{contender} did not run each job of {job!r} once")
+    return starts, ends[-1].at, costs
+
+
+def _percent_out_of_order(starts: list[Record]) -> float:
+    seen: list[int] = []
+    pairs = 0
+    for start in starts:
+        pairs += len(seen) - bisect(seen, start.n)
+        insort(seen, start.n)
+    return 100 * pairs / (len(starts) * (len(starts) - 1) / 2)
+
+
+def rate(contender: str) -> Figures:
+    starts, _, costs = _drain(contender, "rate", 1000, 0)
+    return costs | {
+        "drain": (starts[-1].at - starts[0].at) / 9,
+        "most": most_in_any_window([start.at for start in starts], 1),
+        "disorder": _percent_out_of_order(starts),
+    }
+
+
+def lock(contender: str) -> Figures:
+    starts, end, costs = _drain(contender, "lock", 300, 0.01)
+    return costs | {"drain": (end - starts[0].at) / 3}
+
+
+def slots(contender: str) -> Figures:
+    starts, end, costs = _drain(contender, "slots", 90, 0.1)
+    return costs | {"drain": (end - starts[0].at) / 3}
+
+
+def cost(contender: str) -> Figures:
+    """One thread, so that nothing is contended, and it has all its jobs in hand before it starts."""
+    figures = {}
+    for job in ["uncontended", *["rate_alone", "six_layers", "in_child"] * (contender == OURS)]:
+        with Rig(contender, dramatiq_queue_prefetch="2000") as rig:
+            rig.boot(processes=1, threads=1)
+            rig.send(job, 2000)
+            rig.go()
+            figures[f"{job} trips"] = median(record.value for record in rig.wait_for("trips", 2000))
+            figures[f"{job} time"] = median(record.value for record in rig.records("seconds")) * 1e6
+    return figures
+
+
+def _jobs_a_second(contender: str, job: str, count: int = 20_000) -> tuple[float, float]:
+    """Also gives Redis's CPU time a job, the send included."""
+    with Rig(contender) as rig:
+        rig.boot()
+        cpu = rig.redis_cpu()
+        rig.send(job, count)
+        rig.go()
+        marks = []
+        for most_left in (count * 0.95, count * 0.05, 0):
+            rig.wait_until(lambda most_left=most_left: rig.redis.hlen("dramatiq:default.msgs") <= most_left)
+            marks.append((rig.redis.hlen("dramatiq:default.msgs"), time.monotonic()))
+        if rig.redis.keys("*.XQ") or rig.redis.keys("*:jobs") or (job == "empty" and rig.calls("time") > count / 100):
+            raise RuntimeError(f"Jobs of {job!r} failed, waited or called Redis")
+        return (marks[0][0] - marks[1][0]) / (marks[1][1] - marks[0][1]), (rig.redis_cpu() - cpu) / count * 1e6
+
+
+def throughput(_: str) -> Figures:
+    """Bare Dramatiq runs before and after, to even out a drift in the machine's speed."""
+    before, bare_cpu = _jobs_a_second(STOCK, "empty")
+    empty, _ = _jobs_a_second(OURS, "empty")
+    five, five_cpu = _jobs_a_second(OURS, "five_layers")
+    bare = (before + _jobs_a_second(STOCK, "empty")[0]) / 2
+    return {
+        "bare": bare,
+        "no layers": empty / bare,
+        "five layers": five / bare,
+        "bare cpu": bare_cpu,
+        "five cpu": five_cpu,
+    }

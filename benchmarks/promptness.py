@@ -1,0 +1,63 @@
+"""How soon a worker acts, and what it costs while it has nothing to do."""
+
+import time
+from collections import Counter
+from itertools import pairwise
+from statistics import median
+
+from .peers import Figures
+from .rig import Rig
+
+
+def _lateness(rig: Rig, count: int) -> Figures:
+    """Of `sparse` jobs, each due 0.7 s after the one before."""
+    rig.wait_until(lambda: rig.count("sparse") >= count)
+    late = [(second.at - first.at - 0.7) * 1000 for first, second in pairwise(rig.records("sparse"))]
+    return {"late": median(late), "latest": max(late)}
+
+
+def idle(_: object) -> Figures:
+    with Rig() as rig:
+        rig.boot()
+        rig.go()
+        rig.send("sparse", 11)
+        figures = _lateness(rig, 11)
+        rig.wait_until(lambda: not rig.redis.keys("*:jobs"))
+        # Each script of this library reads the time once, and Dramatiq's never do.
+        calls, began = rig.calls("time") + rig.calls("ping"), time.monotonic()
+        time.sleep(10)
+        calls = rig.calls("time") + rig.calls("ping") - calls
+        return figures | {"calls": calls / (time.monotonic() - began) / len(rig.pids)}
+
+
+def behind_the_broker(_: object) -> Figures:
+    """The broker holds 12 s of other work, in jobs of 50 ms."""
+    with Rig() as rig:
+        rig.boot()
+        rig.send("sparse", 11)
+        rig.send("plain", 4000, 0.05)
+        rig.go()
+        return _lateness(rig, 11)
+
+
+def spread(_: object) -> Figures:
+    """Bursts of 100 woken jobs of 100 ms."""
+    with Rig() as rig:
+        rig.boot()
+        rig.send("rate", 500, 0.1)
+        rig.go()
+        by_process = Counter(start.pid for start in rig.wait_for("starts", 500)[100:])
+        return {"busier": 100 * max(by_process.values()) / by_process.total()}
+
+
+def timeouts(_: object) -> Figures:
+    """Milliseconds from the deadline of `Timeout(0.5)` until the attempt has failed."""
+    figures = {}
+    with Rig(BENCH_TALLY="1") as rig:
+        rig.boot(processes=1)
+        rig.go()
+        for job in ("busy_loop", "long_sleep", "silent_socket", "coroutine", "regex"):
+            rig.forget("starts", "failures")
+            rig.send(job, 1)
+            figures[job] = (rig.wait_for("failures", 1)[0].at - rig.records("starts")[0].at - 0.5) * 1000
+    return figures

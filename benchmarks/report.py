@@ -1,0 +1,133 @@
+"""The tables: which figures to show, and the target for each."""
+
+from collections.abc import Callable, Iterator
+from statistics import median
+from typing import NamedTuple
+
+from .peers import Figures
+from .rig import DOCKET, OURS, STOCK
+
+#: By workload, then by contender or size: the figures of each run.
+Results = dict[str, dict[str, list[Figures]]]
+SMALL, LARGE = "100000", "1000000"
+NAMES = {OURS: "dq_middleware", STOCK: "Dramatiq, tuned", DOCKET: "pydocket", SMALL: "100,000", LARGE: "1,000,000"}
+
+
+class Target(NamedTuple):
+    text: str
+    #: Takes the medians by column, and all results.
+    holds: Callable[[dict[str, float], Results], bool]
+
+
+class Row(NamedTuple):
+    text: str
+    workload: str
+    figure: str
+    digits: int
+    target: Target | None = None
+
+
+def values(results: Results, workload: str, column: str, figure: str) -> list[float]:
+    return [run[figure] for run in results.get(workload, {}).get(column, []) if figure in run]
+
+
+def _own(medians: dict[str, float]) -> list[float]:
+    return [value for column, value in medians.items() if column not in (STOCK, DOCKET)]
+
+
+def at_most(bound: float) -> Target:
+    return Target(f"≤ {bound:g}", lambda medians, _: max(_own(medians)) <= bound)
+
+
+def at_least(bound: float) -> Target:
+    return Target(f"≥ {bound:g}", lambda medians, _: min(_own(medians)) >= bound)
+
+
+def as_with_no_backlog(figure: str) -> Target:
+    def holds(medians: dict[str, float], results: Results) -> bool:
+        return max(medians.values()) <= median(values(results, "no_backlog", OURS, figure) or [0]) + 10
+
+    return Target("within 10 of none", holds)
+
+
+FLAT = Target("flat (≤ 1.25 times)", lambda medians, _: medians[LARGE] <= 1.25 * medians[SMALL])
+QUARTER = Target("≤ 1/4 of Dramatiq's", lambda medians, _: medians[OURS] <= medians[STOCK] / 4)
+NEVER_OVER = Target("≤ 100 in every run", lambda _, results: max(values(results, "rate", OURS, "most")) <= 100)
+
+BESIDE_PEERS = [
+    Row("1,000 jobs at 100 a second: drain time over the ideal 9 s", "rate", "drain", 3, at_most(1.02)),
+    Row("the same: most starts in any second", "rate", "most", 0, NEVER_OVER),
+    Row("the same: Redis round trips a job, with the send and the broker's", "rate", "trips", 1, at_most(6)),
+    Row("the same: broker deliveries a job", "rate", "deliveries", 1, at_most(1)),
+    Row("the same: pairs of jobs out of order, %", "rate", "disorder", 1, at_most(2)),
+    Row("300 jobs of 10 ms on one lock: drain time over the ideal 3 s", "lock", "drain", 2, at_most(1.1)),
+    Row("90 jobs of 100 ms on 3 slots: drain time over the ideal 3 s", "slots", "drain", 2, at_most(1.1)),
+    Row("a lock and a 60 s rate limit, uncontended: round trips a job", "cost", "uncontended trips", 0, at_most(2)),
+    Row("the same: µs a job", "cost", "uncontended time", 0, QUARTER),
+]
+ALONE = [
+    Row("a rate limit alone: round trips a job", "cost", "rate_alone trips", 0, at_most(1)),
+    Row("six layers: round trips a job", "cost", "six_layers trips", 0, at_most(2)),
+    Row("bare Dramatiq: empty jobs a second", "throughput", "bare", 0),
+    Row("an actor with no layers, over that", "throughput", "no layers", 2, at_least(0.97)),
+    Row("an actor with five layers, over that", "throughput", "five layers", 2, at_least(0.6)),
+    Row("Redis's CPU for a bare job, with its send, µs", "throughput", "bare cpu", 0),
+    Row("the same with five layers, µs", "throughput", "five cpu", 0),
+    Row("an idle process: Redis calls a second beyond Dramatiq's", "idle", "calls", 1, at_most(2)),
+    Row("an idle worker: latest start of 10 due jobs, ms", "idle", "latest", 0, at_most(20)),
+    Row("the same behind 4,000 broker jobs of 50 ms", "behind_the_broker", "latest", 0, at_most(70)),
+    Row("woken jobs that the busier of 2 processes ran, %", "spread", "busier", 0, at_most(60)),
+    Row("`Timeout` of a busy loop: ms past the deadline", "timeouts", "busy_loop", 0, at_most(200)),
+    Row("of `time.sleep`", "timeouts", "long_sleep", 0, at_most(200)),
+    Row("of a silent socket", "timeouts", "silent_socket", 0, at_most(200)),
+    Row("of a coroutine", "timeouts", "coroutine", 0, at_most(200)),
+    Row('of a regex that holds the GIL, with `isolation="process"`', "timeouts", "regex", 0, at_most(200)),
+    Row("a call to a warm child process, µs", "cost", "in_child time", 0, at_most(2000)),
+    Row("no backlog: ms until a tenant's job starts", "no_backlog", "other tenant", 0),
+    Row("no backlog: ms that a delayed message is late", "no_backlog", "delayed message", 0),
+]
+
+
+def _backlog_rows(text: str, workload: str) -> list[Row]:
+    return [
+        Row(f"{text}: bytes a job beyond its message", workload, "bytes", 0, at_most(400)),
+        Row("the same: Redis's CPU to put a job to wait, µs", workload, "enter cpu", 0, FLAT),
+        Row("the same: Redis's CPU to wake and finish it, µs", workload, "wake cpu", 0, FLAT),
+        Row("the same: a worker process's memory, MB", workload, "worker memory", 0, FLAT),
+        Row("the same: longest script, ms", workload, "longest script", 1, at_most(5)),
+    ]
+
+
+def _latency_row(text: str, figure: str) -> Row:
+    return Row(f"the same: {text}", "one_key", figure, 0, as_with_no_backlog(figure))
+
+
+AT_SCALE = [
+    *_backlog_rows("jobs waiting on one key", "one_key"),
+    _latency_row("ms until another tenant's job starts", "other tenant"),
+    _latency_row("ms that a delayed message is late", "delayed message"),
+    *_backlog_rows("keys with one waiting job each", "many_keys"),
+    Row("starts in a day of `RateLimited(1_000_000, 86400)`: kB a key", "daily_limit", "kilobytes", 0, at_most(100)),
+]
+TABLES = [(BESIDE_PEERS, [OURS, STOCK, DOCKET]), (ALONE, [OURS]), (AT_SCALE, [SMALL, LARGE])]
+
+
+def _cell(runs: list[float], digits: int) -> str:
+    if not runs:
+        return ""
+    middle, low, high = (f"{value:,.{digits}f}" for value in (median(runs), min(runs), max(runs)))
+    return middle if low == high else f"{middle} ({low} to {high})"
+
+
+def markdown(results: Results) -> Iterator[str]:
+    for rows, columns in TABLES:
+        measured = [row for row in rows if row.workload in results]
+        if measured:
+            yield f"\n| | {' | '.join(NAMES[column] for column in columns)} | target |"
+            yield "|---" * (len(columns) + 2) + "|"
+        for row in measured:
+            runs = {column: values(results, row.workload, column, row.figure) for column in columns}
+            medians = {column: median(each) for column, each in runs.items() if each}
+            verdict = row.target and row.target.text + ("" if row.target.holds(medians, results) else ": **missed**")
+            cells = [row.text, *(_cell(each, row.digits) for each in runs.values()), verdict or ""]
+            yield f"| {' | '.join(cells)} |"

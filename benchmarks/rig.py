@@ -1,0 +1,132 @@
+"""A new Redis and real worker processes, for one measurement."""
+
+import asyncio
+import importlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple, Self
+from unittest.mock import patch
+
+from tests.support.polling import wait_until
+from tests.support.servers import RedisServer, free_port
+
+from .apps.probe import RECORD
+
+OURS, STOCK, DOCKET = "ours", "stock", "pydocket"
+ROOT = Path(__file__).parents[1]
+_SLOW_LOG = ("--slowlog-log-slower-than", "500", "--slowlog-max-len", "100000")
+
+
+class Record(NamedTuple):
+    n: int
+    at: float
+    pid: int
+    value: float
+
+
+class Rig:
+    def __init__(self, contender: str = OURS, **env: str) -> None:
+        self.contender = contender
+        self._env = env
+        self._workers: list[subprocess.Popen[bytes]] = []
+        self._exits = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as exits:
+            self.folder = Path(exits.enter_context(tempfile.TemporaryDirectory()))
+            server = exits.enter_context(RedisServer(self.folder / "redis", *_SLOW_LOG))
+            self.redis, self._url = server.client, server.url
+            outside = {name: value for name, value in os.environ.items() if not name.startswith("DQ_")}
+            own = {"DQ_BROKER_URL": server.url, "DQ_METRICS_PORT": str(free_port()), "BENCH_FOLDER": str(self.folder)}
+            exits.enter_context(patch.dict(os.environ, outside | own | self._env, clear=True))
+            exits.callback(self.stop)
+            # Imported anew, to send to this Redis.
+            name = f"{__package__}.apps.{self.contender}"
+            sys.modules.pop(name, None)
+            self.app: ModuleType = importlib.import_module(name)
+            self._exits = exits.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    def send(self, job: str, count: int, *arguments: object) -> None:
+        calls: Iterable[tuple[object, ...]] = ((n, *arguments) for n in range(count))
+        if self.contender == DOCKET:
+            asyncio.run(self.app.send(self._url, job, calls))
+            return
+        for call in calls:
+            getattr(self.app, job).send(*call)
+
+    def boot(self, processes: int = 2, threads: int = 8) -> None:
+        """Starts workers, which take no job before `go`."""
+        for name in ("ready", "go"):
+            (self.folder / name).unlink(missing_ok=True)
+        commands = [["dramatiq", self.app.__name__, "-p", str(processes), "-t", str(threads)]]
+        if self.contender == DOCKET:
+            commands = [[self.app.__name__, str(threads)]] * processes
+        with open(self.folder / "workers.log", "ab") as log:
+            for command in commands:
+                worker = subprocess.Popen(
+                    [sys.executable, "-m", *command], cwd=ROOT, stdout=log, stderr=log, start_new_session=True
+                )
+                self._workers.append(worker)
+        self.pids = [ready.pid for ready in self.wait_for("ready", processes)]
+
+    def go(self) -> None:
+        (self.folder / "go").touch()
+
+    def stop(self) -> None:
+        while self._workers:
+            worker = self._workers.pop()
+            if worker.poll() is None:
+                os.killpg(worker.pid, signal.SIGKILL)
+            worker.wait()
+
+    def count(self, name: str) -> int:
+        path = self.folder / name
+        return path.stat().st_size // RECORD.size if path.exists() else 0
+
+    def records(self, name: str) -> list[Record]:
+        """By time."""
+        whole = (self.folder / name).read_bytes()[: self.count(name) * RECORD.size] if self.count(name) else b""
+        return sorted(map(Record._make, RECORD.iter_unpack(whole)), key=lambda record: record.at)
+
+    def forget(self, *names: str) -> None:
+        for name in names:
+            (self.folder / name).write_bytes(b"")
+
+    def wait_until(self, condition: Callable[[], object]) -> None:
+        wait_until(condition, 300, lambda: (self.folder / "workers.log").read_text()[-3000:])
+
+    def wait_for(self, name: str, count: int) -> list[Record]:
+        self.wait_until(lambda: self.count(name) >= count)
+        return self.records(name)
+
+    def round_trips(self) -> int:
+        """Redis counts a read for each request, or batch of requests, that it is sent."""
+        return self.redis.info("stats")["total_reads_processed"]
+
+    def calls(self, command: str) -> int:
+        return self.redis.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
+
+    def redis_cpu(self) -> float:
+        cpu = self.redis.info("cpu")
+        return cpu["used_cpu_sys"] + cpu["used_cpu_user"]
+
+    def worker_megabytes(self) -> float:
+        """The largest resident size among the worker processes."""
+        sizes = subprocess.check_output(["ps", "-o", "rss=", "-p", ",".join(map(str, self.pids))])
+        return max(map(int, sizes.split())) / 1024
+
+    def longest_script_milliseconds(self) -> float:
+        """Half a millisecond at the least: Redis logs no shorter one."""
+        logged = [entry["duration"] for entry in self.redis.slowlog_get(-1) if entry["command"].startswith(b"EVAL")]
+        return max(logged, default=500) / 1000

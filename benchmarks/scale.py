@@ -1,0 +1,97 @@
+"""What a large backlog costs, and whom it delays."""
+
+import time
+from statistics import median
+
+from .backlog import Backlog, now
+from .peers import Figures
+from .rig import Rig
+
+_SAMPLE = 5000
+_HOUR, _DAY = 3600 * 10**6, 86400 * 10**6
+# The broker's own polling would otherwise be all that a latency shows.
+_QUICK_POLLS = {"dramatiq_worker_timeout": "20"}
+
+
+def _used_memory(rig: Rig) -> int:
+    return rig.redis.info("memory")["used_memory"]
+
+
+def _enrol(rig: Rig) -> None:
+    """Redis knows the app's layers, as it would if workers had made the backlog."""
+    rig.boot(processes=1)
+    rig.go()
+    rig.send("plain", 1)
+    rig.wait_for("ends", 1)
+    rig.stop()
+    rig.forget("starts", "ends")
+
+
+def _latency(rig: Rig, job: str, *arguments: int, delay: int | None = None) -> float:
+    """Milliseconds from when a job could start until it does."""
+    latencies = []
+    for n in range(21):
+        rig.forget("starts")
+        getattr(rig.app, job).send_with_options(args=(n, *arguments), delay=delay)
+        due = time.monotonic() + (delay or 0) / 1000
+        latencies.append(rig.wait_for("starts", 1)[0].at - due)
+    return median(latencies) * 1000
+
+
+def _with_backlog(job: str, size: int) -> Figures:
+    """The backlog arrived two hours ago, so its limits have room again when workers start."""
+    with Rig(**_QUICK_POLLS) as rig:
+        _enrol(rig)
+        backlog, past = Backlog(rig, job), now() - 2 * _HOUR
+        backlog.admit((n, past + n) for n in range(rig.app.HOURLY if job == "one_key" else size))
+        past, memory = past + 10**7, _used_memory(rig)
+        backlog.admit((n, past + n) for n in range(size - _SAMPLE))
+        message_bytes, cpu = backlog.message_bytes, rig.redis_cpu()
+        backlog.admit((n, past + n) for n in range(size - _SAMPLE, size))
+        if backlog.waiting() != size:
+            raise RuntimeError(f"{backlog.waiting()} jobs wait, not {size}")
+        figures = {
+            "enter cpu": (rig.redis_cpu() - cpu) / _SAMPLE * 1e6,
+            "bytes": (_used_memory(rig) - memory - message_bytes - backlog.message_bytes) / size,
+        }
+
+        rig.boot()
+        cpu = rig.redis_cpu()
+        rig.go()
+        rig.wait_until(lambda: rig.count("ends") >= _SAMPLE)
+        figures["wake cpu"] = (rig.redis_cpu() - cpu) / rig.count("ends") * 1e6
+        figures["worker memory"] = rig.worker_megabytes()
+        if job == "one_key":
+            figures |= _latencies(rig)
+        return figures | {"longest script": rig.longest_script_milliseconds()}
+
+
+def _latencies(rig: Rig) -> Figures:
+    return {"other tenant": _latency(rig, "one_key", 1), "delayed message": _latency(rig, "plain", delay=100)}
+
+
+def one_key(size: int) -> Figures:
+    return _with_backlog("one_key", size)
+
+
+def many_keys(size: int) -> Figures:
+    return _with_backlog("many_keys", size)
+
+
+def no_backlog(_: object) -> Figures:
+    with Rig(**_QUICK_POLLS) as rig:
+        rig.boot()
+        rig.go()
+        return _latencies(rig)
+
+
+def daily_limit(size: int) -> Figures:
+    """That many starts, spread over a day."""
+    with Rig() as rig:
+        began = now() - _DAY
+        Backlog(rig, "daily").admit((n, began + n * (_DAY // size)) for n in range(size))
+        (log,) = rig.redis.keys("*:v1:r[0-9]*")
+        return {
+            "kilobytes": rig.redis.memory_usage(log, samples=0) / 1000,
+            "longest script": rig.longest_script_milliseconds(),
+        }
