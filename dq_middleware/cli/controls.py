@@ -3,6 +3,7 @@
 import getpass
 import hashlib
 import socket
+from functools import cache, partial
 from typing import Annotated
 
 import typer
@@ -11,7 +12,6 @@ from ..keys import readable_key
 from ..rules import RATE, SLOTS
 from ..store import controls
 from ..store.directory import Directory, window_of
-from ..store.survey import resources_of
 from ..values import LARGEST_COUNT
 from . import durations
 from .options import ActorOption, Json, KeyArgument, KeyOption, known_actor, place_of
@@ -51,14 +51,15 @@ def limit(
         absent = f"No such limit is set on key {readable_key(key)!r}."
         return _lift(directory, [field] if is_chosen else already, absent, as_json)
 
-    in_use = _limits_in_use(directory, key)
-    if not is_chosen and (known := {*in_use, *already} - {field}):
+    # It may take a search, so it comes after the change where it can.
+    in_use = cache(partial(_limits_in_use, directory, key))
+    if not is_chosen and (known := {*in_use(), *already} - {field}):
         if len(known) > 1:
             raise CommandError(f"Key {readable_key(key)!r} has several limits. Choose {_choices(known)}.", Exit.USAGE)
         (field,) = known
     _set(directory, field, seconds or _LIMIT_SECONDS, most, as_json)
-    if field not in in_use:
-        others = f" It has {_choices(in_use)}." if in_use else " Check its spelling against `dqm status`."
+    if field not in in_use():
+        others = f" It has {_choices(in_use())}." if in_use() else " Check its spelling against `dqm status`."
         warn(f"No such limit is in use on key {readable_key(key)!r} at the moment.{others}")
 
 
@@ -76,7 +77,7 @@ def pause(
     _set(directory, field, seconds, None, as_json)
     if is_unguarded:
         warn(f"Actor {actor!r} lists no guard, and a pause holds a job only at a guard.")
-    if key is not None and not any(resources_of(directory, key)):
+    if key is not None and not any(directory.resources_of(key)):
         warn(f"Key {readable_key(key)!r} is not in use at the moment. Check its spelling against `dqm status`.")
 
 
@@ -97,8 +98,11 @@ def _pause_field(actor: str | None, key: str | None) -> str:
 
 def _limits_in_use(directory: Directory, key: str) -> set[str]:
     """The fields that would control them."""
-    resources = (resource for resource in resources_of(directory, key) if resource[0] in (RATE, SLOTS))
-    return {controls.key_limit(key, window_of(resource), slots=resource[0] == SLOTS) for resource in resources}
+    resources = directory.resources_at_hand(key)
+    if not any(resource[0] == RATE for resource in resources):
+        resources = list(directory.resources_of(key))
+    limits = (resource for resource in resources if resource[0] in (RATE, SLOTS))
+    return {controls.key_limit(key, window_of(resource), slots=resource[0] == SLOTS) for resource in limits}
 
 
 def _choices(fields: set[str]) -> str:

@@ -41,11 +41,8 @@ def list_jobs(
         return print_json({"jobs": jobs, "complete": len(ids) <= most})
     if not jobs:
         return say(f"No job waits{_selection(key, actor)}.")
-    rows = (
-        (job.message_id, call_of(job), rough(job.waited or 0), f"{job.kind} {job.key}" if job.key else job.state)
-        for job in jobs
-    )
-    listing = table("MESSAGE|JOB|>WAITED|FOR", rows)
+    rows = ((job.message_id, call_of(job), rough(job.waited or 0), job.key or f"({job.state})") for job in jobs)
+    listing = table("MESSAGE|JOB|>WAITED|ON KEY", rows)
     # An id is there to be copied.
     listing.columns[0].no_wrap = True
     out.print(listing)

@@ -45,7 +45,8 @@ def _sentences(found: Explanation) -> Iterator[str]:
     elif job.state == "cancelled":
         yield "It is cancelled, and the next worker to serve it will skip it."
     elif job.state == "waiting":
-        yield f"It has waited {waited}, and is number {found.place:,} in line for the {job.kind} on key {job.key}."
+        guard = "rate limit" if job.kind == "rate" else job.kind
+        yield f"It has waited {waited}, and is number {found.place:,} in line for the {guard} on key {job.key}."
     elif job.state == "snoozing":
         yield f"It has been snoozing for {waited}."
     else:

@@ -1,8 +1,9 @@
 """Turns the short ids and rows that scripts return into what operators are shown."""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,11 +11,13 @@ from ..keys import readable_key
 from ..rules import DEBOUNCE, DEDUPLICATE, LOCK, RATE, SLOTS, THROTTLE
 from .connection import Connection
 from .ids import message_id_of, split_route
-from .paging import Scan, batches, literal
+from .paging import KEYSPACE, Scan, batches, literal
 from .views import Holder, Limit
 
 #: `hold:KEY` is not a guard, and is shown like one.
 HOLD = "h"
+#: The name of a key in Redis that is a limit's state.
+RESOURCE = re.compile(r"(?:r\d+|[lctdu]|hold):(\S+)")
 
 _KINDS = {
     RATE: "rate",
@@ -82,6 +85,18 @@ class Directory:
 
     def leases_on(self, key: str) -> list[Lease]:
         return self.leases(Scan(self.connection, "held", f"?:{literal(key)} *"))
+
+    def resources_at_hand(self, key: str) -> list[str]:
+        """The limits on a stored key that take no search to find. A rate limit is one only if jobs wait on the key."""
+        return [resource.decode() for resource in self.connection.run("resources", key)]
+
+    def resources_of(self, key: str) -> Iterator[str]:
+        """All that have a count, a holder or a waiting job. One may come twice."""
+        yield from self.resources_at_hand(key)
+        # A rate limit's window is part of its name.
+        for name, _ in Scan(self.connection, KEYSPACE, f"r*:{literal(key)}"):
+            if (found := RESOURCE.fullmatch(name)) and found[1] == key:
+                yield name
 
     def describe(self, resources: Iterable[str], leases: list[Lease]) -> dict[str, Limit]:
         """By resource, leaving out those with nothing to show."""

@@ -2,16 +2,14 @@
 
 import json
 import math
-import re
 from collections.abc import Iterator
 
 from .connection import Connection
 from .controls import controls_in_force
-from .directory import Directory
-from .paging import KEYSPACE, Scan, batches, literal
+from .directory import RESOURCE, Directory
+from .paging import KEYSPACE, Scan, batches
 from .views import Backlog, Limit, Status
 
-_RESOURCE = re.compile(r"(?:r\d+|[lctdu]|hold):(\S+)")
 _ROUTE_LENGTH = 10
 _ROUTES_A_CALL = 50
 # What one look reads of each source at most, unless it is to be complete.
@@ -34,7 +32,7 @@ class Survey:
         if key is None:
             limits, is_complete = self._sample(directory, routes)
         else:
-            limits, is_complete = directory.describe(resources_of(directory, key), directory.leases_on(key)), True
+            limits, is_complete = directory.describe(directory.resources_of(key), directory.leases_on(key)), True
         ranked = sorted(limits, key=lambda resource: _urgency(limits[resource]))
         self._remembered = ranked[:_REMEMBERED]
         backlogs = sorted(self._backlogs(directory, routes), key=lambda each: (-each.waiting, each.actor))
@@ -69,7 +67,7 @@ class Survey:
             self._keyspace = Scan(self._connection, KEYSPACE)
             scans.append(self._keyspace)
         keys = self._keyspace.some(4 * _ENOUGH * self._effort, _KEYSPACE_PAGES * self._effort)
-        resources += (name for name, _ in keys if _RESOURCE.fullmatch(name))
+        resources += (name for name, _ in keys if RESOURCE.fullmatch(name))
         is_complete = self._keyspace in scans and all(scan.is_done for scan in scans)
         return directory.describe(resources, leases), is_complete
 
@@ -78,16 +76,6 @@ class Survey:
             for row in json.loads(self._connection.run("overview", *batch))["routes"]:
                 names = directory.actor_and_queue(row["route"])
                 yield Backlog(*names, row["waiting"], row["oldest"], row["overdue"], row["is_paused"])
-
-
-def resources_of(directory: Directory, key: str) -> Iterator[str]:
-    """The limits that have a count, a holder or a waiting job on this stored key. One may come twice."""
-    connection = directory.connection
-    yield from (resource.decode() for resource in connection.run("resources", key))
-    # A rate limit's window is part of its name, so one that no job waits for can only be searched for.
-    for name, _ in Scan(connection, KEYSPACE, f"r*:{literal(key)}"):
-        if (found := _RESOURCE.fullmatch(name)) and found[1] == key:
-            yield name
 
 
 def _urgency(limit: Limit) -> tuple[object, ...]:

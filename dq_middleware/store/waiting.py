@@ -15,7 +15,7 @@ from .payload import unpack
 from .views import Explanation, WaitingJob
 
 _STATES = {"w": "waiting", "s": "snoozing", "g": "due", "x": "cancelled"}
-_JOBS_A_CALL = 20
+_JOBS_A_CALL = 10
 
 
 def find(directory: Directory, key: str | None, actor: str | None) -> Iterator[str]:
@@ -31,13 +31,12 @@ def find(directory: Directory, key: str | None, actor: str | None) -> Iterator[s
 
 def count(directory: Directory, key: str | None, actor: str | None) -> int:
     """About how many jobs `find` would give."""
-    connection, recorded = directory.connection, 0
+    recorded = 0
     if key is None:
-        routes = dict(Scan(connection, "waiting"))
+        routes = dict(Scan(directory.connection, "waiting"))
         recorded = sum(int(routes[route]) for route in routes if not actor or split_route(route)[1] == actor_id(actor))
     elif actor is None:
-        resources = (resource.decode() for resource in connection.run("resources", key))
-        recorded = sum(limit.waiting for limit in directory.describe(resources, []).values())
+        recorded = sum(limit.waiting for limit in directory.describe(directory.resources_at_hand(key), []).values())
     # No count is kept for an actor on a key, nor of jobs that a dead worker had woken.
     return recorded or sum(1 for _ in find(directory, key, actor))
 
