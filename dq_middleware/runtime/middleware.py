@@ -1,6 +1,7 @@
 """The Dramatiq middleware: its hooks bind a message to its actor's layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial, wraps
 from typing import Any
@@ -96,7 +97,8 @@ class JobMiddleware(dramatiq.Middleware):
     def before_declare_actor(self, broker: Broker, actor: Actor[..., Any]) -> None:
         # Only an error from this hook reaches the import that declares the actor.
         self._attach(broker)
-        self._declaring[actor.actor_name] = Plan(actor, self._default)
+        with _never_ignored(f"Actor {actor.actor_name!r} cannot be given its layers"):
+            self._declaring[actor.actor_name] = Plan(actor, self._default)
 
     def after_declare_actor(self, broker: Broker, actor: Actor[..., Any]) -> None:
         app = self._attach(broker)
@@ -108,15 +110,13 @@ class JobMiddleware(dramatiq.Middleware):
 
     def before_worker_boot(self, broker: Broker, worker: Worker) -> None:
         try:
-            self._boot(broker, worker)
-        except Exception as error:
+            with _never_ignored("JobMiddleware could not start"):
+                self._boot(broker, worker)
+        except ConfigurationError:
             # AsyncIO's thread would keep the process alive, with no worker in it.
             if loop_thread := get_event_loop_thread():
                 loop_thread.stop()
-            if isinstance(error, ConfigurationError):
-                raise
-            # Dramatiq would log any other error, and then run jobs without their layers.
-            raise ConfigurationError(f"JobMiddleware could not start: {error!r}") from error
+            raise
 
     def _boot(self, broker: Broker, worker: Worker) -> None:
         app = self._attach(broker)
@@ -161,6 +161,17 @@ def job_middleware_of(broker: Broker) -> JobMiddleware:
 
 def app_of(broker: Broker) -> App:
     return job_middleware_of(broker)._attach(broker)
+
+
+@contextmanager
+def _never_ignored(what: str) -> Iterator[None]:
+    """Dramatiq would log any other kind of error from a hook, and then run jobs without their layers."""
+    try:
+        yield
+    except ConfigurationError:
+        raise
+    except Exception as error:
+        raise ConfigurationError(f"{what}: {error!r}") from error
 
 
 def _through_layers(app: App, plan: Plan, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -103,6 +103,16 @@ def test_a_worker_does_not_start_without_its_layers(ours, monkeypatch):
     assert worker.workers == []
 
 
+def test_an_actor_is_not_declared_without_its_layers(broker):
+    class Lazy:
+        def __getattr__(self, name):
+            raise LookupError("not configured yet")
+
+    with pytest.raises(ConfigurationError, match="'job' cannot be given its layers: LookupError"):
+        dramatiq.actor(lambda: None, actor_name="job", middleware=[Lazy()])
+    assert broker.actors == {}
+
+
 def test_it_serves_one_of_dramatiqs_brokers_once():
     def declare(broker):
         dramatiq.actor(lambda: None, actor_name="job", broker=broker)
