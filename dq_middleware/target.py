@@ -26,6 +26,10 @@ class Target(Protocol):
     def call(self, job: Job) -> Any: ...
 
 
+def _takes_anything(*args: Any, **kwargs: Any) -> None:
+    """Stands for a built-in function that does not tell its parameters."""
+
+
 class FunctionTarget:
     """A plain actor, or a `GenericActor`."""
 
@@ -33,8 +37,12 @@ class FunctionTarget:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        # A decorator may supply arguments of the function that it wraps, so only its own are binding.
         described = getattr(function, "perform", function)
+        try:
+            inspect.signature(described)
+        except ValueError:
+            described = _takes_anything
+        # A decorator may supply arguments of the function that it wraps, so only its own are binding.
         self._outer = inspect.signature(described, follow_wrapped=False)
         passes_on = any(each.kind in _VARIADIC for each in self._outer.parameters.values())
         self._signature = inspect.signature(described, follow_wrapped=passes_on)

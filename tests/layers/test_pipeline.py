@@ -234,3 +234,8 @@ def test_a_subclass_of_a_built_in_may_wrap_its_handle(dq):
     actor = actor_with([UnlessUrgent(1, 10)], lambda urgent: None)
 
     assert play(dq, actor, [(0, False), (0, False), (0, True)]) == [0, 10, 0]
+
+
+def test_a_built_in_function_can_be_an_actor(dq):
+    assert play(dq, actor_with([RateLimited(1, 10)], max), [(0, 1, 2), (0, 3, 4)]) == [0, 10]
+    assert [job.result for job in dq.jobs()] == [2, 4]
