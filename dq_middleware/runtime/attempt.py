@@ -216,7 +216,11 @@ class Attempt:
                 self.is_in_room = True
                 return
         except StoreError:
-            pass
+            if isinstance(self.proxy, WokenMessage):
+                # The room has the job already, and is told once it can be reached.
+                self.unsent.append(partial(self.gate.admission.snooze, self.gate.reached, seconds))
+                self.is_in_room = True
+                return
         self.put_back_seconds = seconds
 
     def skip(self) -> Any:

@@ -1,5 +1,5 @@
 -- What operators have set: one hash of `field -> {"until": time as text, "max": number, "by": text}`.
--- Fields are `actor:ACTOR_ID` and `pause:KEY` for pauses, `max:KEY` and `max:KEY WINDOW` for limits.
+-- Fields are `actor:ACTOR_ID` and `pause:KEY` for pauses, and `max:KEY`, `max:KEY WINDOW` and `max:KEY slots` for limits.
 
 local CONTROLS = V .. 'controls'
 local has_controls
@@ -12,6 +12,13 @@ local function control(field)
   record = cjson.decode(record)
   local ends = tonumber(record['until'])
   if ends > now then return ends, record.max end
+end
+
+local function changed_max(key, which)
+  if has_controls == false then return nil end
+  local ends, limit = control('max:' .. key .. ' ' .. which)
+  if ends then return ends, limit end
+  return control('max:' .. key)
 end
 
 -- A route is a queue's id (4 characters) and then an actor's (6).

@@ -68,7 +68,7 @@ end
 function lease.check(guard, job)
   if guard.held then return nil end
   local ends, limit
-  if guard.kind == 'c' then ends, limit = control('max:' .. guard.key) end
+  if guard.kind == 'c' then ends, limit = changed_max(guard.key, 'slots') end
   local due = limit == 0 and ends or leases_full(guard, limit or guard.max)
   if not due then return nil end
   -- A message that comes back after a crash finds its own lock. To skip it would lose the job.

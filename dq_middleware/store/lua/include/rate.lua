@@ -56,8 +56,7 @@ local function last_bucket_where(guard, log, test)
 end
 
 function rate.check(guard)
-  local ends, limit = control('max:' .. guard.key .. ' ' .. string.sub(guard.variant, 2))
-  if not ends then ends, limit = control('max:' .. guard.key) end
+  local ends, limit = changed_max(guard.key, string.sub(guard.variant, 2))
   guard.limit = ends and limit * 1000 or guard.max
 
   local cost = guard.held and 0 or guard.cost
