@@ -142,7 +142,8 @@ class RedisRoomConsumer(RoomConsumer):
             return None
         self._app.broker_outage.succeeded()
         if message is not None:
-            self._in_hand.add(message.options[internals.REDIS_ID])
+            # Another producer may have left the id out. The check for strays sets such a message aside.
+            self._in_hand.add(message.options.setdefault(internals.REDIS_ID, ""))
         return message
 
     def _return_strays(self) -> None:

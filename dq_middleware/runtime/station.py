@@ -116,8 +116,8 @@ class Station:
         self.waker.started(claim)
         settlements += attempt.take_unused_grant() if attempt else claim.unused_grant()
         if attempt is not None and attempt.is_in_room:
-            self.waker.forget(claim)
-            return [partial(self._free, settlements) if settlements else partial(self.waker.thread_is_free, message)]
+            last = partial(self._free, settlements) if settlements else partial(self.waker.thread_is_free, message)
+            return [partial(self.waker.forget, claim), last]
         if attempt is not None and attempt.is_waiting:
             return [partial(self.waker.end_claim, claim, "return", settlements, most=0)]
 

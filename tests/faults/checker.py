@@ -1,0 +1,199 @@
+"""Reads a history for the promises. It asks the product nothing, and allows only what docs/guarantees.md allows."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from .workload import ATTEMPTS, KINDS, QUIET, WINDOW
+
+PROMISES = {
+    "lost": "Jobs lost",
+    "holders": "Starts beyond a lock's or a `ConcurrencyLimit`'s live leases",
+    "fence": "Fences that did not rise",
+    "window": "Windows over their rate limit",
+    "retry": "Retries spent without a failure",
+    "deduplicate": "Duplicates accepted while their key was pending",
+    "debounce": "Debounced jobs started early",
+    "leftover": "Keys and messages left at the end",
+}
+
+
+class Sent(NamedTuple):
+    kind: str
+    key: str
+    script: dict
+    message_id: str
+    began: float
+    ended: float
+    #: Whether `send()` gave it a `Deduplicate` key.
+    owns_key: bool
+
+
+@dataclass
+class Fault:
+    name: str
+    began: float
+    ended: float = math.inf
+    #: The processes that it cuts off from Redis. None is all of them.
+    pids: list | None = None
+    kills: bool = False
+
+
+@dataclass
+class Run:
+    n: int
+    pid: int
+    attempt: int
+    fence: int | None
+    #: When the job entered its layers, when its first line ran, and when its last did.
+    entered: float
+    started: float
+    ended: float = math.inf
+    outcome: str = "killed"
+
+
+class Checker:
+    """`sent` is by job number, `dead` is the numbers in the dead letters, and each finding is a line of text."""
+
+    def __init__(self, sent, history, faults, dead, leftovers, lease):
+        self.sent, self.faults, self.dead, self.leftovers, self.lease = sent, faults, dead, leftovers, lease
+        self.numbers = {job.message_id: n for n, job in sent.items()}
+        self.skips = {entry.n: entry for entry in history if entry.event == "skipped"}
+        self.runs, self.runs_on = defaultdict(list), defaultdict(list)
+        for run in _runs(history, faults):
+            self.runs[run.n].append(run)
+            self.runs_on[sent[run.n].kind, sent[run.n].key].append(run)
+
+    def findings(self):
+        """By promise, for those that are broken."""
+        found = {promise: list(getattr(self, f"_{promise}")()) for promise in PROMISES}
+        return {promise: lines for promise, lines in found.items() if lines}
+
+    def is_finished(self):
+        return not (self.leftovers or any(self._lost()))
+
+    def overlaps(self):
+        """How many starts were beyond a lock or its slots, whether or not the leases were live."""
+        return len(list(self._beyond_limit(lambda run: run.ended)))
+
+    def repeated(self):
+        """The jobs that ran to their end more than once."""
+        return [n for n, runs in self.runs.items() if sum(run.outcome == "done" for run in runs) > 1]
+
+    def _lost(self):
+        return (f"job {n}: {job}" for n, job in self.sent.items() if not self._is_accounted_for(n))
+
+    def _is_accounted_for(self, n):
+        job = self.sent[n]
+        if job.script.get("fails", 0) >= ATTEMPTS:
+            return n in self.dead
+        if any(run.outcome == "done" for run in self.runs[n]):
+            return True
+        if n not in self.skips:
+            return False
+        others = (run for run in self.runs_on[job.kind, job.key] if run.n != n)
+        if job.kind == "deduplicated":
+            return any(run.n == self.numbers.get(self.skips[n].duplicate_of) for run in others)
+        if job.kind == "debounced":
+            return any(run.started > job.began and run.outcome == "done" for run in others)
+        return job.kind == "unique" and any(others)
+
+    def _holders(self):
+        return self._beyond_limit(self._surely_live_until)
+
+    def _beyond_limit(self, holds_until):
+        for key, most, runs in self._keys_with("holders"):
+            holding = []
+            for run in runs:
+                holding = [(other, until) for other, until in holding if until > run.started]
+                if (until := holds_until(run)) > run.started:
+                    holding.append((run, until))
+                    if len(holding) > most:
+                        yield f"{key}: {[other for other, _ in holding]}"
+
+    def _fence(self):
+        for key, most, runs in self._keys_with("holders"):
+            live = [run for run in runs if most == 1 and self._surely_live_until(run) > run.started]
+            yield from (f"{key}: {one} before {other}" for one, other in pairwise(live) if one.fence >= other.fence)
+
+    def _surely_live_until(self, run):
+        """A job starts with two thirds of its lease or more, and never has under a third while it can renew."""
+        stalls = [fault.began + self.lease / 3 for fault in self._faults_on(run.pid, run.entered, run.ended)]
+        return min(run.ended, max(run.entered + self.lease * 2 / 3, min(stalls, default=math.inf)))
+
+    def _window(self):
+        for key, most, runs in self._keys_with("rate"):
+            starts = sorted((self._earliest_start(run), run.started, self._cost(run)) for run in runs)
+            for index, (opens, _, _) in enumerate(starts):
+                used, last = 0, index
+                while last < len(starts) and starts[last][0] < opens + WINDOW:
+                    used += starts[last][2] * (starts[last][1] < opens + WINDOW)
+                    last += 1
+                if used > most:
+                    yield f"{key}: {used} of {most} from {opens}"
+
+    def _earliest_start(self, run):
+        """A start lies between entering the layers and the first line. A fault may leave it counted at its waking."""
+        is_disturbed = self._faults_on(run.pid, run.entered, run.started + WINDOW)
+        return run.entered - (WINDOW / 4 if is_disturbed else 0)
+
+    def _cost(self, run):
+        return self.sent[run.n].script.get("cost", 1)
+
+    def _retry(self):
+        for n, runs in self.runs.items():
+            failed = {run.attempt for run in runs if run.outcome == "failed"}
+            yield from (str(run) for run in runs if run.attempt > 1 and run.attempt - 1 not in failed)
+            if n in self.dead and ATTEMPTS not in failed:
+                yield f"job {n} is a dead letter"
+        yield from (f"job {n} is a dead letter" for n in self.dead if not self.runs.get(n))
+
+    def _deduplicate(self):
+        owners = {}
+        for n, job in self.sent.items():
+            if job.owns_key:
+                earlier, owners[job.key] = owners.get(job.key), n
+                # A key lapses early if its sender cannot tell Redis that the broker has the job.
+                if earlier is None or self._faults_during(self.sent[earlier].began, self.sent[earlier].ended):
+                    continue
+                if not any(run.ended < job.ended for run in self.runs[earlier]):
+                    yield f"job {n} was sent while job {earlier} was pending"
+
+    def _debounce(self):
+        for n, job in self.sent.items():
+            # Tickets are cut to whole milliseconds.
+            if job.kind == "debounced" and any(run.started < job.began + QUIET - 0.002 for run in self.runs[n]):
+                yield f"job {n}: {job}"
+
+    def _leftover(self):
+        return self.leftovers
+
+    def _keys_with(self, limit):
+        for (kind, key), runs in self.runs_on.items():
+            if most := getattr(KINDS[kind], limit):
+                yield key, most, runs
+
+    def _faults_on(self, pid, since, until):
+        return [fault for fault in self._faults_during(since, until) if fault.pids is None or pid in fault.pids]
+
+    def _faults_during(self, since, until):
+        return [fault for fault in self.faults if fault.began <= until and fault.ended >= since]
+
+
+def _runs(history, faults):
+    """In the order of their starts."""
+    runs = {}
+    for entry in history:
+        if entry.event == "start":
+            run = Run(entry.n, entry.pid, entry.attempt, entry.fence, entry.entered, entry.at)
+            runs[entry.n, entry.entered] = run
+        elif entry.event == "end":
+            run = runs[entry.n, entry.entered]
+            run.ended, run.outcome = entry.at, entry.outcome
+    for run in runs.values():
+        if run.outcome == "killed":
+            deaths = [fault for fault in faults if fault.kills and run.pid in fault.pids and fault.ended > run.entered]
+            run.ended = min((fault.began for fault in deaths), default=math.inf)
+    return runs.values()

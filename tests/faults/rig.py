@@ -1,0 +1,166 @@
+"""The workload on real servers and workers, with a record of what was sent and what was done to them."""
+
+import itertools
+import json
+import signal
+import textwrap
+import time
+from contextlib import contextmanager, suppress
+
+from dramatiq.common import dq_name
+
+from dq_middleware.runtime.app import BROKER_ERRORS
+
+from ..support.polling import wait_until
+from ..support.servers import RedisServer
+from ..support.site import Site
+from .checker import Checker, Fault, Sent
+from .workload import KINDS
+
+# Python runs this before anything has taken its own reference to the clock.
+WRONG_CLOCK = """\
+import os, time
+if shift := int(os.environ.get("TEST_CLOCK_SHIFT", 0)):
+    true_time_ns = time.time_ns
+    time.time_ns = lambda: true_time_ns() + shift * 10**9
+    time.time = lambda: time.time_ns() / 1e9
+"""
+
+
+def durable_redis(folder):
+    """Writes each change to its file before it replies, so a kill loses nothing that it has confirmed."""
+    return RedisServer(folder, "--appendonly", "yes", "--appendfsync", "no")
+
+
+class Rig(Site):
+    """`rabbit` is None for the Redis broker."""
+
+    def __init__(self, folder, server, rabbit):
+        super().__init__(folder, (rabbit or server).url, server.url)
+        self.server, self.rabbit = server, rabbit
+        self.sent, self.messages, self.faults = {}, {}, []
+        self._numbers = itertools.count()
+        (self.folder / "sitecustomize.py").write_text(WRONG_CLOCK)
+
+    def deploy(self, *, lease=10, heartbeat_timeout=60, kinds=tuple(KINDS), setup=None, more="", **options):
+        """Loads the workload. `setup` is source that makes `broker`, and `options` go to the usual one."""
+        self.lease = lease
+        source = f"""
+            from tests.faults import workload
+            broker.heartbeat_timeout = {heartbeat_timeout * 1000}
+            actors = workload.declare(QUEUE, {kinds})
+        """
+        usual = f"broker = setup(lease={lease}, **{options})"
+        self.load(textwrap.dedent(source) + textwrap.dedent(more), setup or usual)
+
+    def redis_at(self, url):
+        """Settings that reach the same Redis by another URL."""
+        return {"DQ_REDIS_URL": url} | ({} if self.rabbit else {"DQ_BROKER_URL": url})
+
+    def start(self, *flags, processes=1, **options):
+        return super().start(*flags, processes=processes, **options)
+
+    def send(self, kind, key="a", **script):
+        """Sends until the broker has the job, and returns its number. `script` is arguments of `workload.work`."""
+        n, key, began = next(self._numbers), f"{kind}-{key}", time.monotonic()
+        message = self.app.actors[kind].message(n, key, **script)
+        self.messages[n] = wait_until(lambda: self._try_to_send(message), 180)
+        owns_key = "dq_unique" in self.messages[n].options
+        self.sent[n] = Sent(kind, key, script, message.message_id, began, time.monotonic(), owns_key)
+        return n
+
+    def _try_to_send(self, message):
+        with suppress(*BROKER_ERRORS):
+            return self.app.broker.enqueue(message)
+
+    def send_mix(self, each, **script):
+        """Sends that many jobs of every kind, which is enough to make some of them wait."""
+        for _ in range(each):
+            for kind in self.app.actors:
+                self.send(kind, **{"seconds": 0.02, "cost": 5 if kind == "costly" else 1} | script)
+
+    def deliver(self, body):
+        """Puts any bytes on the broker's queue."""
+        if self.rabbit:
+            self.app.broker.channel.basic_publish("", self.queue, body)
+        else:
+            self.app.broker.do_enqueue(self.queue, body.hex(), body)
+
+    def deliver_again(self, n):
+        """As a broker would: with the time at which it was first sent."""
+        self.app.broker.enqueue(self.messages[n].copy(options={"dq_keeps_place": True}))
+
+    def wait_until_waiting(self, count):
+        self.wait_until(lambda: self.waiting() == count)
+
+    @contextmanager
+    def fault(self, name, pids=None, kills=False):
+        self.faults.append(fault := Fault(name, time.monotonic(), pids=pids, kills=kills))
+        try:
+            yield
+        finally:
+            fault.ended = time.monotonic()
+
+    def kill(self, worker):
+        with self.fault("worker killed", worker.pids(), kills=True):
+            worker.kill()
+
+    @contextmanager
+    def frozen(self, worker):
+        with self.fault("worker frozen", worker.pids()):
+            worker.signal(signal.SIGSTOP)
+            try:
+                yield
+            finally:
+                worker.signal(signal.SIGCONT)
+
+    def set_trap(self, place, key):
+        """Sends two jobs, of which one must wait. The first to be at `place` kills its worker there."""
+        for _ in range(2):
+            if place == "running":
+                self.send("locked", key, trap=place)
+            else:
+                self.send("costly", key, cost=KINDS["costly"].rate, trap=place)
+
+    def leftovers(self):
+        """Also `Deduplicate` keys, and what the broker still has, dead letters aside."""
+        found = super().leftovers() + self.redis.keys(self.store_key("u:*"))
+        if not self.rabbit:
+            keys = self.redis.keys(f"{self.namespace}:*")
+            return found + [key for key in keys if b".XQ" not in key and b"__heartbeats__" not in key]
+        with self.rabbit.connect() as connection:
+            declare = connection.channel().queue_declare
+            queues = (self.queue, dq_name(self.queue))
+            return found + [queue for queue in queues if declare(queue, passive=True).method.message_count]
+
+    def checker(self):
+        # In this order, a job that ends meanwhile is still a leftover or already in the history.
+        leftovers, dead, history = self.leftovers(), self._dead_numbers(), self.history()
+        trapped = [entry for entry in history if entry.event == "trapped"]
+        faults = self.faults + [Fault("trap", entry.at, entry.at + 1, [entry.pid], kills=True) for entry in trapped]
+        return Checker(self.sent, history, faults, dead, leftovers, self.lease)
+
+    def _dead_numbers(self):
+        return {json.loads(letter)["args"][0] for letter in self.dead_letters() if letter.startswith(b"{")}
+
+    def drain(self, seconds=30):
+        """Waits until all is done or time is up, and returns the checker."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            if not self.waiting() and (checker := self.checker()).is_finished():
+                return checker
+            time.sleep(0.2)
+        return self.checker()
+
+    def verify(self, *, may_repeat=False):
+        checker = self.drain()
+        assert not (findings := checker.findings()), f"{findings}\n{self.logs()[-4000:]}"
+        assert may_repeat or not checker.repeated(), f"Repeated: {checker.repeated()}\n{self.logs()[-4000:]}"
+        return checker
+
+
+def complaints(worker):
+    """The lines that a worker has logged above INFO."""
+    return [
+        line for line in worker.log().splitlines() if any(f"[{x}]" in line for x in ("WARNING", "ERROR", "CRITICAL"))
+    ]

@@ -1,0 +1,130 @@
+"""Sends a seeded mix of jobs to three workers, and strikes them and their servers with one fault after another."""
+
+import random
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from .outages import REDIS_OUTAGES, rabbit_down
+from .workload import ATTEMPTS, KINDS
+
+LEASE = 3
+HEARTBEAT_TIMEOUT = 3
+# Most jobs of these kinds would be skipped if they had few keys.
+SKIPPING = ("unique", "deduplicated", "debounced")
+
+
+class Storm:
+    """A seed fixes the jobs and the faults. What each fault meets is up to the scheduler."""
+
+    def __init__(self, rig, proxy, seed, *, restarts_rabbit):
+        self.rig, self.proxy = rig, proxy
+        self.struck = Counter()
+        self._jobs, self._chance = random.Random(f"jobs {seed}"), random.Random(f"faults {seed}")
+        self._sender = ThreadPoolExecutor(4)
+        self._faults = {
+            "worker killed": self._kill,
+            "worker killed while holding a lock": partial(self._trap, "running"),
+            "worker killed while putting a job to wait": partial(self._trap, "parking"),
+            "worker killed after waking a job": partial(self._trap, "woken"),
+            "worker stopped and replaced": self._replace,
+            "worker replaced by one with a wrong clock": partial(self._replace, clock_shifts=(-4, 4)),
+            "worker frozen": lambda: self._last(rig.frozen(self._chance.choice(self._workers))),
+            "scripts flushed": rig.redis.script_flush,
+            "replies lost": self._lose_replies,
+            "messages delivered twice": self._deliver_again,
+        }
+        for outage in REDIS_OUTAGES + [rabbit_down] * restarts_rabbit:
+            self._faults[outage.__name__.replace("_", " ")] = lambda outage=outage: self._last(outage(rig))
+        rig.deploy(lease=LEASE, heartbeat_timeout=HEARTBEAT_TIMEOUT)
+        self._workers = [self._start(place) for place in range(3)]
+
+    def run(self, jobs, faults, progress=lambda text: None):
+        """Every kind of fault comes once before any comes again. Returns the checker."""
+        rig, deck, batch = self.rig, [], -(-jobs // faults)
+        with self._sender:
+            while self.struck.total() < faults:
+                deck = deck or self._chance.sample(list(self._faults), len(self._faults))
+                name = deck.pop()
+                sending = self._sender.map(self._send, self._plan(min(batch, jobs - len(rig.sent))))
+                time.sleep(self._chance.uniform(0.05, 0.5))
+                self.struck[name] += self._faults[name]() is not False
+                list(sending)
+                progress(f"{len(rig.sent):,} jobs, {self.struck.total()} faults, {rig.waiting():,} waiting: {name}")
+                rig.wait_until(lambda: self._revive() and rig.waiting() < 4 * batch, 300)
+        deadline = time.monotonic() + 120 + jobs / 200
+        while self._revive() and not (checker := rig.drain(5)).is_finished() and time.monotonic() < deadline:
+            progress(f"draining: {rig.waiting():,} waiting")
+        return checker
+
+    def _plan(self, count):
+        """Lists of jobs, one a kind, so that a key's jobs are sent in order."""
+        chance, plan = self._jobs, defaultdict(list)
+        # A lock that outlives its first lease, with a job behind it, for the fault to find.
+        key = f"long-{chance.random()}"
+        plan["long"] = [("locked", key, {"seconds": seconds}) for seconds in (LEASE * 1.2, 0)][: max(count, 0)]
+        for _ in range(count - 2):
+            kind = chance.choice(list(KINDS))
+            script = {"seconds": chance.choices([0, 0.01, 0.1], [70, 28, 2])[0]}
+            if kind == "costly":
+                script["cost"] = chance.randint(1, 7)
+            if kind not in SKIPPING:
+                twists = [{}, {"fails": 1}, {"fails": ATTEMPTS}, {"snooze": 0.3}, {"retry_after": 0.1}]
+                script |= chance.choices(twists, [950, 80 if kind == "breaker" else 10, 2, 20, 5])[0]
+            plan[kind].append((kind, chance.randrange(30 if kind in SKIPPING else 3), script))
+        return plan.values()
+
+    def _send(self, jobs):
+        for kind, key, script in jobs:
+            self.rig.send(kind, key, **script)
+
+    def _start(self, place, clock_shift=0):
+        url = self.proxy.url if place == 0 else self.rig.server.url
+        env = self.rig.redis_at(f"{url}?socket_timeout=1") | {"TEST_CLOCK_SHIFT": str(clock_shift)}
+        worker = self.rig.start(env=env, wait=False)
+        self.rig.wait_until(lambda: worker.pids() or worker.process.poll() is not None)
+        return worker
+
+    def _revive(self):
+        for place, worker in enumerate(self._workers):
+            if (code := worker.process.poll()) is not None:
+                assert code < 0, f"A worker has ended by itself:\n{worker.log()[-4000:]}"
+                self._workers[place] = self._start(place)
+        return True
+
+    def _last(self, fault):
+        """One in four lasts past the lease."""
+        with fault:
+            time.sleep(LEASE + 0.5 if self._chance.random() < 0.25 else self._chance.uniform(0.1, 1.2))
+
+    def _kill(self):
+        self.rig.kill(self._chance.choice(self._workers))
+
+    def _trap(self, place):
+        """It does not count if neither of its jobs gets there."""
+        self.rig.set_trap(place, f"trap-{self._chance.random()}")
+        deadline = time.monotonic() + 20
+        while all(worker.process.poll() is None for worker in self._workers):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.02)
+        return True
+
+    def _replace(self, clock_shifts=(0,)):
+        place = self._chance.randrange(len(self._workers))
+        old = self._workers[place]
+        old.process.terminate()
+        self._workers[place] = self._start(place, self._chance.choice(clock_shifts))
+        old.process.wait(120)
+
+    def _lose_replies(self):
+        before = len(self.proxy.lost)
+        with self.rig.fault("replies lost", self._workers[0].pids()):
+            self.proxy.loses = lambda request: random.random() < 0.3
+            self.rig.wait_until(lambda: len(self.proxy.lost) > before + 10 or self._workers[0].process.poll())
+            self.proxy.loses = lambda request: False
+
+    def _deliver_again(self):
+        for n in list(self.rig.messages)[-10:]:
+            self.rig.deliver_again(n)

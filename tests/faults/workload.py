@@ -1,0 +1,135 @@
+"""The app that the fault tests run: an actor for each kind of guard, and jobs that write down what they do."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import dramatiq
+
+from dq_middleware import (
+    ConcurrencyLimit,
+    Debounce,
+    Deduplicate,
+    RateLimited,
+    RetryAfter,
+    Snooze,
+    ThrottlesExceptions,
+    Timeout,
+    UniqueJob,
+    WithoutOverlapping,
+    current_job,
+)
+
+from ..support.history import note, wait_for_gate
+
+WINDOW = 1.0
+QUIET = 0.3
+ATTEMPTS = 3
+
+
+class Kind(NamedTuple):
+    """An actor's layers, and what the checker holds them to on each key."""
+
+    layers: list
+    holders: int | None = None
+    rate: int | None = None
+
+
+def _lock():
+    return WithoutOverlapping("{key}", on_blocked="wait")
+
+
+def _rate(most, **options):
+    return RateLimited(most, WINDOW, "{key}", **options)
+
+
+def _between(job, next):
+    """Keeps the guards on its two sides from being decided in one call."""
+    return next(job)
+
+
+KINDS = {
+    "plain": Kind([]),
+    "locked": Kind([_lock()], holders=1),
+    "unique": Kind([UniqueJob("{key}")], holders=1),
+    "slotted": Kind([ConcurrencyLimit(3, "{key}")], holders=3),
+    "limited": Kind([_rate(10)], rate=10),
+    "costly": Kind([_rate(40, cost=lambda job: job.arguments["cost"])], rate=40),
+    "layered": Kind([Timeout(120), _lock(), _rate(10)], holders=1, rate=10),
+    "split": Kind([_rate(10), _between, ConcurrencyLimit(2, "{key}")], holders=2, rate=10),
+    "breaker": Kind([ThrottlesExceptions(2, 0.5 / 60, "{key}", on_blocked="wait")]),
+    "deduplicated": Kind([Deduplicate("{key}")]),
+    "debounced": Kind([Debounce(QUIET, "{key}")]),
+}
+
+
+class Flaky(Exception):
+    pass
+
+
+def declare(queue, kinds=tuple(KINDS)):
+    options = {"max_retries": ATTEMPTS - 1, "min_backoff": 20, "max_backoff": 100, "queue_name": queue}
+    return {
+        name: dramatiq.actor(work, actor_name=name, middleware=[_observe, *KINDS[name].layers], **options)
+        for name in kinds
+    }
+
+
+def work(n, key, cost=1, seconds=0, gate=None, fails=0, snooze=0, retry_after=0, trap=None):
+    """`fails` is a number of attempts. `trap` is where the first job of the key to get there kills its worker."""
+    job, outcome = current_job(), "failed"
+    job.has_started = True
+    note("start", n=n, entered=job.entered, attempt=job.attempt, fence=job.fence)
+    try:
+        _spring(job, "running")
+        if gate:
+            wait_for_gate(gate)
+        time.sleep(seconds)
+        if (snooze or retry_after) and _is_first(f"snooze-{n}"):
+            outcome = "snoozed"
+            raise Snooze(snooze) if snooze else RetryAfter(retry_after)
+        if job.attempt <= fails:
+            raise Flaky
+        outcome = "done"
+    finally:
+        note("end", n=n, entered=job.entered, outcome=outcome)
+
+
+def _observe(job, next):
+    job.entered, job.has_started = time.monotonic(), False
+    n, has_trap = job.arguments["n"], job.arguments["trap"]
+    if has_trap and _marker(f"waited-{n}").exists():
+        _spring(job, "woken")
+    try:
+        next(job)
+    except Exception:
+        raise
+    except BaseException:
+        # The job is leaving to wait, and the broker has yet to hear of it.
+        note("parked", n=n)
+        if has_trap:
+            _marker(f"waited-{n}").touch()
+            _spring(job, "parking")
+        raise
+    if not job.has_started:
+        note("skipped", n=n, duplicate_of=job.message.options.get("duplicate_of"))
+
+
+def _spring(job, place):
+    if job.arguments["trap"] == place and _is_first(f"trap-{job.arguments['key']}"):
+        note("trapped", key=job.arguments["key"])
+        os.killpg(0, signal.SIGKILL)
+
+
+def _marker(name):
+    return Path(os.environ["TEST_HISTORY"]).with_name(name)
+
+
+def _is_first(name):
+    with suppress(FileExistsError):
+        _marker(name).touch(exist_ok=False)
+        return True
+    return False
