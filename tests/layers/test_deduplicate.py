@@ -1,7 +1,12 @@
 import dramatiq
 import pytest
+from dramatiq.middleware import GroupCallbacks
+from dramatiq.rate_limits.backends import StubBackend as StubRateLimits
+from dramatiq.results import Results
+from dramatiq.results.backends import StubBackend
 
-from dq_middleware import Debounce, Deduplicate, RateLimited, Skip, Snooze, current_job
+from dq_middleware import Debounce, Deduplicate, RateLimited, Skip, Snooze, UniqueJob, current_job
+from dq_middleware.testing import Harness
 
 from .timelines import actor_with, failing_if, send_at
 
@@ -158,3 +163,30 @@ def test_a_debounced_job_may_then_wait_for_a_limit(dq):
 @pytest.mark.parametrize("step", [1, -1])
 def test_debounce_and_deduplicate_together_run_one_job(dq, step):
     assert send_at(dq, actor_with([Deduplicate(), Debounce(10)][::step]), [0, 1, 2]) == [10, S, S]
+
+
+def test_a_lock_keeps_debounced_runs_apart(dq):
+    def body():
+        if dq.now == 10:
+            actor.send()
+            dq.advance(30)
+
+    actor = actor_with([Debounce(10), UniqueJob(on_blocked="wait")], body)
+    send_at(dq, actor, [0])
+
+    assert [job.starts for job in dq.jobs()] == [[10], [40]]
+
+
+@pytest.mark.parametrize("layer", [Deduplicate(), Debounce(10)])
+def test_jobs_that_give_way_settle_their_results_and_their_group(broker, layer):
+    broker.add_middleware(Results(backend=StubBackend(), store_results=True))
+    broker.add_middleware(GroupCallbacks(StubRateLimits()))
+    with Harness() as dq:
+        actor = actor_with([layer], lambda: "ran")
+        group = dramatiq.group([actor.message(), actor.message()])
+        group.add_completion_callback(actor_with([], name="done").message())
+        group.run()
+        dq.advance(10)
+
+        assert set(group.get_results()) == {"ran", None}
+        assert len(dq.jobs("completed", actor="done")) == 1
