@@ -142,7 +142,9 @@ def test_a_waiting_job_holds_no_lock(dq, between):
     assert dq.jobs()[1].starts == [60]
 
 
-@pytest.mark.parametrize("between", [[], [Timeout(60)], [through], [Skip(False)]], ids=str)
+@pytest.mark.parametrize(
+    "between", [[], [Timeout(60)], [through], [Skip(False)]], ids=["none", "timeout", "custom", "skip"]
+)
 @pytest.mark.parametrize("on_blocked", ["wait", "skip", "fail"])
 @pytest.mark.parametrize("step", [1, -1])
 def test_a_job_that_one_guard_refuses_spends_nothing_of_another(dq, between, on_blocked, step):
