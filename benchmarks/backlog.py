@@ -19,6 +19,7 @@ from dq_middleware.store.scripts import script
 from .rig import Rig
 
 _BATCH = 100
+_TIME_ON_THE_BROKER = 1_000_000
 
 
 def now() -> int:
@@ -41,11 +42,12 @@ class Backlog:
         """Each job is its number, and the time on the clock when it arrives."""
         self.message_bytes = 0
         for n, self._clock in jobs:
-            message: Message[Any] = self._actor.message_with_options(args=(n,), **{SENT: self._clock})
+            sent = self._clock - _TIME_ON_THE_BROKER
+            message: Message[Any] = self._actor.message_with_options(args=(n,), **{SENT: sent})
             job, encoded = Job(message, self._plan.target.bind), message.encode()
-            arrival = Arrival(job_id(message.message_id), route_id("default", job.name), self._clock, "")
+            arrival = Arrival(job_id(message.message_id), route_id("default", job.name), sent, "")
             rules = [guard.rule_for(job)[1] for guard in self._plan.fixed.guards]
-            self._store.admit(arrival, rules, 0, pack(encoded), [])
+            self._store.admit(arrival, rules, 0, pack(encoded, arrival.id), [])
             self.message_bytes += len(encoded)
         self._flush()
         self._flush()

@@ -35,6 +35,7 @@ class Rig:
     def __init__(self, contender: str = OURS, **env: str) -> None:
         self.contender = contender
         self._env = env
+        self._longest_script = 500
         self._workers: list[subprocess.Popen[bytes]] = []
         self._exits = ExitStack()
 
@@ -127,6 +128,8 @@ class Rig:
         return max(map(int, sizes.split())) / 1024
 
     def longest_script_milliseconds(self) -> float:
-        """Half a millisecond at the least: Redis logs no shorter one."""
+        """So far, and empties the log. Half a millisecond at the least: Redis logs no shorter script."""
         logged = [entry["duration"] for entry in self.redis.slowlog_get(-1) if entry["command"].startswith(b"EVAL")]
-        return max(logged, default=500) / 1000
+        self.redis.slowlog_reset()
+        self._longest_script = max([self._longest_script, *logged])
+        return self._longest_script / 1000

@@ -14,6 +14,8 @@ _QUICK_POLLS = {"dramatiq_worker_timeout": "20"}
 
 
 def _used_memory(rig: Rig) -> int:
+    """Without the slow log, which is read first."""
+    rig.longest_script_milliseconds()
     return rig.redis.info("memory")["used_memory"]
 
 

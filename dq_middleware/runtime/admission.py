@@ -141,7 +141,7 @@ class Admission:
                 f"Job {message.actor_name!r} must wait, but its message has {len(encoded):,} bytes and "
                 f"max_message_bytes is {limit:,}."
             )
-        return pack(encoded)
+        return pack(encoded, self.arrival.id)
 
 
 def _sent_by_timestamp(message: Any) -> int:

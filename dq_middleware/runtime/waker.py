@@ -199,7 +199,7 @@ class Waker:
         return woken
 
     def _hand_over(self, claim: Claim, asked_at: float) -> None:
-        encoded = unpack(claim.payload)
+        encoded = unpack(claim.payload, claim.id)
         self._keeper.claims.add(claim)
         try:
             message = Message.decode(encoded)

@@ -2,6 +2,8 @@
 
 import zlib
 
+from .ids import message_id_of
+
 # What nearly every message repeats. Part of the stored format: any change needs a new letter.
 _DICTIONARY = (
     b'"retries":"traceback":"Traceback (most recent call last):\\n  File \\"requeue_timestamp":"pipe_ignore":true'
@@ -11,16 +13,21 @@ _DICTIONARY = (
 _WINDOW_BITS = -12
 
 
-def pack(message: bytes) -> bytes:
-    compressor = zlib.compressobj(1, wbits=_WINDOW_BITS, memLevel=4, zdict=_DICTIONARY)
+def _dictionary(job: str) -> bytes:
+    """The room has the job's id already, and nothing else in a message packs as badly."""
+    return f'"message_id":"{message_id_of(job)}","'.encode(errors="replace") + _DICTIONARY
+
+
+def pack(message: bytes, job: str) -> bytes:
+    compressor = zlib.compressobj(1, wbits=_WINDOW_BITS, memLevel=4, zdict=_dictionary(job))
     return b"z" + compressor.compress(message) + compressor.flush()
 
 
-def unpack(payload: bytes) -> bytes:
+def unpack(payload: bytes, job: str) -> bytes:
     """Damaged bytes come back as they are, for the decoder to refuse and the dead letters to keep."""
     if payload[:1] != b"z":
         return payload
     try:
-        return zlib.decompressobj(_WINDOW_BITS, zdict=_DICTIONARY).decompress(payload[1:])
+        return zlib.decompressobj(_WINDOW_BITS, zdict=_dictionary(job)).decompress(payload[1:])
     except zlib.error:
         return payload

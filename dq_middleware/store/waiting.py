@@ -86,12 +86,13 @@ def _read(directory: Directory, mode: str, jobs: list[str]) -> Iterator[tuple[Wa
         state = "running" if row["is_claimed"] and row["state"] == "g" else _STATES[row["state"]]
         kind, key = kind_and_key(row["resource"]) if row.get("resource") else (None, None)
         names = directory.actor_and_queue(row["route"])
-        yield WaitingJob(message_id_of(row["id"]), *names, state, row["waited"], kind, key, *_arguments(payload)), row
+        arguments = _arguments(unpack(payload, row["id"]))
+        yield WaitingJob(message_id_of(row["id"]), *names, state, row["waited"], kind, key, *arguments), row
 
 
-def _arguments(payload: bytes) -> tuple[list[Any] | None, dict[str, Any] | None]:
+def _arguments(encoded: bytes) -> tuple[list[Any] | None, dict[str, Any] | None]:
     try:
-        message: Message[Any] = Message.decode(unpack(payload))
+        message: Message[Any] = Message.decode(encoded)
     except DecodeError:
         return None, None
     return list(message.args), message.kwargs

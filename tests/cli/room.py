@@ -35,7 +35,7 @@ class Room:
         message = dramatiq.Message("default", actor, args, {}, {}, message_id or str(uuid.uuid4()))
         self._sent += 1
         arrival = Arrival(job_id(message.message_id), route_id("default", actor), self._sent, "")
-        self.store.admit(arrival, map(Rule.encode, rules), 0, pack(message.encode()), ())
+        self.store.admit(arrival, map(Rule.encode, rules), 0, pack(message.encode(), arrival.id), ())
         return message.message_id
 
     def wake(self, threads=8):

@@ -76,9 +76,9 @@ for index = 5, #ARGV do
       resource = job.state == 'w' and job.guards[job.at].resource or nil,
     }
     if ARGV[4] == 'why' then explain(job, row) end
-    local is_shown = call('HSTRLEN', MESSAGES, job.id) <= LARGEST_MESSAGE_SHOWN
+    local is_shown = message_size(job) <= LARGEST_MESSAGE_SHOWN
     rows[#rows + 1] = row
-    reply[#rows + 1] = is_shown and call('HGET', MESSAGES, job.id) or ''
+    reply[#rows + 1] = is_shown and message_of(job.id) or ''
   end
 end
 reply[1] = cjson.encode(rows)

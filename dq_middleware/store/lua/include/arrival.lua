@@ -20,7 +20,10 @@ local function arrive(from, lease_span)
   if not job then
     -- A sender's clock may run ahead, and its jobs must not be passed over for that long.
     local place = tonumber(sent) > now + SECOND and now or tonumber(sent)
-    job = {id = id, route = ARGV[5], place = place, sent = sent, since = now, at = 0, kept = 0, moves = 0, is_new = true}
+    job = {
+      id = id, route = ARGV[5], place = place, sent = sent, since = now, at = 0, kept = 0, moves = 0, tail = '',
+      is_new = true,
+    }
   elseif job.claim ~= claim or job.state == 'x' then
     return nil
   else
@@ -34,7 +37,7 @@ end
 
 -- Hands the job from the worker to the room. The caller then seats it or sets its timer.
 local function take_in(job)
-  if given_message ~= '' then call('HSET', MESSAGES, job.id, given_message) end
+  if given_message ~= '' then keep_message(job, given_message) end
   if job.is_new then count_waiting(job, '1') else end_claim(job) end
   job.claim, job.revision = '-', revision_of(job.route)
 end

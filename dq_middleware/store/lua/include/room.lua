@@ -2,35 +2,52 @@
 --
 -- jobs      hash of `JOB_ID -> ROUTE PLACE SENT SINCE REVISION STATE AT KEPT MOVES CLAIM LIVE GUARDS`
 --             SENT      tells two sendings of one message apart; `=` if it equals PLACE
---             SINCE     when the job began to wait
+--             SINCE     when the job began to wait, less PLACE
 --             REVISION  the actor's revision when a worker last worked out GUARDS
 --             STATE     `w` in a line, `s` snoozing, `g` gone from its line to run, `x` cancelled
 --             AT, KEPT  indexes in GUARDS of the line it waits in, and of one where it keeps its place, or 0
 --             CLAIM     the last claim on it, or `-`; LIVE is 1 until that claim lapses
--- messages  hash of `JOB_ID -> message`
+--           A small message follows, after a newline: an entry of its own would cost as much as it does.
+-- messages  hash of `JOB_ID -> message`, for the larger ones
 -- common    hash of `ROUTE RESOURCE -> ` the resources that every job in that line needs (lines of two or more)
--- waiting   hash of `ROUTE -> count`; `ages:ROUTE` and `age-counts:ROUTE` count by the second of SINCE
+-- waiting   hash of `ROUTE -> count`; `ages:ROUTE` and `age-counts:ROUTE` count by the second when the wait began
 
 local MESSAGES, COMMON, REVISIONS = V .. 'messages', V .. 'common', V .. 'revisions'
+local SMALL_MESSAGE = 512
 
 local function load_job(id)
   local record = anyone_waits and call('HGET', JOBS, id)
   if not record then return nil end
-  local route, place, sent, since, revision, state, at, kept, moves, claim, live, spec =
-    match(record, '^(%S+) (%d+) (%S+) (%d+) (%d+) (%a) (%d+) (%d+) (%d+) (%S+) (%d) (.*)$')
+  local route, place, sent, since, revision, state, at, kept, moves, claim, live, spec, tail =
+    match(record, '^(%S+) (%d+) (%S+) (%S+) (%d+) (%a) (%d+) (%d+) (%d+) (%S+) (%d) (%S+)(.*)$')
   return {
-    id = id, route = route, place = tonumber(place), sent = sent == '=' and place or sent, since = tonumber(since),
+    id = id, route = route, place = tonumber(place), sent = sent == '=' and place or sent, since = place + since,
     revision = revision, state = state, at = tonumber(at), kept = tonumber(kept), moves = tonumber(moves),
-    claim = claim, live = live == '1', spec = spec, guards = read_guards(spec, 1),
+    claim = claim, live = live == '1', spec = spec, guards = read_guards(spec, 1), tail = tail,
   }
 end
 
 local function save_job(job)
   local place = int(job.place)
   call('HSET', JOBS, job.id, format('%s %s %s %d %s %s %d %d %d %s %d ',
-    job.route, place, job.sent == place and '=' or job.sent, job.since, job.revision, job.state,
-    job.at, job.kept, job.moves, job.claim, job.live and 1 or 0) .. job.spec)
+    job.route, place, job.sent == place and '=' or job.sent, job.since - job.place, job.revision, job.state,
+    job.at, job.kept, job.moves, job.claim, job.live and 1 or 0) .. job.spec .. job.tail)
   anyone_waits = true
+end
+
+-- The caller then saves the job.
+local function keep_message(job, message)
+  if job.tail == '' and not job.is_new then call('HDEL', MESSAGES, job.id) end
+  job.tail = #message <= SMALL_MESSAGE and '\n' .. message or ''
+  if job.tail == '' then call('HSET', MESSAGES, job.id, message) end
+end
+
+local function message_size(job)
+  return job.tail == '' and call('HSTRLEN', MESSAGES, job.id) or #job.tail - 1
+end
+
+local function message_of(id)
+  return match(call('HGET', JOBS, id) or '', '^[^\n]*\n(.*)$') or call('HGET', MESSAGES, id) or ''
 end
 
 local function revision_of(route)
@@ -156,5 +173,5 @@ local function remove_job(job)
   if not job.live then count_waiting(job, '-1') end
   unschedule(job.route, '#' .. job.id)
   call('HDEL', JOBS, job.id)
-  call('HDEL', MESSAGES, job.id)
+  if job.tail == '' then call('HDEL', MESSAGES, job.id) end
 end

@@ -15,7 +15,7 @@ local function claim_job(job, worker, holder, letters)
   start_claim(job, next_fence(), worker.lease_span)
   save_job(job)
   worker.room = worker.room - 1
-  worker.bytes = worker.bytes + call('HSTRLEN', MESSAGES, job.id)
+  worker.bytes = worker.bytes + message_size(job)
   worker.claims[#worker.claims + 1] =
     {job.id, job.route, job.claim, job.state, int(now - job.since), job.spec, holder or '', letters or ''}
 end
@@ -149,7 +149,7 @@ local function with_messages(reply)
   local parts = {reply}
   if string.sub(reply, 1, 3) == '[[[' then
     for index, claim in ipairs(cjson.decode(reply)[1]) do
-      parts[index + 1] = call('HGET', MESSAGES, claim[1]) or ''
+      parts[index + 1] = message_of(claim[1])
     end
   end
   return parts
