@@ -1,0 +1,105 @@
+"""A namespace as a release left it. `python -m tests.store.fixture` records one for a new format.
+
+A recorded file never changes, and neither do the actors here: every later release must drain it.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+
+from dq_middleware.store.connection import FORMAT
+
+from ..support.servers import RedisServer
+from ..support.site import Site
+
+APP = """
+    def job(name, *layers):
+        def run(n, padding=""):
+            note("start", name=name, n=n, padding=len(padding))
+            if "RECORDING" not in os.environ:
+                return
+            if name == "snoozed":
+                raise Snooze(5)
+            if name == "broken":
+                raise OSError("down")
+            if name in ("locked", "slots"):
+                wait_for_gate(f"{name}-{n}")
+
+        return dramatiq.actor(run, actor_name=name, middleware=list(layers), max_retries=0)
+
+    rated = job("rated", RateLimited(2, 5, key="api é"), Timeout(60))
+    locked = job("locked", WithoutOverlapping("ledger", on_blocked="wait"), Deduplicate("{n}"))
+    slots = job("slots", ConcurrencyLimit(1), RateLimited(100, 1, cost=2.5))
+    snoozed = job("snoozed")
+    broken = job("broken", ThrottlesExceptions(1, decay_minutes=5 / 60, on_blocked="wait"))
+    debounced = job("debounced", Debounce(5))
+"""
+#: By actor, the jobs that had not finished. `locked` 1 had been woken and was running; `slots` 0 is the broker's.
+UNFINISHED = {"rated": [2, 3], "locked": [1, 2, 3], "slots": [0, 1], "snoozed": [0], "broken": [1, 2], "debounced": [1]}
+#: Packs to more than fits inside a job's record.
+PADDING = "".join(f"{n**3:x}" for n in range(500))
+
+_READ = {
+    b"string": ("SET", lambda client, key: [client.get(key)]),
+    b"list": ("RPUSH", lambda client, key: client.lrange(key, 0, -1)),
+    b"set": ("SADD", lambda client, key: sorted(client.smembers(key))),
+    b"hash": ("HSET", lambda client, key: [part for item in client.hgetall(key).items() for part in item]),
+    b"zset": (
+        "ZADD",
+        lambda client, key: [
+            part for member, score in client.zrange(key, 0, -1, withscores=True) for part in (b"%d" % score, member)
+        ],
+    ),
+}
+
+
+def path_of(version):
+    return Path(__file__).with_name(f"format-{version}.json")
+
+
+def restore(client, namespace, version):
+    """Gives the time when it was recorded."""
+    recorded = json.loads(path_of(version).read_text())
+    for expires, command, key, *values in recorded["keys"]:
+        key = key.replace("NAMESPACE", namespace)
+        client.execute_command(command, key, *(value.encode("latin-1") for value in values))
+        if expires:
+            client.expire(key, 86400)
+    return recorded["time"]
+
+
+def _leave_unfinished_jobs(site):
+    app = site.load(APP, setup="broker = setup(lease=5)")
+    worker = site.start(processes=1, env={"RECORDING": "1"})
+    for actor in (app.rated, app.rated, app.locked, app.slots, app.snoozed, app.broken):
+        actor.send(count := len(site.history("start", name=actor.actor_name)))
+        site.wait_for("start", count + 1, name=actor.actor_name)
+    site.wait_until(lambda: site.redis.exists(site.store_key("tripped")))
+    app.debounced.send(0)
+    for name in ("rated", "locked", "slots", "broken", "debounced"):
+        for n in filter(None, UNFINISHED[name]):
+            getattr(app, name).send(n, PADDING * (n == 3))
+    site.wait_until(lambda: site.waiting() == 10)
+    site.open_gate("locked-0")
+    site.wait_for("start", name="locked", n=1)
+    site.wait_until(lambda: site.redis.hlen(f"{site.namespace}:default.msgs") == 1)
+    worker.kill()
+
+
+def record():
+    with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as server:
+        with Site(folder, server.url, server.url) as site:
+            _leave_unfinished_jobs(site)
+        client, keys = server.client, []
+        for key in sorted(client.scan_iter()):
+            command, read = _READ[client.type(key)]
+            values = [value.decode("latin-1") for value in read(client, key)]
+            keys.append([client.ttl(key) > 0, command, key.decode().replace(site.namespace, "NAMESPACE"), *values])
+        seconds, microseconds = client.time()
+    with open(path_of(FORMAT), "x") as file:
+        lines = ",\n".join(map(json.dumps, keys))
+        file.write(f'{{"time": {seconds * 10**6 + microseconds}, "keys": [\n{lines}\n]}}\n')
+
+
+if __name__ == "__main__":
+    record()

@@ -1,0 +1,57 @@
+"""What a release stored opens whole in every later one, and what a later one stored is refused."""
+
+import pytest
+
+from dq_middleware.errors import NewerFormatError
+from dq_middleware.store.connection import FORMAT
+
+from .fixture import APP, PADDING, UNFINISHED, restore
+from .model import lock, rate, slots, throttle
+
+VERSIONS = range(1, FORMAT + 1)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_workers_drain_what_an_earlier_release_left(redis_site, version):
+    site = redis_site
+    restore(site.redis, site.namespace, version)
+    site.load(APP, setup="broker = setup(); broker.heartbeat_timeout = 5000")
+    site.start()
+    starts = site.wait_for("start", sum(map(len, UNFINISHED.values())))
+    site.wait_until_clean()
+
+    ran = {name: [start.n for start in site.history("start", name=name)] for name in UNFINISHED}
+    assert {name: sorted(numbers) for name, numbers in ran.items()} == UNFINISHED
+    assert ran["locked"] == UNFINISHED["locked"]
+    assert [start.padding for start in starts if start.n == 3] == [len(PADDING)] * 2
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize(
+    "guard",
+    [rate("api%20%C3%A9", 2, 5, action="f"), lock("ledger", "f"), slots("slots", 1, "f"), throttle("broken", 1, 5)],
+)
+def test_an_earlier_releases_locks_and_counts_still_hold(redis, version, guard):
+    redis.now = restore(redis.client, redis.connection.namespace, version)
+    # Sent before every job that waits, so only the lock or the count can stop it.
+    verdict, _, microseconds = redis.admit(redis.arrival()._replace(sent=1), [guard])
+
+    assert verdict == "fail"
+    assert 0 < int(microseconds) <= 5_000_000
+
+
+def test_a_newer_format_is_refused_and_left_as_it_is(redis):
+    redis.client.set(f"{redis.connection.root}format", f"{FORMAT + 1} 0")
+
+    with pytest.raises(NewerFormatError, match=f"format {FORMAT + 1}.*Upgrade dq-middleware"):
+        redis.admit(redis.arrival(), [lock("a")])
+    assert len(redis.keys()) == 1
+
+
+def test_a_worker_does_not_start_on_a_newer_format(redis_site):
+    redis_site.redis.set(f"{{dq:{redis_site.namespace}}}:format", f"{FORMAT + 1} 0")
+    redis_site.load(APP)
+    worker = redis_site.start(processes=1, wait=False)
+
+    assert worker.process.wait(60) != 0
+    assert "Upgrade dq-middleware" in worker.log()

@@ -1,0 +1,53 @@
+"""Who goes next, and how much one call does, whatever the backlog."""
+
+import pytest
+
+from .model import ROUTES, SECOND, ClockedStore, lock, rate
+
+
+def fill(redis, rules, count, route=ROUTES[0]):
+    jobs = [redis.arrival(route) for _ in range(count)]
+    return [job.id for job in jobs if redis.admit(job, rules)[0] == "wait"]
+
+
+@pytest.mark.parametrize("routes", [[ROUTES[0]] * 3, [*ROUTES, ROUTES[0]]])
+@pytest.mark.parametrize("room", [1, 6])
+def test_keys_that_are_due_take_turns(redis, routes, room):
+    key_of = {}
+    for key, count, route in zip("abc", (60, 16, 16), routes, strict=True):
+        key_of |= dict.fromkeys(fill(redis, [rate(key, 10, 1)], count, route), key)
+    redis.now += SECOND
+    woken = []
+    while len(woken) < 12:
+        redis.now += 1000
+        woken += [key_of[claim.id] for claim in redis.wake(room).claims]
+
+    assert min(map(woken.count, "abc")) >= 3
+
+
+def test_a_release_claims_the_next_job_in_the_same_call(redis):
+    holder = redis.admit(redis.arrival(), [lock("a")])[2]
+    waiting = fill(redis, [lock("a")], 3)
+    woken, _ = redis.release([lock("a")], holder, ROUTES[0], room=1)
+
+    assert [(claim.id, claim.letters) for claim in woken.claims] == [(waiting[0], "l")]
+
+
+def test_a_backlog_on_one_key_holds_up_no_other(redis):
+    assert len(fill(redis, [rate("big", 1, 60)], 50)) == 49
+    assert fill(redis, [rate("small", 1, 60)], 1) == []
+
+
+def test_the_commands_for_a_job_do_not_grow_with_the_backlog(own_redis):
+    def commands_to_wait_and_wake(backlog):
+        redis = ClockedStore(own_redis.client)
+        fill(redis, [rate("a", 1, 1), lock("b")], backlog)
+        own_redis.client.config_resetstat()
+        fill(redis, [rate("a", 1, 1), lock("b")], 1)
+        redis.now += 20 * SECOND
+        (claim,) = redis.wake(8).claims
+        redis.wake(8, claim=claim)
+        return own_redis.client.info("stats")["total_commands_processed"]
+
+    commands_to_wait_and_wake(5)
+    assert commands_to_wait_and_wake(500) == commands_to_wait_and_wake(5)

@@ -1,0 +1,68 @@
+"""How often a worker calls Redis."""
+
+import pytest
+
+COUNTING = """
+    from dq_middleware.runtime.middleware import app_of
+
+    broker = setup(lease=%d)
+    store = app_of(broker).connection
+    run = store.run
+
+    def counted(name, *arguments):
+        note("call", name=name, leases=str(arguments[0]).count('["l"'))
+        return run(name, *arguments)
+
+    store.run = counted
+"""
+EVERY_GUARD = """
+    RateLimited(9, 60), UniqueJob("u:{n}"), Timeout(60), WithoutOverlapping("w:{n}"), ThrottlesExceptions(),
+    ConcurrencyLimit(9), RateLimited(900, 60, key="tokens", cost=lambda job: 7)
+"""
+
+
+def calls(site):
+    """Without those that a process makes on its own account."""
+    return [call.name for call in site.history("call") if call.name not in ("wake", "enrol", "renew", "restamp")]
+
+
+@pytest.mark.parametrize(
+    ("layers", "expected"),
+    [("", []), ("Timeout(60)", []), ("RateLimited(9, 60)", ["admit"]), (EVERY_GUARD, ["admit", "release"])],
+    ids=["none", "timeout", "rate", "every guard"],
+)
+def test_a_job_costs_two_calls_at_most(redis_site, layers, expected):
+    app = redis_site.load(
+        f"""
+        @actor(middleware=[{" ".join(layers.split())}], on_success="succeeded")
+        def job(n):
+            pass
+
+        @actor
+        def succeeded(message, result):
+            note("succeeded")
+        """,
+        setup=COUNTING % 10,
+    )
+    redis_site.start(processes=1)
+    for n in range(3):
+        app.job.send(n)
+        redis_site.wait_for("succeeded", n + 1)
+
+    assert calls(redis_site) == expected * 3
+
+
+def test_a_process_renews_all_its_leases_in_one_call(redis_site):
+    app = redis_site.load(
+        """
+        @actor(middleware=[UniqueJob("{n}")])
+        def job(n):
+            wait_for_gate("never")
+        """,
+        setup=COUNTING % 3,
+    )
+    for n in range(5):
+        app.job.send(n)
+    redis_site.start(processes=1)
+
+    assert redis_site.wait_for("call", 2, name="renew", leases=5)
