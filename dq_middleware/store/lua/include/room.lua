@@ -132,10 +132,12 @@ local function leave_line(job)
   for _, guard in ipairs(job.guards) do poke(guard) end
 end
 
--- When `max_wait` runs out for a job behind this obstacle. A pause does not count against it.
+-- When `max_wait` runs out for a job behind this obstacle. It never does during a pause, which may end
+-- at any time, so the job is then looked at now and again.
 local function deadline_of(job, obstacle)
   local max_wait = obstacle.guard.max_wait
-  if max_wait > 0 and obstacle.reason ~= 'paused' then return job.since + max_wait end
+  if max_wait == 0 then return nil end
+  return obstacle.reason == 'paused' and now + max(max_wait, 60 * SECOND) or job.since + max_wait
 end
 
 local function seat(job, obstacle)
