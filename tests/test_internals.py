@@ -236,6 +236,15 @@ def test_what_redis_gave_a_worker_can_be_returned(redis_broker):
     assert not internals.has_unread_messages(again)
 
 
+def test_a_stray_that_could_never_be_acknowledged_is_rejected(redis_broker):
+    broker = redis_broker
+    for redis_id, body in {"no id": message().encode(), "no message": b"?"}.items():
+        broker.do_enqueue("default", redis_id, body)
+    broker.do_fetch("default", 2)
+    internals.return_strays(broker, "default", [])
+    assert broker.client.zcard(f"{broker.namespace}:default.XQ") == 2
+
+
 def test_a_buried_message_lies_where_the_broker_puts_a_rejected_one(redis_broker):
     def dead_letters():
         keys = f"{broker.namespace}:default.XQ"

@@ -21,7 +21,7 @@ from .internals import worker_imports
 from .interrupts import Expired
 from .plan import Plan
 
-_START_SECONDS = 120.0
+START_SECONDS = 120.0
 
 _CHILD = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.child_main import main; main(*sys.argv[1:3])"
 # Kills the child's group when the worker is gone. A thread of the child could not, while a job holds the GIL.
@@ -43,7 +43,7 @@ class Child:
         self._to_close = ExitStack()
         try:
             self._spawn()
-            self._ask((worker_imports() or [plan.module], plan.module, logging.root.level), _START_SECONDS)
+            self._ask((worker_imports() or [plan.module], plan.module, logging.root.level), START_SECONDS)
         except BaseException:
             self.kill()
             raise
@@ -107,7 +107,7 @@ class Child:
             if self.has_died() and not self._replies.poll():
                 raise EOFError
         if not self._has_loaded:
-            raise ChildProcessDiedError(f"A child process did not import the app in {_START_SECONDS:g} s.")
+            raise ChildProcessDiedError(f"A child process did not import the app in {START_SECONDS:g} s.")
         raise Expired
 
     def has_died(self) -> bool:
@@ -140,14 +140,11 @@ class Children:
         self._idle: list[Child] = []
 
     def take(self, plan: Plan) -> Child:
-        while True:
-            try:
-                child = self._idle.pop()
-            except IndexError:
-                return Child(plan)
-            if not child.has_died():
-                return child
-            child.kill()
+        with suppress(IndexError):
+            while (child := self._idle.pop()).has_died():
+                child.kill()
+            return child
+        return Child(plan)
 
     def put_back(self, child: Child) -> None:
         if child.is_alive:

@@ -190,6 +190,8 @@ def _publish(broker: Any, queue: str, body: bytes) -> None:
 
 def filter_dispatch(broker: RedisBroker, adjust: Callable[[str, str], tuple[int, bool]]) -> None:
     """Lets `adjust(command, queue)` give each broker call its time in milliseconds, and ask for maintenance."""
+    # Processes that were forked after the import would otherwise pass for one worker.
+    broker.broker_id = str(uuid.uuid4())
     dispatch = getattr(broker.scripts["dispatch"], "stock", broker.scripts["dispatch"])
 
     def adjusted(*, args: list[Any], keys: list[str]) -> Any:
@@ -215,11 +217,12 @@ def return_strays(broker: RedisBroker, queue: str, in_hand: Collection[str]) -> 
     fetched = client.smembers(f"{broker.namespace}:__acks__.{broker.broker_id}.{queue}")
     for redis_id in {member.decode() for member in fetched}.difference(in_hand):
         try:
-            Message.decode(client.hget(f"{broker.namespace}:{queue}.msgs", redis_id))
+            message = Message.decode(client.hget(f"{broker.namespace}:{queue}.msgs", redis_id))
+            # One that does not carry its own id could never be acknowledged.
+            is_sound = message.options.get(REDIS_ID) == redis_id
         except DecodeError:
-            broker.do_nack(queue, redis_id)
-        else:
-            broker.do_requeue(queue, redis_id)
+            is_sound = False
+        (broker.do_requeue if is_sound else broker.do_nack)(queue, redis_id)
 
 
 def extend_time_limit(broker: Broker, message: Message[Any], seconds: float) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ..errors import JobTimeoutError
 from ..events import JobStuck, JobUnstuck, TimedOut
 from ..layers.timeout import Timeout
-from .children import Child
+from .children import START_SECONDS, Child
 from .companions import WAIT_SLICE, Task
 from .internals import extend_time_limit
 from .interrupts import Expired, Scope, current_scope
@@ -34,8 +34,7 @@ class Timeouts:
 
     def around(self, timeout: Timeout, inner: Callable[[], Any]) -> Any:
         seconds = timeout._seconds
-        if threading.get_ident() == self._worker_thread:
-            extend_time_limit(self._station.app.broker, self._attempt.job.message, seconds)
+        self._allow(seconds)
         if timeout.isolation != "process" and time.monotonic() + seconds >= self._companion_deadline:
             # An outer timeout comes first, and should find the job itself on its companion.
             return inner()
@@ -50,8 +49,13 @@ class Timeouts:
         finally:
             self.child_seconds = outer_seconds
 
+    def _allow(self, seconds: float) -> None:
+        if threading.get_ident() == self._worker_thread:
+            extend_time_limit(self._station.app.broker, self._attempt.job.message, seconds)
+
     def warm_child(self) -> Child:
         if self._child is None or not self._child.is_alive:
+            self._allow(START_SECONDS)
             self._child = self._station.children.take(self._attempt.plan)
         return self._child
 

@@ -267,6 +267,37 @@ def test_a_child_that_crashes_is_a_failed_attempt_and_the_retry_gets_a_new_one(r
     site.wait_until(lambda: not processes_in(attempts[1].group))
 
 
+def test_a_slow_start_counts_against_no_limit_and_a_child_that_died_idle_is_replaced(redis_site):
+    site = redis_site
+    app = site.load(
+        ISOLATED
+        + """
+    if os.path.exists("slow"):
+        time.sleep(2.5)
+
+    @isolated(1)
+    def quick():
+        note("ran")
+    """,
+        setup="""
+        broker = setup()
+        next(each for each in broker.middleware if isinstance(each, dramatiq.middleware.TimeLimit)).time_limit = 1000
+        """,
+    )
+    site.start(processes=1, threads=1)
+    (site.folder / "slow").touch()
+    app.quick.send()
+    (first,) = site.wait_for("ran")
+    site.wait_until(lambda: not app.broker.do_qsize(site.queue))
+    (site.folder / "slow").unlink()
+    os.kill(first.pid, signal.SIGKILL)
+    site.wait_until(lambda: first.pid not in processes_in(first.pid))
+    app.quick.send()
+
+    assert site.wait_for("ran", 2)[1].pid != first.pid
+    assert site.history("failure") == []
+
+
 def test_a_job_finishes_when_every_process_of_the_service_gets_sigterm(redis_site):
     """That is how systemd stops a service."""
     site = redis_site
