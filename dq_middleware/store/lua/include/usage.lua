@@ -40,7 +40,7 @@ end
 function fillers.l(guard, row)
   row.used, row.max, row.configured_max = call('ZCOUNT', guard.state, '(' .. int(now), '+inf'), guard.max, guard.max
   if guard.kind == 'c' then
-    row.max = select(2, control('max:' .. guard.key .. ' slots')) or select(2, control('max:' .. guard.key)) or guard.max
+    row.max = select(2, changed_max(guard.key, 'slots')) or guard.max
   end
   if guard.max > 0 and row.used >= row.max then row.state = 'full' end
 end
