@@ -31,7 +31,7 @@ _READS_AS_OTHER_VALUE = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?|true|false|null|N
 
 
 def stored_key(key: str) -> str:
-    """The key as Redis has it: percent-encoded, so it is plain text in JSON, Lua and glob patterns."""
+    """The key as Redis has it: percent-encoded, so it is plain text in JSON and in the scripts' records."""
     if _STORED_AS_IS.fullmatch(key):
         return key
     encoded = quote(key, safe=_SAFE_PUNCTUATION, errors="surrogatepass")

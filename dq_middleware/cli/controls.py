@@ -1,7 +1,6 @@
 """`dqm limit`, `pause` and `resume`: changes that need no deploy."""
 
 import getpass
-import hashlib
 import socket
 from functools import cache, partial
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 
 from ..keys import readable_key
 from ..rules import RATE, SLOTS
+from ..runtime.plan import fingerprint_of
 from ..store import controls
 from ..store.directory import Directory, window_of
 from ..values import LARGEST_COUNT
@@ -19,8 +19,6 @@ from .tables import control_phrase
 from .terminal import CommandError, Exit, print_json, say, warn
 
 _LIMIT_SECONDS = 3600
-# `Plan.fingerprint` of an actor that lists no guard.
-_NO_GUARDS = hashlib.blake2b(b"[]", digest_size=8).hexdigest()
 
 
 def _span(name: str, help: str) -> object:
@@ -73,7 +71,7 @@ def pause(
     """Make the jobs of a guarded actor, or of a key, wait. Running jobs go on."""
     field = _pause_field(actor, key)
     directory = place_of(context).open()
-    is_unguarded = actor is not None and known_actor(directory, actor) == _NO_GUARDS
+    is_unguarded = actor is not None and known_actor(directory, actor) == fingerprint_of([])
     _set(directory, field, seconds, None, as_json)
     if is_unguarded:
         warn(f"Actor {actor!r} lists no guard, and a pause holds a job only at a guard.")

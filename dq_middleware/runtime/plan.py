@@ -9,10 +9,16 @@ from dramatiq import Actor
 from ..dispatchable import ClassTarget
 from ..errors import ConfigurationError, InvalidJobError, Snooze
 from ..job import Job, Layer, Layers
+from ..layers.base import BoundGuard
 from ..pipeline import SENDER_KINDS, Pipeline
 from ..target import FunctionTarget, Target
 from ..values import is_async, takes
 from .internals import own_function
+
+
+def fingerprint_of(guards: Sequence[BoundGuard]) -> str:
+    described = [(guard.rule, None if callable(key := guard.layer._key) else key) for guard in guards]
+    return hashlib.blake2b(ascii(described).encode(), digest_size=8).hexdigest()
 
 
 class Plan:
@@ -41,10 +47,7 @@ class Plan:
     @property
     def fingerprint(self) -> str:
         """Changes when a deploy changes the guards. Empty if that cannot be known."""
-        if self.is_dynamic:
-            return ""
-        guards = [(guard.rule, None if callable(key := guard.layer._key) else key) for guard in self.fixed.guards]
-        return hashlib.blake2b(ascii(guards).encode(), digest_size=8).hexdigest()
+        return "" if self.is_dynamic else fingerprint_of(self.fixed.guards)
 
     def pipeline_for(self, job: Job) -> Pipeline:
         if not self.is_dynamic:

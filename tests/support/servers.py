@@ -105,8 +105,7 @@ class RedisServer(Server):
 
 class EmbeddedServer(RedisServer):
     def command(self):
-        code = f"from fakeredis import TcpFakeServer as Server; Server(('127.0.0.1', {self.port})).serve_forever()"
-        return [sys.executable, "-c", code]
+        return [sys.executable, "-m", "dq_middleware.store.embedded", str(self.port)]
 
 
 def any_redis(folder):
