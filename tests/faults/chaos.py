@@ -9,7 +9,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from ..support.servers import RabbitServer
+import pytest
+
+from ..support.servers import RabbitServer, program
 from . import recovery
 from .checker import PROMISES
 from .proxy import LossyProxy
@@ -65,12 +67,20 @@ def main(arguments=None):
     parser.add_argument("--trials", type=int, default=3, help="kills to time; the table has the slowest")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args(arguments)
+    if min(options.jobs, options.faults) < 1:
+        parser.error("--jobs and --faults must be 1 or more")
+    brokers = [options.broker] if options.broker else list(BROKERS)
+    try:
+        for name in {"redis", *brokers}:
+            program(f"{name}-server")
+    except pytest.skip.Exception as missing:
+        parser.error(str(missing))
 
     # This process sends jobs through the outages, and its own complaints would only hide the progress.
     logging.disable(logging.ERROR)
     folder, columns, is_broken = Path(tempfile.mkdtemp(prefix="dq-chaos-")), {}, False
     print(f"Histories and logs are in {folder}, which stays if the run fails.", file=sys.stderr)
-    for broker in [options.broker] if options.broker else BROKERS:
+    for broker in brokers:
         columns[BROKERS[broker]], findings = run_on(broker, folder / broker, options)
         for promise, lines in findings.items():
             is_broken = True

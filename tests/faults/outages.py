@@ -3,48 +3,46 @@
 import signal
 import socket
 from contextlib import contextmanager
+from functools import partial
 
 
 @contextmanager
+def _outage(rig, name, begin, end, pids=None):
+    with rig.fault(name, pids):
+        begin()
+        try:
+            yield
+        finally:
+            # After Ctrl-C too, or the threads that send jobs would go on trying.
+            end()
+
+
 def redis_down(rig):
-    with rig.fault("Redis killed and restarted"):
-        rig.server.stop()
-        yield
-        rig.server.start()
+    return _outage(rig, "Redis killed and restarted", rig.server.stop, rig.server.start)
 
 
-@contextmanager
 def redis_frozen(rig):
-    with rig.fault("Redis frozen"):
-        rig.server.signal(signal.SIGSTOP)
-        yield
-        rig.server.signal(signal.SIGCONT)
+    send = rig.server.signal
+    return _outage(rig, "Redis frozen", partial(send, signal.SIGSTOP), partial(send, signal.SIGCONT))
 
 
-@contextmanager
 def redis_full(rig):
-    with rig.fault("Redis out of memory"):
-        rig.redis.config_set("maxmemory", 1)
-        yield
-        rig.redis.config_set("maxmemory", 0)
+    limit = partial(rig.redis.config_set, "maxmemory")
+    return _outage(rig, "Redis out of memory", partial(limit, 1), partial(limit, 0))
 
 
 @contextmanager
 def redis_read_only(rig):
     # A replica keeps its data for as long as its master, here a port of ours that refuses, is away.
-    with rig.fault("Redis read-only"), socket.socket() as absent_master:
+    with socket.socket() as absent_master:
         absent_master.bind(("127.0.0.1", 0))
-        rig.redis.replicaof(*absent_master.getsockname())
-        yield
-        rig.redis.replicaof("NO", "ONE")
+        demote = partial(rig.redis.replicaof, *absent_master.getsockname())
+        with _outage(rig, "Redis read-only", demote, partial(rig.redis.replicaof, "NO", "ONE")):
+            yield
 
 
-@contextmanager
 def rabbit_down(rig):
-    with rig.fault("RabbitMQ killed and restarted", pids=[]):
-        rig.rabbit.stop()
-        yield
-        rig.rabbit.start()
+    return _outage(rig, "RabbitMQ killed and restarted", rig.rabbit.stop, rig.rabbit.start, pids=[])
 
 
 REDIS_OUTAGES = [redis_down, redis_frozen, redis_full, redis_read_only]

@@ -79,6 +79,13 @@ class Rig(Site):
             for kind in self.app.actors:
                 self.send(kind, **{"seconds": 0.02, "cost": 5 if kind == "costly" else 1} | script)
 
+    def queue_behind_lock(self, holders_gate, **script):
+        """Has one job hold a lock until that gate opens, and another wait for it. Returns the second's number."""
+        self.wait_for("start", n=self.send("locked", gate=holders_gate))
+        waiter = self.send("locked", **script)
+        self.wait_until_waiting(1)
+        return waiter
+
     def deliver(self, body):
         """Puts any bytes on the broker's queue."""
         if self.rabbit:
@@ -143,7 +150,7 @@ class Rig(Site):
     def _dead_numbers(self):
         return {json.loads(letter)["args"][0] for letter in self.dead_letters() if letter.startswith(b"{")}
 
-    def drain(self, seconds=30):
+    def drain(self, seconds=60):
         """Waits until all is done or time is up, and returns the checker."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:

@@ -85,10 +85,7 @@ def test_a_breakers_probe_that_is_killed_is_replaced(rig):
 def test_a_frozen_worker_is_told_of_its_loss_and_cannot_free_its_successors_lock(rig):
     rig.deploy(lease=3)
     sleeper = rig.start()
-    rig.send("locked", gate="first")
-    rig.wait_for("start")
-    rig.send("locked", gate="second")
-    rig.wait_until_waiting(1)
+    rig.queue_behind_lock("first", gate="second")
     with rig.frozen(sleeper):
         rig.start()
         first, second = rig.wait_for("start", 2)
@@ -159,14 +156,14 @@ def test_starts_that_are_held_up_after_their_grant_count_from_when_they_happen(r
 
 
 def test_workers_whose_clocks_are_hours_apart_share_limits_and_leave_each_others_jobs_alone(rig):
-    rig.deploy(heartbeat_timeout=5)
+    rig.deploy(heartbeat_timeout=4)
     workers = [rig.start(env={"TEST_CLOCK_SHIFT": str(shift)}) for shift in (-7200, 7200)]
-    # Long enough for each to look for dead workers while the other has jobs in hand.
-    rig.send_mix(1, seconds=6)
+    # Long enough for each to look for dead workers on the Redis broker while the other has jobs in hand.
+    rig.send_mix(1, seconds=0.5 if rig.rabbit else 5)
     rig.send_mix(12)
 
     rig.verify()
-    assert len({worker.log()[:14] for worker in workers}) == 2
+    assert len({worker.log()[: len("[2000-01-01 00")] for worker in workers}) == 2
     assert {entry.pid for entry in rig.history("start")} == {pid for worker in workers for pid in worker.pids()}
 
 
@@ -188,10 +185,7 @@ def test_a_message_delivered_twice_waits_once_and_never_runs_beside_itself(rig):
 def test_messages_that_cannot_be_decoded_are_set_aside_and_block_no_one(rig):
     rig.deploy()
     worker = rig.start()
-    rig.send("locked", gate="first")
-    rig.wait_for("start")
-    damaged = rig.send("locked")
-    rig.wait_until_waiting(1)
+    damaged = rig.queue_behind_lock("first")
     ((job, record),) = rig.redis.hgetall(rig.store_key("jobs")).items()
     rig.redis.hset(rig.store_key("jobs"), job, record.partition(b"\n")[0] + b"\n\xff in the room")
     rig.deliver(b"\xff on the queue")

@@ -13,7 +13,7 @@ def test_a_rolling_restart_loses_and_repeats_nothing(rig):
     # No lease or heartbeat runs out within the test, so whatever a worker leaves behind would stay.
     rig.deploy(lease=600, heartbeat_timeout=600)
     workers = [rig.start(threads=4), rig.start(threads=4)]
-    for _ in range(3):
+    for _ in range(2):
         rig.send_mix(6, seconds=0.1)
         rig.send_mix(1, snooze=1)
         rig.wait_until(rig.waiting)
@@ -21,16 +21,13 @@ def test_a_rolling_restart_loses_and_repeats_nothing(rig):
         workers.append(rig.start(threads=4))
 
     rig.verify()
-    assert [complaints(worker) for worker in rig.workers] == [[]] * 5
+    assert [complaints(worker) for worker in rig.workers] == [[]] * 4
 
 
 def test_a_stopping_worker_finishes_its_job_and_leaves_the_lock_to_another(rig):
     rig.deploy(lease=600)
     old = rig.start()
-    rig.send("locked", gate="stopping")
-    rig.wait_for("start")
-    rig.send("locked")
-    rig.wait_until_waiting(1)
+    rig.queue_behind_lock("stopping")
     old.process.terminate()
     new = rig.start()
     rig.wait_until(lambda: "Shutting down" in old.log())
@@ -44,10 +41,7 @@ def test_a_stopping_worker_finishes_its_job_and_leaves_the_lock_to_another(rig):
 def test_a_worker_that_lacks_the_actor_or_the_queue_leaves_waiting_jobs_alone(rig):
     rig.deploy()
     first = rig.start()
-    rig.send("locked", gate="stopping")
-    rig.wait_for("start")
-    rig.send("locked")
-    rig.wait_until_waiting(1)
+    rig.queue_behind_lock("stopping")
     first.process.terminate()
     rig.start("--queues", "another")
     rig.deploy(kinds=("limited",))

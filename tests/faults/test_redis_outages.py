@@ -35,10 +35,22 @@ def test_an_outage_loses_no_job_and_logs_one_line_a_service(rig, outage):
     rig.send_mix(2)
 
     rig.verify(may_repeat=True)
+    # The first job's number also went out as the delayed message.
     rig.wait_for("end", 2, n=0)
     services = [line.partition("[ERROR] The ")[2].partition(" is unavailable")[0] for line in complaints(worker)]
     # A full Redis that hands out no message may not fail a call to the store.
     assert sorted(services) in ([["store"]] if rig.rabbit else [["broker", "store"], ["broker"]]), worker.log()
+
+
+def test_an_idle_worker_says_once_that_each_service_is_back(redis_rig):
+    rig = redis_rig
+    rig.deploy()
+    worker = rig.start()
+    with redis_down(rig):
+        rig.wait_until(lambda: len(complaints(worker)) == 2)
+    rig.wait_until(lambda: "store is back" in worker.log() and "broker is back" in worker.log())
+
+    assert worker.log().count(" is back after") == len(complaints(worker)) == 2
 
 
 def test_an_outage_within_the_lease_repeats_no_job_and_loses_no_retry(rig):
@@ -113,7 +125,6 @@ def test_a_worker_that_starts_during_an_outage_begins_when_it_ends(rig):
         rig.wait_until(lambda: f"Redis at 127.0.0.1:{rig.server.port}" in worker.log())
 
     rig.verify()
-    rig.wait_until(lambda: "The store is back" in worker.log())
 
 
 def test_waiting_jobs_drain_from_a_full_redis_even_on_a_new_worker(rig):
@@ -136,13 +147,10 @@ def test_waiting_jobs_drain_from_a_full_redis_even_on_a_new_worker(rig):
 def test_after_redis_has_lost_its_data_workers_say_so_and_limits_hold_again(rig):
     rig.deploy(lease=3)
     worker = rig.start()
-    rig.send("locked", gate="restarted")
-    rig.wait_for("start")
-    gone = rig.send("locked")
-    rig.wait_until_waiting(1)
+    gone = rig.queue_behind_lock("restarted")
     with redis_down(rig):
         shutil.rmtree(rig.server.folder / "appendonlydir")
-    rig.wait_until(lambda: "lost its lock" in worker.log() and "has lost its data" in worker.log(), 20)
+    rig.wait_until(lambda: "lost its lock" in worker.log() and "has lost its data" in worker.log())
     rig.open_gate("restarted")
     rig.wait_for("end")
     rig.send_mix(12)
