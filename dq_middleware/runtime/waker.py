@@ -71,24 +71,24 @@ class Waker:
         self._queues: dict[str, str] = {}
         self._actors: dict[str, str] = {}
         self._served = " "
-        self._enrolled: tuple[object, ...] = ()
+        self._enrolled: tuple[str, list[str], int] = ("", [], -1)
 
     def enrol(self, *, leaving: bool = False) -> None:
         """Tells Redis what this worker serves, if that or Redis's data has changed since the last time."""
         store, queues, plans = self._app.store, self._port.queues(), list(self._app.plans.values())
         if not leaving and self._enrolled == (store.format_record, queues, len(plans)):
             return
-        if self._enrolled and store.has_lost_data_since(str(self._enrolled[0])):
-            self._enrolled = ()
-            logger.error("Redis has lost its data: waiting jobs, locks and counts are gone.")
         self._queues = {queue_id(name): name for name in queues}
         self._actors = {actor_id(plan.name): plan.name for plan in plans}
         for start in range(0, len(plans) or 1, _ENROL_BATCH):
             batch = plans[start : start + _ENROL_BATCH]
             names = [*self._queues.items(), *((actor_id(plan.name), plan.name) for plan in batch)]
-            store.enrol(names, [(actor_id(plan.name), plan.fingerprint) for plan in batch], leaving)
+            record = store.enrol(names, [(actor_id(plan.name), plan.fingerprint) for plan in batch], leaving)
         self._served = f" {' '.join([*self._queues, *self._actors])} "
-        self._enrolled = (store.format_record, queues, len(plans))
+        known = self._enrolled[0]
+        if known and known != record and not store.has_lapsed(known):
+            logger.error("Redis has lost its data: waiting jobs, locks and counts are gone.")
+        self._enrolled = (record, queues, len(plans))
 
     def wake(self, leaving: MessageProxy | None = None) -> Woken:
         """`leaving` is the message that the calling thread has just finished."""

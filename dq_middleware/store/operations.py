@@ -135,15 +135,18 @@ class Store:
         answer, _, detail = self._run("announce", stage, job, json_list(rules)).decode().partition(" ")
         return answer, detail
 
-    def enrol(self, names: Iterable[tuple[str, str]], fingerprints: Iterable[tuple[str, str]], leaving: bool) -> None:
+    def enrol(self, names: Iterable[tuple[str, str]], fingerprints: Iterable[tuple[str, str]], leaving: bool) -> str:
+        """Gives the format record."""
         arguments = json.dumps(list(names)), json.dumps(list(fingerprints)), "leaving" if leaving else ""
         asked_at = time.time_ns() // 1000
-        now, _, self.format_record = self._run("enrol", *arguments).decode().partition(" ")
+        now, _, record = str(self._run("enrol", *arguments), "ascii").partition(" ")
+        self.format_record = record
         self._note_skew(asked_at, int(now))
+        return record
 
-    def has_lost_data_since(self, format_record: str) -> bool:
-        """A record holds the time when it was made, and lapses by itself after 30 days."""
-        return format_record != self.format_record and self.now() - int(format_record.split()[1]) < 29 * 86400e6
+    def has_lapsed(self, format_record: str) -> bool:
+        """A record holds the time when it was made, and expires after 30 days."""
+        return self.now() - int(format_record.split()[1]) > 29 * 86400e6
 
     def _note_skew(self, asked_at: int, redis_time: int) -> None:
         # Only what the call's own duration cannot explain is a difference of clocks.
