@@ -129,7 +129,8 @@ class Store:
 
     def restamp(self, starts: Mapping[str, list[tuple[int, int]]]) -> None:
         """For each encoded rule: when starts were granted, and when they happened."""
-        self._run("restamp", json_list(f"[{rule},{json.dumps(sorted(times))}]" for rule, times in starts.items()))
+        columns = {rule: (sorted(column) for column in zip(*times, strict=True)) for rule, times in starts.items()}
+        self._run("restamp", json_list(f"[{rule},{grants},{began}]" for rule, (grants, began) in columns.items()))
 
     def announce(self, stage: Literal["sending", "sent", "failed"], job: str, rules: Iterable[str]) -> tuple[str, str]:
         answer, _, detail = self._run("announce", stage, job, json_list(rules)).decode().partition(" ")

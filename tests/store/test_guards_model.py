@@ -1,5 +1,6 @@
 """Guards that refuse: every verdict of the scripts is the model's."""
 
+from collections import defaultdict
 from contextlib import closing
 
 from hypothesis import given
@@ -71,6 +72,18 @@ class Guards(RuleBasedStateMachine):
         for guard in rules:
             if guard.kind == RATE and outcome == "unused":
                 self.limits.starts[guard.resource].remove((granted_at, guard.cost))
+
+    @rule(late=st.lists(consumes(running), min_size=1, max_size=3))
+    def start_late(self, late):
+        """Each begins now, beside a job that needs no room and so opens a bucket of its own."""
+        starts, now = defaultdict(list), self.redis.now
+        for _, rules, _, granted_at in late:
+            for guard in (guard for guard in rules if guard.kind == RATE and now - granted_at < guard.span):
+                assert self.redis.admit(self.redis.arrival(), [guard._replace(cost=0)])[0] == "run"
+                starts[guard.encode()].append((granted_at, now))
+                self.limits.starts[guard.resource].remove((granted_at, guard.cost))
+                self.limits.starts[guard.resource].append((now, guard.cost))
+        self.redis.store.restamp(starts)
 
     @rule(grant=running)
     def renew(self, grant):
