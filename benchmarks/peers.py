@@ -54,6 +54,16 @@ def lock(contender: str) -> Figures:
     return costs | {"drain": (end - starts[0].at) / 3}
 
 
+def lock_floor(_: str) -> Figures:
+    """No queue and no worker: one thread sleeps, and calls an empty script where a lock would change hands."""
+    with Rig(STOCK) as rig:
+        nothing, began = rig.redis.register_script("return 1"), time.monotonic()
+        for _job in range(300):
+            time.sleep(0.01)
+            nothing()
+        return {"drain": (time.monotonic() - began) / 3}
+
+
 def slots(contender: str) -> Figures:
     starts, end, costs = _drain(contender, "slots", 90, 0.1)
     return costs | {"drain": (end - starts[0].at) / 3}
@@ -62,7 +72,7 @@ def slots(contender: str) -> Figures:
 def cost(contender: str) -> Figures:
     """One thread, so that nothing is contended, and it has all its jobs in hand before it starts."""
     figures = {}
-    for job in ["uncontended", *["rate_alone", "six_layers", "in_child"] * (contender == OURS)]:
+    for job in ["uncontended", *(["rate_alone", "six_layers", "in_child"] if contender == OURS else ["timed_calls"])]:
         with Rig(contender, dramatiq_queue_prefetch="2000") as rig:
             rig.boot(processes=1, threads=1)
             rig.send(job, 2000)
@@ -93,11 +103,13 @@ def throughput(_: str) -> Figures:
     before, bare_cpu = _jobs_a_second(STOCK, "empty")
     empty, _ = _jobs_a_second(OURS, "empty")
     five, five_cpu = _jobs_a_second(OURS, "five_layers")
+    floor, _ = _jobs_a_second(STOCK, "two_calls")
     bare = (before + _jobs_a_second(STOCK, "empty")[0]) / 2
     return {
         "bare": bare,
         "no layers": empty / bare,
         "five layers": five / bare,
+        "two calls": floor / bare,
         "bare cpu": bare_cpu,
         "five cpu": five_cpu,
     }

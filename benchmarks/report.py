@@ -1,6 +1,7 @@
 """The tables: which figures to show, and the target for each."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from statistics import median
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from .rig import DOCKET, OURS, STOCK
 
 #: By workload, then by contender or size: the figures of each run.
 Results = dict[str, dict[str, list[Figures]]]
-SMALL, LARGE = "100000", "1000000"
+SMALL, LARGE, EMPTY_SCRIPTS = "100000", "1000000", "empty scripts"
 NAMES = {OURS: "dq_middleware", STOCK: "Dramatiq, tuned", DOCKET: "pydocket", SMALL: "100,000", LARGE: "1,000,000"}
 
 
@@ -28,7 +29,9 @@ class Row(NamedTuple):
 
 
 def values(results: Results, workload: str, column: str, figure: str) -> list[float]:
-    return [run[figure] for run in results.get(workload, {}).get(column, []) if figure in run]
+    columns = results.get(workload, {})
+    runs = chain(*columns.values()) if column == EMPTY_SCRIPTS else columns.get(column, [])
+    return [run[figure] for run in runs if figure in run]
 
 
 def _own(medians: dict[str, float]) -> list[float]:
@@ -109,7 +112,17 @@ AT_SCALE = [
     *_backlog_rows("keys with one waiting job each", "many_keys"),
     Row("starts in a day of `RateLimited(1_000_000, 86400)`: kB a key", "daily_limit", "kilobytes", 0, at_most(100)),
 ]
-TABLES = [(BESIDE_PEERS, [OURS, STOCK, DOCKET]), (ALONE, [OURS]), (AT_SCALE, [SMALL, LARGE])]
+FLOORS = [
+    Row("one thread that sleeps 10 ms and calls one, 300 times: over 3 s", "lock_floor", "drain", 2),
+    Row("a job that calls two: µs", "cost", "timed_calls time", 0),
+    Row("the same: jobs a second, over bare Dramatiq", "throughput", "two calls", 2),
+]
+TABLES = [
+    (BESIDE_PEERS, [OURS, STOCK, DOCKET]),
+    (ALONE, [OURS]),
+    (AT_SCALE, [SMALL, LARGE]),
+    (FLOORS, [EMPTY_SCRIPTS]),
+]
 
 
 def _cell(runs: list[float], digits: int) -> str:
@@ -123,7 +136,7 @@ def markdown(results: Results) -> Iterator[str]:
     for rows, columns in TABLES:
         measured = [row for row in rows if row.workload in results]
         if measured:
-            yield f"\n| | {' | '.join(NAMES[column] for column in columns)} | target |"
+            yield f"\n| | {' | '.join(NAMES.get(column, column) for column in columns)} | target |"
             yield "|---" * (len(columns) + 2) + "|"
         for row in measured:
             runs = {column: values(results, row.workload, column, row.figure) for column in columns}

@@ -46,3 +46,16 @@ def uncontended(n: int) -> None:
 @dramatiq.actor
 def empty(n: int) -> None:
     pass
+
+
+_nothing = broker.client.register_script("return 1")
+
+
+@dramatiq.actor
+def two_calls(n: int) -> None:
+    """The least that taking and releasing any lock can cost, through redis-py."""
+    _nothing()
+    _nothing()
+
+
+timed_calls = timed(dramatiq.actor(two_calls.fn, actor_name="timed_calls"))

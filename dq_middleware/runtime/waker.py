@@ -28,6 +28,7 @@ _POLL_SECONDS = 0.6
 _LOSER_PAUSE = 0.01
 # A claimed job that no thread has started by then goes back for another process.
 _START_WITHIN = 0.25
+_HAND_OFF_SECONDS = 0.0002
 _MOST_CLAIMS_A_CALL = 16
 _ENROL_BATCH = 200
 
@@ -111,7 +112,9 @@ class Waker:
             woken, findings[:] = self._app.store.release(settlements, route, room)
             return woken
 
-        self._claim(call, leaving, is_complete=False, most=1)
+        if self._claim(call, leaving, is_complete=False, most=1).claims and self._port.threads > 1:
+            # The lock is idle until that job's thread has the GIL.
+            time.sleep(_HAND_OFF_SECONDS)
         return findings
 
     def end_claim(

@@ -30,6 +30,7 @@ class _Caller:
         self.name = secrets.token_urlsafe(9)
         self.calls = 0
         self._client = client
+        self._is_connected = False
         # redis-py's pool and retries cost more than a script does, so only a Cluster goes through them.
         self._socket = None if isinstance(client, redis.RedisCluster) else _own_connection(client)
 
@@ -38,18 +39,21 @@ class _Caller:
         if socket is None:
             return self._client.execute_command(*command, **{NEVER_DECODE: True})
         try:
-            # Sending would connect too, but without asking Sentinel where the master is.
-            socket.connect()
+            if not self._is_connected:
+                # Sending would connect too, but without asking Sentinel where the master is.
+                socket.connect()
+                self._is_connected = True
             socket.send_packed_command((hiredis.pack_command(command),), check_health=False)
             return socket.read_response(disable_decoding=True)
         except NoScriptError:
             raise
         except BaseException:
             # A reply may still be on its way, or this server may no longer be the master.
-            socket.disconnect()
+            self.close()
             raise
 
     def close(self) -> None:
+        self._is_connected = False
         if self._socket is not None:
             self._socket.disconnect()
 
