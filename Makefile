@@ -8,7 +8,7 @@ demo: $(VENV)/.has-embedded
 	$(BIN)/dqm demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 4 $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
