@@ -7,8 +7,8 @@ from collections import defaultdict
 from ..errors import StoreError
 from ..events import LockLost, Subject
 from ..layers.base import BoundGuard
-from ..rules import LOCK, THROTTLE, Rule
-from ..store.operations import Claim
+from ..rules import LOCK, THROTTLE, Rule, microseconds
+from ..store.operations import Claim, LateStart
 from .app import App
 
 # Late starts are gathered for this long, so that a burst of them costs one call.
@@ -130,12 +130,12 @@ class Keeper:
                 self.report_loss(hold)
 
     def _restamp(self) -> None:
-        starts: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+        starts: defaultdict[str, list[LateStart]] = defaultdict(list)
         late = self._late.copy()
         for hold in late:
-            granted_at = int(hold.granted_at)
-            delay = hold.started_at - hold.asked_at - allowed_delay(hold.rule)
-            starts[hold.encoded].append((granted_at, granted_at + int(delay * 1e6)))
+            granted_at, counts_from = int(hold.granted_at), hold.started_at - allowed_delay(hold.rule)
+            by_grant = granted_at + microseconds(counts_from - hold.asked_at)
+            starts[hold.encoded].append(LateStart(granted_at, by_grant, microseconds(counts_from - time.monotonic())))
         if starts:
             self._app.store.restamp(starts)
             # Only now, so that a failed call is made again.

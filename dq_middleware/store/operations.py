@@ -43,6 +43,16 @@ class Claim(NamedTuple):
         return grant_settlements(encoded, self.letters[used:], self.holder, self.granted_at)
 
 
+class LateStart(NamedTuple):
+    """A worker cannot read Redis's clock, so it gives two times that the start was no later than."""
+
+    granted_at: int
+    #: Too late by the time that the request for the grant took to reach Redis.
+    by_grant: int
+    #: From when this is sent, so negative. Too late by the time that this takes.
+    from_now: int
+
+
 class Woken(NamedTuple):
     claims: list[Claim]
     seconds_until_due: float
@@ -127,10 +137,10 @@ class Store:
         )
         return [digit == "1" for digit in reply.decode()]
 
-    def restamp(self, starts: Mapping[str, list[tuple[int, int]]]) -> None:
-        """For each encoded rule: when starts were granted, and when they happened."""
-        columns = {rule: (sorted(column) for column in zip(*times, strict=True)) for rule, times in starts.items()}
-        self._run("restamp", json_list(f"[{rule},{grants},{began}]" for rule, (grants, began) in columns.items()))
+    def restamp(self, starts: Mapping[str, list[LateStart]]) -> None:
+        """Takes them by encoded rule."""
+        columns = {rule: json.dumps(list(map(sorted, zip(*late, strict=True)))) for rule, late in starts.items()}
+        self._run("restamp", json_list(f"[{rule},{times}]" for rule, times in columns.items()))
 
     def announce(self, stage: Literal["sending", "sent", "failed"], job: str, rules: Iterable[str]) -> tuple[str, str]:
         answer, _, detail = self._run("announce", stage, job, json_list(rules)).decode().partition(" ")

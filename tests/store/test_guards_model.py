@@ -9,6 +9,7 @@ from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, initial
 from hypothesis.stateful import run_state_machine_as_test as run
 
 from dq_middleware.rules import LOCK, RATE, SLOTS
+from dq_middleware.store.operations import LateStart
 
 from .model import LEASE, MILLISECOND, SECOND, ClockedStore, Limits, lock, rate, seeded, slots, throttle
 
@@ -73,14 +74,14 @@ class Guards(RuleBasedStateMachine):
             if guard.kind == RATE and outcome == "unused":
                 self.limits.starts[guard.resource].remove((granted_at, guard.cost))
 
-    @rule(late=st.lists(consumes(running), min_size=1, max_size=3))
-    def start_late(self, late):
+    @rule(late=st.lists(consumes(running), min_size=1, max_size=3), errors=st.permutations([0, SECOND]))
+    def start_late(self, late, errors):
         """Each begins now, beside a job that needs no room and so opens a bucket of its own."""
         starts, now = defaultdict(list), self.redis.now
         for _, rules, _, granted_at in late:
             for guard in (guard for guard in rules if guard.kind == RATE and now - granted_at < guard.span):
                 assert self.redis.admit(self.redis.arrival(), [guard._replace(cost=0)])[0] == "run"
-                starts[guard.encode()].append((granted_at, now))
+                starts[guard.encode()].append(LateStart(granted_at, now + errors[0], errors[1]))
                 self.limits.starts[guard.resource].remove((granted_at, guard.cost))
                 self.limits.starts[guard.resource].append((now, guard.cost))
         self.redis.store.restamp(starts)

@@ -1,6 +1,6 @@
 -- Moves starts in rate limits' logs to when they really happened, for jobs that were slow to begin.
 --
--- ARGV[4]  JSON [[GUARD, [GRANTED_AT, ...], [STARTED_AT, ...]], ...], each list in rising order
+-- ARGV[4]  JSON [[GUARD, [GRANTED_AT, BY_GRANT, FROM_NOW]], ...]: a sorted list of each field of LateStart
 
 --include base
 --include kinds
@@ -11,9 +11,10 @@ local function count_until(times, count, time)
 end
 
 -- A start that was granted before a bucket and began in it, or after it, no longer counts as before it.
-local function restamp(guard, grants, starts)
+local function restamp(guard, grants, starts, from_now)
   local log = read_log(guard)
   if not log then return end
+  for index, grant in ipairs(grants) do starts[index] = max(grant, min(starts[index], now + from_now[index])) end
   local first = min(log.closed, last_bucket_where(guard, log, function(last) return last < grants[1] end) + 1)
   local granted, started, earlier_last, lowest = 0, 0, bucket(guard, log, first)
   for index = first + 1, log.closed do
@@ -29,5 +30,5 @@ local function restamp(guard, grants, starts)
 end
 
 if earlier_reply() then return 'OK' end
-for _, item in ipairs(cjson.decode(ARGV[4])) do restamp(read_guard(item[1]), item[2], item[3]) end
+for _, item in ipairs(cjson.decode(ARGV[4])) do restamp(read_guard(item[1]), unpack(item[2])) end
 return with_receipt('OK')
