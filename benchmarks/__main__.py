@@ -13,7 +13,7 @@ _REPEATED = {
     **dict.fromkeys([peers.rate, peers.lock, peers.slots], (OURS, STOCK, DOCKET)),
     peers.cost: (OURS, STOCK),
     **dict.fromkeys([peers.throughput, promptness.idle, promptness.behind_the_broker, promptness.spread], (OURS,)),
-    **dict.fromkeys([peers.lock_floor, promptness.timeouts, scale.no_backlog], (OURS,)),
+    **dict.fromkeys([peers.lock_floor, promptness.timeouts, promptness.kit, scale.no_backlog], (OURS,)),
 }
 # Each takes minutes, and is an average over thousands of jobs already.
 _ONCE = dict.fromkeys([scale.one_key, scale.many_keys, scale.daily_limit], (int(SMALL), int(LARGE)))

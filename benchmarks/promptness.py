@@ -5,6 +5,12 @@ from collections import Counter
 from itertools import pairwise
 from statistics import median
 
+import dramatiq
+from dramatiq.brokers.stub import StubBroker
+
+from dq_middleware import JobMiddleware, RateLimited
+from dq_middleware.testing import Harness
+
 from .peers import Figures
 from .rig import Rig
 
@@ -61,3 +67,18 @@ def timeouts(_: object) -> Figures:
             rig.send(job, 1)
             figures[job] = (rig.wait_for("failures", 1)[0].at - rig.records("starts")[0].at - 0.5) * 1000
     return figures
+
+
+def kit(_: object) -> Figures:
+    """An hour of jobs at five a minute on the test kit, from its set-up on."""
+    broker = StubBroker()
+    broker.add_middleware(JobMiddleware())
+    job = dramatiq.actor(lambda: None, actor_name="job", broker=broker, middleware=[RateLimited(5, 60)])
+    began = time.perf_counter()
+    with Harness(broker) as harness:
+        for _job in range(300):
+            job.send()
+        harness.advance(3600)
+        if len(harness.jobs("completed")) != 300:
+            raise RuntimeError("The kit did not run every job")
+    return {"seconds": time.perf_counter() - began}

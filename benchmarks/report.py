@@ -86,6 +86,7 @@ ALONE = [
     Row("of a coroutine", "timeouts", "coroutine", 0, at_most(200)),
     Row('of a regex that holds the GIL, with `isolation="process"`', "timeouts", "regex", 0, at_most(200)),
     Row("a call to a warm child process, µs", "cost", "in_child time", 0, at_most(2000)),
+    Row("the test kit: an hour of jobs at 5 a minute, s", "kit", "seconds", 2, at_most(1)),
     Row("no backlog: ms until a tenant's job starts", "no_backlog", "other tenant", 0),
     Row("no backlog: ms that a delayed message is late", "no_backlog", "delayed message", 0),
 ]
@@ -111,6 +112,7 @@ AT_SCALE = [
     _latency_row("ms that a delayed message is late", "delayed message"),
     *_backlog_rows("keys with one waiting job each", "many_keys"),
     Row("starts in a day of `RateLimited(1_000_000, 86400)`: kB a key", "daily_limit", "kilobytes", 0, at_most(100)),
+    Row("the same: longest script, ms", "daily_limit", "longest script", 1, at_most(5)),
 ]
 FLOORS = [
     Row("one thread that sleeps 10 ms and calls one, 300 times: over 3 s", "lock_floor", "drain", 2),

@@ -93,7 +93,5 @@ def daily_limit(size: int) -> Figures:
         began = now() - _DAY
         Backlog(rig, "daily").admit((n, began + n * (_DAY // size)) for n in range(size))
         (log,) = rig.redis.keys("*:v1:r[0-9]*")
-        return {
-            "kilobytes": rig.redis.memory_usage(log, samples=0) / 1000,
-            "longest script": rig.longest_script_milliseconds(),
-        }
+        kilobytes = rig.redis.memory_usage(log, samples=0) / 1000
+        return {"kilobytes": kilobytes, "longest script": rig.longest_script_milliseconds()}
