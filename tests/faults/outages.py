@@ -5,6 +5,8 @@ import socket
 from contextlib import contextmanager
 from functools import partial
 
+from ..support.polling import wait_until
+
 
 @contextmanager
 def _outage(rig, name, begin, end, pids=None):
@@ -17,8 +19,16 @@ def _outage(rig, name, begin, end, pids=None):
             end()
 
 
+def start_after_kill(server):
+    """With the step that docs/guarantees.md asks for if the kill has cut a write short."""
+    server.start()
+    if "short read" in server.log().rpartition(" is starting ")[2]:
+        server.client.bgrewriteaof()
+        wait_until(lambda: not server.client.info("persistence")["aof_rewrite_in_progress"])
+
+
 def redis_down(rig):
-    return _outage(rig, "Redis killed and restarted", rig.server.stop, rig.server.start)
+    return _outage(rig, "Redis killed and restarted", rig.server.stop, partial(start_after_kill, rig.server))
 
 
 def redis_frozen(rig):

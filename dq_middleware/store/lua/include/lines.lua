@@ -5,6 +5,9 @@
 -- agenda:ROUTE  sorted set of what to look at, by time: a line's resource, `#JOB_ID` for a job's timer,
 --               or `~` for the sweep after a deploy
 -- routes        sorted set of each route's earliest agenda time
+--
+-- Every line is on its agenda, unless Redis has replayed half of a script after a crash (docs/guarantees.md).
+-- Such a line holds up no other, and the next job to enter it puts it back.
 
 local JOBS, ROUTES = V .. 'jobs', V .. 'routes'
 -- The agenda time of a line whose jobs all wait behind another line. The job that went there wakes it.
@@ -79,7 +82,7 @@ end
 local function behind_older_job(guard, job)
   for _, head in ipairs(heads(guard.key, guard.variant .. '|')) do
     if head.place < job.place then
-      local due = scheduled(head.route, guard.resource) or now
+      local due = scheduled(head.route, guard.resource) or DORMANT
       if due < DORMANT and (head.route == job.route or due + GRACE > now) then return due + GRACE end
     end
   end
@@ -90,13 +93,20 @@ local function nudge_workers(route, due)
   redis.pcall('PUBLISH', V .. 'nudges', route .. ' ' .. int(max(0, due - now)))
 end
 
+-- With no agenda a route has no job, so a count (room.lua) that half a script has left wrong ends here.
+local function close_route(route)
+  call('ZREM', ROUTES, route)
+  call('HDEL', V .. 'waiting', route)
+  call('DEL', V .. 'ages:' .. route, V .. 'age-counts:' .. route)
+end
+
 -- Every script that changes an agenda ends with this.
 local function publish_agendas()
   for route in pairs(touched_routes) do
     local due = tonumber(call('ZRANGE', agenda(route), '0', '0', 'WITHSCORES')[2])
     local was = tonumber(call('ZSCORE', ROUTES, route))
     if not due then
-      call('ZREM', ROUTES, route)
+      close_route(route)
     elseif due ~= was then
       call('ZADD', ROUTES, int(due), route)
       -- Workers learn of later times from their next poll.

@@ -104,7 +104,9 @@ local function enter_line(job, guard, due)
     end
   end
   call('ZADD', V .. 'line:' .. guard.key, '0', seat_member(job, guard))
-  if not head or job.place <= head.place then hasten(job.route, guard.resource, due) end
+  if not head or job.place <= head.place or not scheduled(job.route, guard.resource) then
+    hasten(job.route, guard.resource, due)
+  end
 end
 
 local function close_line_if_empty(guard, route)
