@@ -1,4 +1,5 @@
 import os
+import signal
 
 import dramatiq
 import pytest
@@ -9,6 +10,9 @@ from dq_middleware import JobMiddleware
 
 from .support.servers import RabbitServer, RedisServer, any_redis
 from .support.site import Site
+
+# A shell starts background commands with Ctrl-C ignored, which the processes under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -188,8 +188,8 @@ def test_top_fits_the_screen_follows_changes_and_rides_out_an_outage(own_redis):
         own_redis.start()
         wait_until(lambda: shows(b"0 jobs waiting, 0 locks"), explain=seen.decode)
         top.send_signal(signal.SIGINT)
-        assert top.wait(30) == 0
         wait_until(lambda: shows(b"\x1b[?1049l"))
+        assert top.wait(30) == 0
     finally:
         top.kill()
         top.wait()
