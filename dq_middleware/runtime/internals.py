@@ -184,8 +184,14 @@ def _publish(broker: Any, queue: str, body: bytes) -> None:
         broker.channel.basic_publish("", queue, body, pika.BasicProperties(delivery_mode=2), broker.confirm_delivery)
     except pika.exceptions.AMQPError:
         del broker.connection
-        broker.queues_pending.add(q_name(queue))
+        declare_again(broker, queue)
         raise
+
+
+def declare_again(broker: Any, queue: str) -> None:
+    """Has the next use of a queue declare it on RabbitMQ, with its delay and dead-letter queues."""
+    if is_rabbitmq(broker):
+        broker.queues_pending.add(q_name(queue))
 
 
 def filter_dispatch(broker: RedisBroker, adjust: Callable[[str, str], tuple[int, bool]]) -> None:

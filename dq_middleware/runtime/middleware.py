@@ -191,6 +191,8 @@ def _consume(
 ) -> Consumer:
     broker = station.app.broker
     internals.quieten_reconnects(queue_name, lambda: station.app.broker_outage.is_on)
+    # RabbitMQ can come back without a queue. Dramatiq would never miss the dead-letter one, and rejects would vanish.
+    internals.declare_again(broker, queue_name)
     try:
         inner = type(broker).consume(broker, queue_name, prefetch, timeout)
     except BrokerConnectionError as error:

@@ -1,10 +1,12 @@
 """A Sentinel failover, and what RabbitMQ can do to a worker."""
 
 import pytest
+from dramatiq.common import xq_name
 
 from ..support.servers import RabbitServer, RedisServer
 from .outages import rabbit_down
 from .rig import Rig, complaints
+from .workload import ATTEMPTS
 
 THROUGH_SENTINEL = """
     from dramatiq.brokers.redis import RedisBroker
@@ -98,13 +100,15 @@ def test_waiting_jobs_go_on_while_rabbitmq_restarts_and_their_retries_are_kept(r
     worker = rig.start()
     rig.send("locked", snooze=0.01, gate="snooze")
     rig.wait_for("start")
-    for fails in (0, 1, 3, 0):
+    for place, fails in enumerate((0, 1, 3, 0), start=1):
         rig.send("locked", fails=fails, gate="outage")
+        rig.wait_until_waiting(place)
     rig.open_gate("snooze")
     rig.wait_for("start", n=1)
     with rabbit_down(rig):
         rig.open_gate("outage")
         rig.wait_for("end", n=4)
+    rig.wait_for("start", n=rig.send("plain"))
     rig.send_mix(3)
 
     rig.verify(may_repeat=True)
@@ -113,3 +117,19 @@ def test_waiting_jobs_go_on_while_rabbitmq_restarts_and_their_retries_are_kept(r
     ]
     assert len(about_the_broker) == 1, worker.log()
     assert f"RabbitMQ at 127.0.0.1:{rig.rabbit.port}" in about_the_broker[0]
+
+
+def test_dead_letters_are_kept_when_rabbitmq_comes_back_without_their_queue(rabbit_rig):
+    rig = rabbit_rig
+    rig.deploy()
+    rig.start()
+    rig.wait_for("end", n=rig.send("plain", fails=1), outcome="done")
+    # A kill just after the queue was declared has this effect, now and then.
+    with rig.rabbit.connect() as connection:
+        connection.channel().queue_delete(xq_name(rig.queue))
+    with rabbit_down(rig):
+        pass
+    doomed = rig.send("plain", fails=ATTEMPTS)
+    rig.wait_for("end", ATTEMPTS, n=doomed)
+
+    assert rig.verify(may_repeat=True).dead == {doomed}
