@@ -23,6 +23,7 @@ from dramatiq.errors import DecodeError
 from dramatiq.middleware import GroupCallbacks, TimeLimit
 from dramatiq.results import Results
 from dramatiq.worker import ConsumerThread, WorkerThread, _WorkQueueItem
+from redis.exceptions import NoScriptError
 
 from ..errors import ConfigurationError
 
@@ -192,6 +193,18 @@ def declare_again(broker: Any, queue: str) -> None:
     """Has the next use of a queue declare it on RabbitMQ, with its delay and dead-letter queues."""
     if is_rabbitmq(broker):
         broker.queues_pending.add(q_name(queue))
+
+
+def survive_script_flushes(broker: RedisBroker) -> None:
+    """redis-py loads a missing script and then calls it by its hash, which fails if it is flushed in between."""
+
+    def run(script: Any, keys: Collection[Any] = (), args: Collection[Any] = ()) -> Any:
+        try:
+            return script(keys=keys, args=args)
+        except NoScriptError:
+            return script.registered_client.eval(script.script, len(keys), *keys, *args)
+
+    cast(Any, broker).scripts = {name: partial(run, script) for name, script in broker.scripts.items()}
 
 
 def filter_dispatch(broker: RedisBroker, adjust: Callable[[str, str], tuple[int, bool]]) -> None:

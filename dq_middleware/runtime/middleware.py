@@ -86,6 +86,7 @@ class JobMiddleware(dramatiq.Middleware):
         client, namespace = self._client, self._namespace
         if isinstance(broker, RedisBroker):
             client, namespace = client or broker.client, namespace or checked_namespace(broker.namespace)
+            internals.survive_script_flushes(broker)
         if client is None and not isinstance(broker, StubBroker):
             raise ConfigurationError(NO_REDIS)
         connection = None if client is None else Connection(client, namespace or DEFAULT_NAMESPACE)

@@ -4,6 +4,7 @@ import random
 import shutil
 import time
 
+import dramatiq
 import pytest
 
 from .outages import REDIS_OUTAGES, redis_down, redis_full
@@ -167,6 +168,27 @@ def test_flushed_scripts_go_unnoticed(rig):
         rig.send_mix(1)
         rig.redis.script_flush()
     rig.wait_until(lambda: rig.redis.script_flush() and not rig.waiting())
+
+    rig.verify()
+    assert complaints(worker) == []
+
+
+def test_scripts_flushed_as_soon_as_the_broker_has_loaded_them_go_unnoticed(redis_rig):
+    rig = redis_rig
+    flush_after_each_load = """
+        def load_and_flush(source, load=broker.client.script_load):
+            sha = load(source)
+            broker.client.script_flush()
+            return sha
+
+        broker.client.script_load = load_and_flush
+    """
+    rig.deploy(more=flush_after_each_load)
+    rig.app.broker.enqueue(dramatiq.Message("unread", "job", (), {}, {}))
+    assert rig.redis.llen(f"{rig.namespace}:unread") == 1
+    rig.app.broker.flush("unread")
+    worker = rig.start()
+    rig.send_mix(2)
 
     rig.verify()
     assert complaints(worker) == []
