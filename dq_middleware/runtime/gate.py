@@ -176,7 +176,6 @@ class Gate:
                 holder = ""
             if kind == DEDUPLICATE:
                 if error is None:
-                    attempt.has_freed_key = True
                     now.append((hold, settlement(hold.encoded, outcome, self.admission.arrival.id)))
             elif holder or own_outcome == "failed" or (kind == RATE and outcome == "unused"):
                 now.append((hold, settlement(hold.encoded, own_outcome, holder, hold.granted_at)))
@@ -197,7 +196,9 @@ class Gate:
             with station.app.using_store():
                 findings = station.waker.release([text for _, text in items], self.admission.route, leaving)
             for (hold, _), finding in zip(items, findings, strict=True):
-                if finding == "lost":
+                if hold.rule.kind == DEDUPLICATE:
+                    attempt.has_freed_key = True
+                elif finding == "lost":
                     station.keeper.report_unheld_at_release(hold, ended_at)
                 elif finding == "tripped":
                     station.app.events.emit(ThrottleTripped(hold.job, hold.rule.key))

@@ -128,7 +128,10 @@ class Station:
 
     @staticmethod
     def _key_to_free(message: MessageProxy, attempt: Attempt | None) -> list[str]:
-        """Frees the `Deduplicate` key of a job that has ended for good, in any way but success."""
+        """Frees the `Deduplicate` key of a job that has ended for good and still has it.
+
+        This goes before the acknowledgement: the key has no lease, so after that a kill would leak it.
+        """
         key = message.options.get(UNIQUE_KEY)
         if key is None or (attempt and (attempt.has_freed_key or attempt.is_waiting or attempt.is_retried)):
             return []

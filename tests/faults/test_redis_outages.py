@@ -106,6 +106,24 @@ def test_a_worker_that_is_stopped_during_an_outage_exits_and_loses_no_job(rig):
     assert "Traceback" not in worker.log()
 
 
+@pytest.mark.parametrize("fails", [0, 1])
+def test_a_worker_killed_before_it_could_free_a_deduplicate_key_leaks_none(rig, fails):
+    rig.deploy(lease=2, heartbeat_timeout=2, more="actors['deduplicated'].options['max_retries'] = 0")
+    worker = rig.start(threads=1)
+    rig.wait_for("start", n=rig.send("deduplicated", gate="outage", fails=fails))
+    with redis_down(rig):
+        rig.open_gate("outage")
+        rig.wait_until(lambda: rig.history("end") and "store is unavailable" in worker.log())
+        if rig.rabbit:
+            # By the time the one thread has run this, any acknowledgement of the first job is on its way.
+            rig.wait_for("end", n=rig.send("plain"))
+        rig.kill(worker)
+    rig.start()
+
+    rig.wait_until(lambda: not rig.leftovers())
+    rig.wait_for("start", n=rig.send("deduplicated"))
+
+
 @pytest.mark.parametrize(("policy", "runs"), [("run", 1), ("fail", 0)])
 def test_on_store_error_may_run_or_fail_a_job_instead(tmp_path, server, rabbit_server, policy, runs):
     with Rig(tmp_path, server, rabbit_server) as rig:
