@@ -52,6 +52,27 @@ def test_a_job_costs_two_calls_at_most(redis_site, layers, expected):
     assert calls(redis_site) == expected * 3
 
 
+def test_a_deduplicate_key_is_freed_in_the_call_that_frees_the_locks(redis_site):
+    app = redis_site.load(
+        """
+        @actor(middleware=[Deduplicate(), UniqueJob()])
+        def job():
+            pass
+
+        @actor
+        def afterwards():
+            note("afterwards")
+        """,
+        setup=COUNTING % 10,
+    )
+    app.job.send()
+    app.afterwards.send()
+    redis_site.start(processes=1, threads=1)
+    redis_site.wait_for("afterwards")
+
+    assert calls(redis_site).count("release") == 1
+
+
 def test_a_process_renews_all_its_leases_in_one_call(redis_site):
     app = redis_site.load(
         """
