@@ -11,6 +11,7 @@ from dramatiq import Message
 from pydantic_core import PydanticSerializationError, ValidationError, from_json, to_json
 
 from .errors import ConfigurationError, InvalidJobError
+from .introspection import annotated_names
 from .job import Job, Layer
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ def _target_of(job_class: type[Dispatchable]) -> "ClassTarget":
 def _check_is_dataclass(job_class: type) -> None:
     """Only at first use, since the decorator runs after the class has declared its actor."""
     if "__dataclass_fields__" not in vars(job_class) and (
-        inspect.get_annotations(job_class) or not is_dataclass(job_class)
+        annotated_names(job_class) or not is_dataclass(job_class)
     ):
         raise ConfigurationError(f"Job class {job_class.__name__} must be a dataclass: add @dataclass.")
 
@@ -103,7 +104,7 @@ class ClassTarget:
         self.__module__ = job_class.__module__
         # The dataclass decorator has not run yet, so there are no fields to ask for.
         self.parameters: Collection[str] = [
-            name for base in job_class.__mro__ if base is not Dispatchable for name in inspect.get_annotations(base)
+            name for base in job_class.__mro__ if base is not Dispatchable for name in annotated_names(base)
         ]
         self.is_async = inspect.iscoroutinefunction(job_class.handle)
         self.own_layers: Callable[[Job], Sequence[Layer]] | None = None
@@ -123,11 +124,22 @@ class ClassTarget:
 
     @cached_property
     def _adapter(self) -> "TypeAdapter[Any]":
-        from pydantic import PydanticUserError, TypeAdapter  # Slow to import, and only job classes need it.
+        # Slow to import, and only job classes need it.
+        from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 
         _check_is_dataclass(self.job_class)
         try:
-            return TypeAdapter(self.job_class)
+            adapter: TypeAdapter[Any] = TypeAdapter(self.job_class)
+            # From 2.10, pydantic says which name is missing only when asked to build again.
+            if not getattr(adapter, "pydantic_complete", True):
+                adapter.rebuild()
+            return adapter
+        except PydanticUndefinedAnnotation as error:
+            raise ConfigurationError(
+                f"Job class {self.job_class.__name__} has a field whose type needs {error.name!r}, which its module "
+                "lacks. Fields are checked as the program runs, so import or define it at the top level, outside "
+                "`if TYPE_CHECKING`."
+            ) from None
         except PydanticUserError as error:
             raise ConfigurationError(
                 f"Job class {self.job_class.__name__} has a field that cannot be sent; send an id or plain data "

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from dramatiq import Message
 
 from .errors import InvalidJobError
+from .introspection import signature_of
 from .job import Job, Layer
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -39,13 +40,13 @@ class FunctionTarget:
         self._function = function
         described = getattr(function, "perform", function)
         try:
-            inspect.signature(described)
+            signature_of(described)
         except ValueError:
             described = _takes_anything
         # A decorator may supply arguments of the function that it wraps, so only its own are binding.
-        self._outer = inspect.signature(described, follow_wrapped=False)
+        self._outer = signature_of(described, follow_wrapped=False)
         passes_on = any(each.kind in _VARIADIC for each in self._outer.parameters.values())
-        self._signature = inspect.signature(described, follow_wrapped=passes_on)
+        self._signature = signature_of(described, follow_wrapped=passes_on)
         self.parameters: Collection[str] = tuple(self._signature.parameters)
         self.is_async = inspect.iscoroutinefunction(function)
         self._is_positional = all(

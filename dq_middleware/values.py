@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Sequence
 from datetime import timedelta
 
+from .introspection import signature_of
+
 # Redis's scripts count in doubles, which must stay exact in microseconds and thousandths.
 LONGEST_SECONDS = 10 * 365 * 86400
 LARGEST_COUNT = 10**12
@@ -44,7 +46,7 @@ def takes(function: object, count: int) -> bool:
     if not callable(function):
         return False
     try:
-        inspect.signature(function).bind(*range(count))
+        signature_of(function).bind(*range(count))
     except TypeError:
         return False
     except ValueError:
