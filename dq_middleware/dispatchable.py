@@ -88,9 +88,7 @@ def _target_of(job_class: type[Dispatchable]) -> "ClassTarget":
 
 def _check_is_dataclass(job_class: type) -> None:
     """Only at first use, since the decorator runs after the class has declared its actor."""
-    if "__dataclass_fields__" not in vars(job_class) and (
-        annotated_names(job_class) or not is_dataclass(job_class)
-    ):
+    if "__dataclass_fields__" not in vars(job_class) and (annotated_names(job_class) or not is_dataclass(job_class)):
         raise ConfigurationError(f"Job class {job_class.__name__} must be a dataclass: add @dataclass.")
 
 

@@ -72,6 +72,24 @@ class MessageSetAside(NamedTuple):
     job: Subject
 
 
+class DataSetAside(NamedTuple):
+    """Something in Redis could not be used, and was moved out of the way."""
+
+    #: A key's name, and its field or member if it was not the whole key.
+    what: str
+    #: The key that has it now.
+    where: str
+
+
+class SendRefused(NamedTuple):
+    """A retry, callback or other message that had to be sent for a job can never be sent."""
+
+    job: Subject
+    #: Of the message that was not sent.
+    actor: str
+    cause: str
+
+
 class CallFailed(NamedTuple):
     service: Literal["store", "broker"]
 

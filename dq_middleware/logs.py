@@ -22,6 +22,8 @@ def log_events(source: events.Events) -> None:
     source.listen(events.JobStuck, _stuck)
     source.listen(events.LockLost, _lock_lost)
     source.listen(events.MessageSetAside, _set_aside)
+    source.listen(events.DataSetAside, _data_set_aside)
+    source.listen(events.SendRefused, _send_refused)
     source.listen(events.OutageBegan, _outage_began)
     source.listen(events.OutageEnded, _outage_ended)
 
@@ -57,6 +59,15 @@ def _lock_lost(event: events.LockLost) -> None:
 
 def _set_aside(event: events.MessageSetAside) -> None:
     _log(logging.ERROR, event.job, "cannot be decoded, and goes to the dead letters of %r.", event.job.queue)
+
+
+def _data_set_aside(event: events.DataSetAside) -> None:
+    logger.error("Stored data %r could not be used, and is set aside in Redis under %r.", event.what, event.where)
+
+
+def _send_refused(event: events.SendRefused) -> None:
+    text = "has a message for %r that can never be sent. Unless it is retried, the job goes to the dead letters. %r"
+    _log(logging.ERROR, event.job, text, event.actor, event.cause)
 
 
 def _outage_began(event: events.OutageBegan) -> None:

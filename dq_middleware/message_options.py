@@ -6,7 +6,15 @@ SENT = "dq_sent"
 KEEPS_PLACE = "dq_keeps_place"
 #: The `Deduplicate` key that the message owns, as it is stored.
 UNIQUE_KEY = "dq_unique"
+#: When that key's ttl runs out, in microseconds.
+UNIQUE_UNTIL = "dq_unique_until"
+#: Tells apart the copies of a message that is enqueued again under its own id. The first has none.
+COPY = "dq_copy"
 #: The id of the pending message that stands for this one.
 DUPLICATE_OF = "duplicate_of"
 #: The message's place in a `Debounce` burst.
 TICKET = "dq_ticket"
+#: An outage or `max_stuck` has held the message up on its way.
+HELD_UP = "dq_held_up"
+#: When a delayed message was due, in milliseconds. It is never stored: a worker has it while it moves the message.
+DUE = "dq_due"

@@ -69,5 +69,11 @@ class FunctionTarget:
         bound.apply_defaults()
         return dict(bound.arguments), None
 
+    def bind_what_fits(self, message: Message[Any]) -> dict[str, Any]:
+        """For a function that is called with other arguments than the message has."""
+        parameters = self._signature.parameters.values()
+        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        return defaults | dict(zip(self.parameters, message.args, strict=False)) | message.kwargs
+
     def call(self, job: Job) -> Any:
         return self._function(*job.message.args, **job.message.kwargs)

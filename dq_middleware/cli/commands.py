@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..errors import ConfigurationError, StoreError
+from ..errors import ConfigurationError, ScriptError, StoreError
 from . import controls, repairs, status, waiting
 from .check import check
 from .demo.show import demo
@@ -54,8 +54,8 @@ def choose_place(
 def run(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="dqm")
-    except (CommandError, ConfigurationError, StoreError) as error:
+    except (CommandError, ConfigurationError, ScriptError, StoreError) as error:
         err.print(plain(str(error), "red"), soft_wrap=True)
         if isinstance(error, CommandError):
             sys.exit(error.code)
-        sys.exit(Exit.UNAVAILABLE if isinstance(error, StoreError) else Exit.USAGE)
+        sys.exit(Exit.USAGE if isinstance(error, ConfigurationError) else Exit.UNAVAILABLE)

@@ -11,7 +11,7 @@ from .base import BoundGuard, Duration, Guard
 
 @dataclass(frozen=True)
 class Debounce(Guard):
-    """Of a burst, only the last job sent runs, once the key has been quiet for `seconds`.
+    """Of a burst, only the last job to fall due runs, once the key has been quiet for `seconds`.
 
     A burst that goes on for `max_wait` has its latest job run then.
     """

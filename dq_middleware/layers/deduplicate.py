@@ -2,7 +2,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
+from ..job import Job
 from ..keys import Key, arguments_key
+from ..message_options import COPY, UNIQUE_KEY, UNIQUE_UNTIL
 from ..rules import DEDUPLICATE, Rule, microseconds
 from ..values import check_choice, seconds_of
 from .base import BoundGuard, Duration, Guard
@@ -26,7 +28,14 @@ class Deduplicate(Guard):
         return Rule(DEDUPLICATE, "s", "", span=ttl, extra=int(self.until == "start"))
 
     def _bind(self, actor_name: str, parameters: Collection[str] | None) -> BoundGuard:
-        if self.key is not None:
-            return super()._bind(actor_name, parameters)
         rule = self._rule()
-        return BoundGuard(self, rule, lambda job: rule._replace(key=arguments_key(job)))
+        by_arguments = BoundGuard(self, rule, lambda job: rule._replace(key=arguments_key(job)))
+        keyed = by_arguments if self.key is None else super()._bind(actor_name, parameters)
+
+        def make_rule(job: Job) -> Rule:
+            options = job.message.options
+            # The key that the message took, even if a deploy has changed the template since.
+            key = options.get(UNIQUE_KEY) or keyed.rule_for(job)[0].key
+            return keyed.rule._replace(key=key, max=int(options.get(UNIQUE_UNTIL, 0)), cost=int(options.get(COPY, 0)))
+
+        return BoundGuard(self, keyed.rule, make_rule)

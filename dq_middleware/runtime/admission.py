@@ -4,12 +4,13 @@ import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import WaitingLimitError
-from ..message_options import SENT
+from ..marks import INSIDE_FUNCTION, PILED_UP, REDELIVERED
+from ..message_options import HELD_UP, SENT
 from ..rules import RATE, Rule
-from ..store.ids import job_id, route_id
+from ..store.ids import job_id
 from ..store.operations import Arrival, grant_settlements
 from ..store.payload import pack
-from .internals import portable
+from .internals import portable, seconds_until_too_old
 from .waker import WokenMessage
 
 if TYPE_CHECKING:
@@ -43,14 +44,18 @@ class Admission:
         self._app = attempt.station.app
         message = attempt.job.message
         self._woken = woken = attempt.proxy if isinstance(attempt.proxy, WokenMessage) else None
-        self.route = route_id(message.queue_name, message.actor_name)
-        sent = message.options.get(SENT)
-        if type(sent) is not int or not 0 < sent < 9 * 10**15:
-            sent = _sent_by_timestamp(message)
+        self.route = self._app.store.route(message.queue_name, message.actor_name)
         if woken:
-            self.arrival = Arrival(woken.claim.id, self.route, sent, woken.claim.token)
+            self.arrival = Arrival(woken.claim.id, self.route, sent_at(message), woken.claim.token)
+            self._marks = set(woken.claim.marks)
         else:
-            self.arrival = Arrival(job_id(message.message_id), self.route, sent, "")
+            self.arrival = Arrival(job_id(message.message_id), self.route, sent_at(message), "")
+            self._marks = {PILED_UP} if HELD_UP in message.options else set()
+            if getattr(attempt.proxy, "redelivered", False):
+                self._marks.add(REDELIVERED)
+        #: The job's function may come to use what the job was woken with.
+        self.waited_inside_function = INSIDE_FUNCTION in self._marks
+        self._marks.discard(INSIDE_FUNCTION)
         #: A woken job that Redis granted nothing still has its seat, and holds up its line.
         self.is_seated = woken is not None and not woken.claim.letters and woken.claim.rules != "[]"
         self.room_has_message = woken is not None
@@ -71,6 +76,8 @@ class Admission:
 
     def ask(self, passed: list[str], rules: list[Rule], encoded: list[str]) -> Grant | Refusal:
         """Decides `rules`, which `encoded` repeats. The job is already through `passed`."""
+        if self._attempt.is_in_function:
+            self._marks.add(INSIDE_FUNCTION)
         if self.has_unused_grant and rules and (grant := self._granted_on_waking(rules, encoded)):
             return grant
         undo = self.take_unused_grant()
@@ -84,8 +91,21 @@ class Admission:
     def snooze(self, encoded: list[str], seconds: float) -> None:
         # Even for a woken job: the room may have lost it, or let another worker finish it.
         payload = self._payload()
+        if self._attempt.is_held_up:
+            self._marks.add(PILED_UP)
+        elif self._attempt.starts:
+            # It has had its turn.
+            self._marks -= {PILED_UP, REDELIVERED}
         with self._app.using_store() as store:
-            store.snooze(self.arrival, encoded, payload, seconds)
+            store.snooze(self._as_it_stands(), encoded, payload, seconds)
+
+    def _as_it_stands(self) -> Arrival:
+        lifetime = seconds_until_too_old(self._app.broker, self._attempt.job.message)
+        if lifetime is None and not self._marks:
+            return self.arrival
+        # One that AgeLimit has let pass although it is too old is looked at again, less and less often.
+        lifetime = None if lifetime is None else abs(lifetime) + 0.001
+        return self.arrival._replace(marks="".join(sorted(self._marks)), lifetime=lifetime)
 
     def _is_stale(self, asked_at: float, rules: list[Rule]) -> bool:
         """A lease must still be live, and a start well inside its window when its correction arrives."""
@@ -111,7 +131,12 @@ class Admission:
             payload = self._payload(ahead=True)
         elif self._woken is not None and not self.room_has_message:
             payload = self._payload()
+        connection = self._app.store.connection
+        held_up_at = connection.held_up_at
         asked_at, answer = self._admit(passed, encoded, payload, undo)
+        if answer[0] in ("skip", "fail") and connection.held_up_at != held_up_at:
+            # Redis stood still during this very call, so the job may be one of a pile.
+            asked_at, answer = self._admit(passed, encoded, payload, [])
         if answer[0] == "unsent":
             asked_at, answer = self._admit(passed, encoded, self._payload(), [])
         self.is_seated = False
@@ -128,8 +153,9 @@ class Admission:
 
     def _admit(self, passed: list[str], encoded: list[str], payload: bytes, undo: list[str]) -> tuple[float, list[Any]]:
         with self._app.using_store() as store:
+            store.report_outage()
             asked_at = time.monotonic()
-            return asked_at, store.admit(self.arrival, passed + encoded, len(passed), payload, undo)
+            return asked_at, store.admit(self._as_it_stands(), passed + encoded, len(passed), payload, undo)
 
     def _payload(self, *, ahead: bool = False) -> bytes:
         message, limit = self._attempt.job.message, self._app.settings.max_message_bytes
@@ -144,7 +170,11 @@ class Admission:
         return pack(encoded, self.arrival.id)
 
 
-def _sent_by_timestamp(message: Any) -> int:
-    """For a message from a sender without JobMiddleware. The retry count keeps its attempts apart."""
+def sent_at(message: Any) -> int:
+    """In microseconds."""
+    sent = message.options.get(SENT)
+    if type(sent) is int and 0 < sent < 9 * 10**15:
+        return sent
+    # It is from a sender without JobMiddleware. The retry count keeps its attempts apart.
     milliseconds = message.options.get("requeue_timestamp", message.message_timestamp)
     return min(abs(int(milliseconds)), 8 * 10**12) * 1000 + int(message.options.get("retries", 0)) % 1000

@@ -1,23 +1,25 @@
 """What `JobMiddleware` knows about one broker, in a sender as well as in a worker."""
 
+import logging
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
 from dramatiq import Broker
-from dramatiq.errors import BrokerConnectionError
-from pika.exceptions import AMQPError
 
-from ..errors import ConfigurationError, StoreError
+from ..errors import ConfigurationError, ScriptError, StoreError
 from ..events import Events
+from ..failures import describe_failure
 from ..logs import log_events
 from ..settings import Settings
-from ..store.connection import REDIS_ERRORS, Connection, describe
+from ..store.connection import Connection, describe
 from ..store.operations import Store
+from .follow_ups import FollowUps
 from .internals import describe_rabbitmq, is_rabbitmq
 from .outage import Outage
 from .plan import Plan
@@ -25,7 +27,7 @@ from .plan import Plan
 if TYPE_CHECKING:
     from .attempt import Attempt
 
-BROKER_ERRORS = (BrokerConnectionError, AMQPError, *REDIS_ERRORS)
+logger = logging.getLogger("dq_middleware")
 
 NO_REDIS = (
     "Locks and counters need a Redis, and this broker has none: "
@@ -36,8 +38,8 @@ NO_REDIS = (
 class _OnThisThread(threading.local):
     #: From the hook before a message until its acknowledgement.
     attempt: "Attempt | None" = None
-    #: On a consumer's thread: the send of a delayed message that must succeed before it is acknowledged.
-    unsent: list[Callable[[], object]] | None = None
+    #: On a consumer's thread: from the send of a delayed message that is due until its acknowledgement.
+    follow_ups: FollowUps | None = None
 
 
 class App:
@@ -47,9 +49,10 @@ class App:
         self.plans: dict[str, Plan] = {}
         self.here = _OnThisThread()
         self.events = Events()
-        self.store_outage = Outage("store", self.events)
-        self.broker_outage = Outage("broker", self.events)
+        self.store_outage = Outage("store", self.events, self._note_hold_up)
+        self.broker_outage = Outage("broker", self.events, self._note_hold_up)
         self._probe = threading.Lock()
+        self._refusals: set[str] = set()
         log_events(self.events)
         self.connect(connection)
 
@@ -84,5 +87,14 @@ class App:
 
     def broker_failed(self, error: BaseException) -> None:
         where = describe_rabbitmq(self.broker) if is_rabbitmq(self.broker) else describe(cast(Any, self.broker).client)
-        cause = error.message if isinstance(error, BrokerConnectionError) else error
-        self.broker_outage.failed(f"{where}: {type(cause).__name__}: {str(cause) or repr(cause)}")
+        self.broker_outage.failed(f"{where}: {describe_failure(error)}")
+
+    def store_refused(self, error: ScriptError) -> None:
+        """For a call that is repeated on a timer, so that its error is logged once."""
+        if str(error) not in self._refusals:
+            self._refusals.add(str(error))
+            logger.error("A call to Redis has failed, and not for an outage: %r", str(error))
+
+    def _note_hold_up(self) -> None:
+        if self.connection is not None:
+            self.connection.held_up_at = time.time()

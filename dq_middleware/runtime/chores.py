@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from ..errors import StoreError
-from .app import BROKER_ERRORS, App
+from ..failures import is_temporary
+from .app import App
 
 logger = logging.getLogger("dq_middleware")
 
@@ -21,29 +22,25 @@ class Chores:
         self._unfinished: deque[Sequence[Step]] = deque()
 
     def do(self, steps: Sequence[Step]) -> bool:
-        """Takes the steps in order. From one that fails, the rest are left for later."""
+        """Takes the steps in order. From one that meets an outage, the rest are left for later."""
         for index, step in enumerate(steps):
             try:
                 step()
-            except BROKER_ERRORS as error:
+            except Exception as error:
+                if not is_temporary(error):
+                    logger.exception("A step in settling a job has failed for good. The job may be delivered again.")
+                    continue
                 # A failure of the store is on record already.
                 if not isinstance(error, StoreError):
                     self._app.broker_failed(error)
-                self.do_later(steps[index:])
+                self._unfinished.append(steps[index:])
                 return False
         return True
 
-    def do_later(self, steps: Sequence[Step]) -> None:
-        self._unfinished.append(steps)
-
     def retry(self) -> None:
         """Stops at the first failure, which goes to the back so that it holds up no other."""
-        while self._unfinished:
-            try:
-                if not self.do(self._unfinished.popleft()):
-                    return
-            except Exception:
-                logger.exception("A job could not be settled, and will be delivered again.")
+        while self._unfinished and self.do(self._unfinished.popleft()):
+            pass
 
     def keep_retrying(self, stopping: threading.Event) -> None:
         while not stopping.wait(_RETRY_SECONDS):

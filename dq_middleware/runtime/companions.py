@@ -7,7 +7,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextvars import copy_context
-from typing import Any
+from typing import Any, cast
 
 from dramatiq.threading import Interrupt
 
@@ -47,6 +47,16 @@ class Task:
                 return self.is_done
             except Interrupt as interrupt:
                 self.scope.interrupt(type(interrupt))
+
+    def take_error(self) -> BaseException | None:
+        """Its traceback leads back to this task, so the task must not keep it."""
+        error, self.error = self.error, None
+        return error
+
+    def take_result(self) -> Any:
+        if self.error is not None:
+            raise cast(BaseException, self.take_error())
+        return self.result
 
     def when_done(self, callback: Callable[[], object]) -> None:
         with self._lock:

@@ -1,5 +1,6 @@
 """Stands between a worker and its broker's consumers."""
 
+import itertools
 import logging
 import time
 from collections import defaultdict
@@ -13,8 +14,9 @@ from dramatiq.brokers.redis import RedisBroker
 from dramatiq.common import q_name
 from dramatiq.errors import BrokerConnectionError, DecodeError
 
+from ..failures import BROKER_ERRORS
 from . import internals
-from .app import BROKER_ERRORS, App
+from .app import App
 from .waker import WokenMessage
 
 if TYPE_CHECKING:
@@ -26,6 +28,8 @@ _MAINTENANCE_SECONDS = 5.0
 _STRAY_CHECK_SECONDS = 60.0
 # Long enough for a live worker to give up on a dead connection and make another.
 _RECONNECT_SECONDS = 10.0
+
+_received = itertools.count()
 
 
 class RoomConsumer(Consumer):
@@ -46,10 +50,10 @@ class RoomConsumer(Consumer):
         if message is not None:
             # RabbitMQ's tags start again on a new connection, where an old one would settle another message.
             cast(Any, message).dq_consumer = self._inner
-        return message
+        return _numbered(message)
 
     def ack(self, message: MessageProxy) -> None:
-        self._station.settle(message, self._confirm)
+        self._station.completer.settle(message, self._confirm)
 
     nack = ack
 
@@ -73,6 +77,13 @@ class RoomConsumer(Consumer):
 
     def close(self) -> None:
         self._inner.close()
+
+
+def _numbered(message: MessageProxy | None) -> MessageProxy | None:
+    """Threads may start messages in another order than this, and `Debounce` needs to know."""
+    if message is not None:
+        cast(Any, message).dq_received = next(_received)
+    return message
 
 
 class RedisUpkeep:
@@ -120,8 +131,6 @@ class RedisRoomConsumer(RoomConsumer):
         # A worker drops its delayed messages with their consumer.
         self._in_hand = upkeep.in_hand[queue] if queue == q_name(queue) else set()
         self._check_at = 0.0
-        if queue != q_name(queue):
-            self._app.here.unsent = []
 
     def __next__(self) -> MessageProxy | None:
         try:
@@ -144,7 +153,7 @@ class RedisRoomConsumer(RoomConsumer):
         if message is not None:
             # Another producer may have left the id out. The check for strays sets such a message aside.
             self._in_hand.add(message.options.setdefault(internals.REDIS_ID, ""))
-        return message
+        return _numbered(message)
 
     def _return_strays(self) -> None:
         internals.return_strays(self._upkeep.broker, self._queue, self._in_hand.copy())

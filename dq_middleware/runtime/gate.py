@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from dramatiq import RateLimitExceeded, Retry
 from dramatiq.middleware import Shutdown, SkipMessage
 
-from ..errors import InvalidJobError, JobTimeoutError, RefusalError, StoreError, WaitingLimitError
+from ..errors import InvalidJobError, JobTimeoutError, RefusalError, ScriptError, StoreError, WaitingLimitError
 from ..events import ThrottleTripped
 from ..keys import readable_key
 from ..layers.base import BoundGuard
@@ -34,8 +35,19 @@ _NOT_FAILURES = (
     RateLimitExceeded,
     SkipMessage,
     StoreError,
+    ScriptError,
     InvalidJobError,
 )
+
+
+@dataclass(eq=False, slots=True)
+class Visit:
+    """How things stood when the job came to a group of guards."""
+
+    passed: int
+    holds: int
+    starts: int
+    refusals: int
 
 
 class Gate:
@@ -49,31 +61,43 @@ class Gate:
         self._passed: list[str] = []
         self._holds: list[Hold] = []
 
-    def around(self, guards: list[BoundGuard], inner: Callable[[], Any]) -> Any:
-        attempt, depth, held = self._attempt, len(self._passed), len(self._holds)
-        starts, refusals, error = attempt.starts, attempt.refusals, None
+    def around(self, guards: list[BoundGuard], inner: Callable[[], Any], *, is_outermost: bool) -> Any:
+        visit = self.begin()
         try:
-            with shielded():
-                if not self._enter(guards):
-                    return attempt.skip()
-            return inner()
-        except BaseException as raised:
-            error = raised
+            result = inner() if self.enter(guards) else self._attempt.skip()
+        except BaseException as error:
+            self.leave(visit, error)
             raise
-        finally:
-            has_started = attempt.starts > starts
-            is_refused = not has_started and attempt.refusals > refusals
-            outcome: Outcome = "unused" if is_refused else "succeeded" if has_started and not error else "ended"
-            with shielded():
-                del self._passed[depth:]
-                self._leave(held, outcome, error)
+        self.leave(visit, None, is_last=is_outermost and not self._attempt.is_leaving)
+        return result
+
+    def begin(self) -> Visit:
+        return Visit(len(self._passed), len(self._holds), self._attempt.starts, self._attempt.refusals)
+
+    def enter(self, guards: list[BoundGuard]) -> bool:
+        """Returns False if the job is skipped."""
+        with shielded():
+            return self._enter(guards)
+
+    def leave(self, visit: Visit, error: BaseException | None, *, is_last: bool = False) -> None:
+        """`is_last` says that the job has ended for good, with no layer left that could fail it."""
+        has_started = self._attempt.starts > visit.starts
+        is_refused = not has_started and self._attempt.refusals > visit.refusals
+        outcome: Outcome = "unused" if is_refused else "succeeded" if has_started and not error else "ended"
+        with shielded():
+            del self._passed[visit.passed :]
+            self._leave(visit.holds, outcome, error, is_last)
 
     def before_start(self) -> None:
-        """Called as the job's function is about to run."""
-        if self.admission.is_seated or self.admission.has_unused_grant:
+        """Called as the job's function is about to run, or a part of it that a guard was applied to by hand."""
+        admission, unique_key = self.admission, self._attempt.unique_key
+        if admission.is_seated or (admission.has_unused_grant and not admission.waited_inside_function):
             # A deploy has taken away guards that the job waited for.
             with shielded():
                 self._ask([], [])
+        if unique_key.is_freed_at_start and not self._attempt.starts:
+            with shielded():
+                unique_key.free_at_start()
         for hold in self._holds:
             if hold.rule.kind == RATE and not hold.started_at:
                 hold.started_at = time.monotonic()
@@ -84,16 +108,19 @@ class Gate:
     def close(self) -> None:
         """Lets go of whatever an interrupt kept `around` from settling."""
         if self._holds:
-            self._attempt.when_code_ends(partial(self._leave, 0, "ended", None))
+            self._attempt.when_code_ends(partial(self._leave, 0, "ended", None, False))
 
     def _enter(self, guards: list[BoundGuard]) -> bool:
         """Returns False if the job is skipped."""
         attempt = self._attempt
         job, rules, encoded = attempt.job, [], []
+        if DUPLICATE_OF in job.message.options:
+            # At the first guard of any kind: a duplicate must not take a lock from the job that stands for it.
+            for guard in attempt.plan.sender_guards:
+                if guard.rule.kind == DEDUPLICATE:
+                    attempt.refused(guard.name, "skip", "")
+                    return False
         for guard in guards:
-            if guard.rule.kind == DEDUPLICATE and DUPLICATE_OF in job.message.options:
-                attempt.refused(guard.name, "skip", "")
-                return False
             rule, text = guard.rule_for(job)
             rules.append(rule)
             encoded.append(text)
@@ -118,7 +145,7 @@ class Gate:
             if rules:
                 self._attempt.store_failed(error)
             return None
-        except WaitingLimitError:
+        except (WaitingLimitError, ScriptError):
             self._attempt.refusals += 1
             raise
 
@@ -133,7 +160,7 @@ class Gate:
             if rule.kind == RATE:
                 self.rate_keys.add(rule.key)
             elif rule.kind == DEDUPLICATE and rule.extra:
-                attempt.has_freed_key = True
+                attempt.unique_key.is_freed_at_start = True
                 continue
             if letter == "n" and rule.kind != DEDUPLICATE:
                 continue
@@ -161,7 +188,7 @@ class Gate:
         if verdict == "fail":
             raise guard.layer._error(f"{blocked}.")
 
-    def _leave(self, first: int, outcome: Outcome, error: BaseException | None) -> None:
+    def _leave(self, first: int, outcome: Outcome, error: BaseException | None, is_last: bool) -> None:
         attempt, holds = self._attempt, self._holds[first:]
         is_still_running = attempt.has_code_running()
         now: list[tuple[Hold, str]] = []
@@ -175,8 +202,8 @@ class Gate:
                 later.append((hold, settlement(hold.encoded, "ended", holder)))
                 holder = ""
             if kind == DEDUPLICATE:
-                if error is None:
-                    now.append((hold, settlement(hold.encoded, outcome, self.admission.arrival.id)))
+                # The attempt would free it next, in a call of its own.
+                now += [(hold, each) for each in attempt.unique_key.release() if is_last]
             elif holder or own_outcome == "failed" or (kind == RATE and outcome == "unused"):
                 now.append((hold, settlement(hold.encoded, own_outcome, holder, hold.granted_at)))
         if later:
@@ -197,7 +224,7 @@ class Gate:
                 findings = station.waker.release([text for _, text in items], self.admission.route, leaving)
             for (hold, _), finding in zip(items, findings, strict=True):
                 if hold.rule.kind == DEDUPLICATE:
-                    attempt.has_freed_key = True
+                    attempt.unique_key.is_freed = True
                 elif finding == "lost":
                     station.keeper.report_unheld_at_release(hold, ended_at)
                 elif finding == "tripped":

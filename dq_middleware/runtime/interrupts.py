@@ -141,7 +141,7 @@ def run_coroutine(start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
         tasks[0].add_done_callback(ended.set_result)
 
     def cancel() -> None:
-        loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+        loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks.copy()])
 
     loop.call_soon_threadsafe(begin)
     try:
@@ -153,8 +153,15 @@ def run_coroutine(start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
         cancel()
         ended.result()
         raise
-    return ended.result().result()
+    else:
+        return ended.result().result()
+    finally:
+        # The task has its exception, whose traceback leads back to this frame.
+        tasks.clear()
+        ended = Future()
 
 
 async def _started(start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    # The scope is of the thread that waits, and must not be shielded from the loop's.
+    current_scope.set(None)
     return await start()

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import defaultdict
 
-from ..errors import StoreError
+from ..errors import ScriptError, StoreError
 from ..events import LockLost, Subject
 from ..layers.base import BoundGuard
 from ..rules import LOCK, THROTTLE, Rule, microseconds
@@ -109,6 +109,8 @@ class Keeper:
             except StoreError as error:
                 self._app.store_outage.failed(str(error))
                 renew_at = min(renew_at, time.monotonic() + 0.25)
+            except ScriptError as error:
+                self._app.store_refused(error)
 
     def _renew(self) -> None:
         live = []
@@ -122,7 +124,9 @@ class Keeper:
             return
         lease, asked_at = self._app.settings.lease, time.monotonic()
         leases = [(hold.encoded, hold.holder, max(0.0, min(lease, hold.seconds_left))) for hold in live]
-        for hold, is_live in zip(live, self._app.store.renew(leases, claims), strict=True):
+        store = self._app.store
+        has_moved = any(hold.renewed_at < store.connection.moving_at for hold in live)
+        for hold, is_live in zip(live, store.renew(leases, claims, restore=has_moved), strict=True):
             if is_live:
                 hold.renewed_at = asked_at
             elif hold in self.leases:
@@ -137,8 +141,11 @@ class Keeper:
             by_grant = granted_at + microseconds(counts_from - hold.asked_at)
             starts[hold.encoded].append(LateStart(granted_at, by_grant, microseconds(counts_from - time.monotonic())))
         if starts:
-            self._app.store.restamp(starts)
-            # Only now, so that a failed call is made again.
+            try:
+                self._app.store.restamp(starts)
+            except ScriptError as error:
+                self._app.store_refused(error)
+            # Only now, so that a call that met an outage is made again.
             del self._late[: len(late)]
 
 

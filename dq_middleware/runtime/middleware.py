@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import dramatiq
@@ -16,13 +16,15 @@ from dramatiq.errors import BrokerConnectionError
 
 from ..errors import ConfigurationError
 from ..job import Layers
+from ..message_options import DUE
 from ..settings import DEFAULT_NAMESPACE, OnStoreError, checked_namespace, checked_settings, from_environment
-from ..store.connection import Client, Connection
+from ..store.caller import Client
+from ..store.connection import Connection
 from ..urls import redis_client
-from . import internals
+from . import internals, queues
 from .app import NO_REDIS, App
 from .consumer import RedisRoomConsumer, RedisUpkeep, RoomConsumer
-from .plan import Plan, plans_in_process
+from .plan import Plan, ThroughLayers, plans_in_process
 from .sender import Sender
 from .station import Station
 
@@ -86,28 +88,34 @@ class JobMiddleware(dramatiq.Middleware):
         client, namespace = self._client, self._namespace
         if isinstance(broker, RedisBroker):
             client, namespace = client or broker.client, namespace or checked_namespace(broker.namespace)
-            internals.survive_script_flushes(broker)
+            internals.guard_scripts(broker)
         if client is None and not isinstance(broker, StubBroker):
             raise ConfigurationError(NO_REDIS)
         connection = None if client is None else Connection(client, namespace or DEFAULT_NAMESPACE)
         self._app = app = App(broker, connection, self._settings)
         self._sender = Sender(app, broker.enqueue)
         internals.wrap_method(broker, "enqueue", self._sender.enqueue)
+        internals.wrap_method(broker, "join", partial(queues.join, app, broker.join))
+        internals.wrap_method(broker, "flush", partial(queues.flush, app, broker.flush))
         return app
 
     def before_declare_actor(self, broker: Broker, actor: Actor[..., Any]) -> None:
         # Only an error from this hook reaches the import that declares the actor.
         self._attach(broker)
         with _never_ignored(f"Actor {actor.actor_name!r} cannot be given its layers"):
-            self._declaring[actor.actor_name] = Plan(actor, self._default)
+            self._declaring[actor.actor_name] = self._plan(actor)
 
     def after_declare_actor(self, broker: Broker, actor: Actor[..., Any]) -> None:
         app = self._attach(broker)
-        plan = self._declaring.pop(actor.actor_name, None) or Plan(actor, self._default)
+        plan = self._declaring.pop(actor.actor_name, None) or self._plan(actor)
         app.plans[plan.name] = plans_in_process[plan.name] = plan
-        actor.fn = _through_layers(app, plan, actor.fn)
         if self._station is not None:
             self._station.waker.serves_more()
+
+    def _plan(self, actor: Actor[..., Any]) -> Plan:
+        plan = Plan(actor, self._default)
+        actor.fn = plan.innermost
+        return plan
 
     def before_worker_boot(self, broker: Broker, worker: Worker) -> None:
         try:
@@ -121,6 +129,7 @@ class JobMiddleware(dramatiq.Middleware):
 
     def _boot(self, broker: Broker, worker: Worker) -> None:
         app = self._attach(broker)
+        internals.check_dramatiq(broker, worker)
         if isinstance(broker, RedisBroker) and broker.client.get_encoder().decode_responses:
             raise ConfigurationError(
                 "Dramatiq cannot read messages with decode_responses=True; give the broker a client without it."
@@ -144,8 +153,16 @@ class JobMiddleware(dramatiq.Middleware):
             self._station.stop()
 
     def before_process_message(self, broker: Broker, message: MessageProxy) -> None:
-        if self._station is not None:
-            self._station.begin(message)
+        if self._station is None:
+            return
+        app = self._station.app
+        # Only now, since other middleware may wrap the function at any time before.
+        if (plan := app.plans.get(message.actor_name)) and not isinstance(plan.actor.fn, ThroughLayers):
+            plan.actor.fn = ThroughLayers(plan.actor.fn, partial(_run, app, plan))
+        self._station.begin(message)
+
+    def before_delay_message(self, broker: Broker, message: MessageProxy) -> None:
+        message.options[DUE] = message.options["eta"]
 
     def after_skip_message(self, broker: Broker, message: MessageProxy) -> None:
         attempt = self._attach(broker).here.attempt
@@ -175,16 +192,12 @@ def _never_ignored(what: str) -> Iterator[None]:
         raise ConfigurationError(f"{what}: {error!r}") from error
 
 
-def _through_layers(app: App, plan: Plan, function: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(function, updated=())
-    def run(*args: Any, **kwargs: Any) -> Any:
-        attempt = app.here.attempt
-        # Any call but the worker's own is a direct one.
-        if attempt is None or attempt.plan is not plan or attempt.has_begun:
-            return function(*args, **kwargs)
-        return attempt.run()
-
-    return run
+def _run(app: App, plan: Plan, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    attempt = app.here.attempt
+    # Any call but the worker's own is a direct one.
+    if attempt is None or attempt.plan is not plan or attempt.has_begun:
+        return function(*args, **kwargs)
+    return attempt.run(function, args, kwargs)
 
 
 def _consume(

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from typing import Literal
 
 from ..events import CallFailed, Events, OutageBegan, OutageEnded
@@ -11,12 +12,14 @@ _QUIET_SECONDS = 5.0
 
 
 class Outage:
-    def __init__(self, service: Literal["store", "broker"], events: Events) -> None:
+    def __init__(self, service: Literal["store", "broker"], events: Events, note_hold_up: Callable[[], None]) -> None:
+        """`note_hold_up` is called at each failure, and at the first success after one."""
         self.cause = ""
         #: Whether the latest call failed. Another could hold its thread for a socket timeout.
         self.just_failed = False
         self._service: Literal["store", "broker"] = service
         self._events = events
+        self._note_hold_up = note_hold_up
         self._lock = threading.Lock()
         self._began: float | None = None
         self._last_failure = 0.0
@@ -26,6 +29,7 @@ class Outage:
         return self._began is not None
 
     def failed(self, cause: str) -> None:
+        self._note_hold_up()
         with self._lock:
             self.cause, self.just_failed, self._last_failure = cause, True, time.monotonic()
             is_first = self._began is None
@@ -39,6 +43,8 @@ class Outage:
         if self._began is None:
             return
         with self._lock:
+            if self.just_failed:
+                self._note_hold_up()
             self.just_failed = False
             if self._began is None or time.monotonic() - self._last_failure < _QUIET_SECONDS:
                 return

@@ -2,18 +2,20 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import partial, update_wrapper, wraps
 from typing import Any
 
-from dramatiq import Actor
+from dramatiq import Actor, Message
 
 from ..dispatchable import ClassTarget
 from ..errors import ConfigurationError, InvalidJobError, Snooze
-from ..job import Job, Layer, Layers
+from ..job import Job, Layer, Layers, current_job
 from ..layers.base import BoundGuard
 from ..pipeline import SENDER_KINDS, Pipeline
 from ..target import FunctionTarget, Target
 from ..values import is_async, takes
 from .internals import own_function
+from .interrupts import run_coroutine
 
 
 def fingerprint_of(guards: Sequence[BoundGuard]) -> str:
@@ -21,12 +23,27 @@ def fingerprint_of(guards: Sequence[BoundGuard]) -> str:
     return hashlib.blake2b(ascii(described).encode(), digest_size=8).hexdigest()
 
 
+class ThroughLayers:
+    """Stands as `actor.fn` in a worker, outside what other middleware has wrapped around it."""
+
+    def __init__(self, function: Callable[..., Any], run: Callable[..., Any]) -> None:
+        update_wrapper(self, function, updated=())
+        self.function = function
+        self._run = run
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._run(self.function, args, kwargs)
+
+
 class Plan:
     def __init__(self, actor: Actor[..., Any], default: Layers) -> None:
         function = own_function(actor)
+        self.actor = actor
         self.name = actor.actor_name
         self.module = function.__module__
         self.target: Target = function if isinstance(function, ClassTarget) else FunctionTarget(function)
+        #: What stands as `actor.fn` until other middleware wraps it.
+        self.innermost = self._innermost(function)
         listed = actor.options.get("middleware")
         self._lists = [each for each in (default, listed, self.target.own_layers) if each not in (None, (), [])]
 
@@ -43,6 +60,29 @@ class Plan:
         self.is_dynamic = any(map(callable, self._lists))
         self.has_layers = bool(self._lists)
         self.sender_guards = [guard for guard in self.fixed.guards if guard.rule.kind in SENDER_KINDS]
+
+    def _innermost(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        target = self.target
+
+        @wraps(function, updated=())
+        def run(*args: Any, **kwargs: Any) -> Any:
+            job = current_job()
+            is_class = isinstance(target, ClassTarget) and job is not None and job.name == self.name
+            call = partial(target.call, job) if is_class and job else partial(function, *args, **kwargs)
+            return run_coroutine(call) if target.is_async else call()
+
+        return run if target.is_async or isinstance(target, ClassTarget) else function
+
+    def bind(self, message: Message[Any]) -> tuple[dict[str, Any], Any]:
+        try:
+            return self.target.bind(message)
+        except InvalidJobError:
+            function = self.actor.fn.function if isinstance(self.actor.fn, ThroughLayers) else self.actor.fn
+            is_wrapped = function is not self.innermost or type(self.actor).__call__ is not Actor.__call__
+            if not (is_wrapped and isinstance(self.target, FunctionTarget)):
+                raise
+        # The wrapper may add arguments, or take some away.
+        return self.target.bind_what_fits(message), None
 
     @property
     def fingerprint(self) -> str:

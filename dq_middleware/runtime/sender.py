@@ -1,20 +1,23 @@
-"""Stands before the broker's `enqueue`: stamps messages, and does the sender's part of guards."""
+"""Stands before the broker's `enqueue`: stamps messages, and sees that a job's follow-ups are not lost."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from dramatiq import Message
+from dramatiq.brokers.redis import RedisBroker
 
-from ..errors import InvalidJobError, StoreError
-from ..job import Job
-from ..message_options import DUPLICATE_OF, KEEPS_PLACE, SENT, TICKET, UNIQUE_KEY
-from ..rules import DEBOUNCE, DEDUPLICATE, Rule
-from ..store.ids import job_id, message_id_of
-from .app import BROKER_ERRORS, App
-from .plan import Plan
+from ..errors import InvalidJobError, ScriptError, StoreError
+from ..events import SendRefused, Subject
+from ..failures import describe_failure, is_temporary
+from ..message_options import DUE, HELD_UP, KEEPS_PLACE, SENT, TICKET
+from .announcing import announcing
+from .app import App
+from .follow_ups import FollowUps
+
+# Further from a message's due time than a difference of clocks would put it.
+_STALE_TICKET = 2_000_000
 
 
 class Sender:
@@ -25,24 +28,90 @@ class Sender:
         self._last_stamp = 0
 
     def enqueue(self, message: Message[Any], *, delay: int | None = None) -> Message[Any]:
-        attempt, unsent = self._app.here.attempt, self._app.here.unsent
-        if attempt is not None and attempt.is_over:
-            attempt.is_retried |= message.message_id == attempt.job.message.message_id
-            unsent = attempt.unsent
-        if unsent is None:
-            return self.send(message, delay)
-        # This is a retry, callback, pipeline step or delayed message. If the send failed, Dramatiq would
-        # acknowledge the job and so lose it, or drop its consumer.
+        attempt = self._app.here.attempt
+        if (due := message.options.pop(DUE, None)) is not None and delay is None:
+            return self._move_to_queue(message, due * 1000)
+        if attempt is None or not attempt.is_over:
+            return self.send(message, delay, is_new=KEEPS_PLACE not in message.options)
+
+        follow_ups, is_retry = attempt.follow_ups, message.message_id == attempt.job.message.message_id
+        follow_ups.message_ids.append(message.message_id)
+        if is_retry:
+            follow_ups.retry_seconds = (delay or 0) / 1000
+        elif attempt.proxy.failed:
+            # The job has ended for good, so its callback is not its duplicate.
+            attempt.unique_key.free_soon()
+        is_new = not is_retry or attempt.unique_key.was_freed_at_end
+        sent = self._follow_up(follow_ups, attempt.subject, message, delay, is_new=is_new)
+        if is_retry and follow_ups.retry_seconds is None:
+            attempt.proxy.fail()
+        return sent
+
+    def put_back(self, follow_ups: FollowUps, job: Subject, message: Message[Any], seconds: float) -> None:
+        """Sends a job round the delay queue, when the waiting room cannot take it."""
+        follow_ups.retry_seconds, again = seconds, message.copy(options={KEEPS_PLACE: True})
+        follow_ups.unsent.append(partial(self._try, follow_ups, job, again, int(seconds * 1000), is_new=False))
+
+    def _move_to_queue(self, message: Message[Any], due: float) -> Message[Any]:
+        """A delayed message has fallen due. Dramatiq acknowledges it next, on this thread."""
+        options, connection = message.options, self._app.connection
+        if connection is not None and due < connection.held_up_at * 1e6:
+            options[HELD_UP] = True
+        is_first_delivery = "retries" not in options and KEEPS_PLACE not in options
+        if is_first_delivery and options.get(TICKET, due) < due - _STALE_TICKET:
+            # The first release gave a delayed message its ticket for the time when it was sent.
+            del options[TICKET]
+        self._app.here.follow_ups = follow_ups = FollowUps()
+        job = Subject(message.actor_name, message.queue_name, message.message_id)
+        # Other brokers take a delayed message back when its consumer fails.
+        send = self._follow_up if isinstance(self._app.broker, RedisBroker) else self._try
+        return send(follow_ups, job, message, None, is_new=False, is_held_up=HELD_UP in options)
+
+    def _follow_up(
+        self,
+        follow_ups: FollowUps,
+        job: Subject,
+        message: Message[Any],
+        delay: int | None,
+        *,
+        is_new: bool,
+        is_held_up: bool = False,
+    ) -> Message[Any]:
+        """If the send raised, Dramatiq would acknowledge the job and so lose it, or drop its consumer."""
         if not self._app.broker_outage.just_failed:
-            with suppress(*BROKER_ERRORS):
-                return self.send(message, delay)
-        unsent.append(partial(self.send, message.copy(), delay))
+            # Only a temporary error comes out of it.
+            with suppress(Exception):
+                return self._try(follow_ups, job, message, delay, is_new=is_new, is_held_up=is_held_up)
+        later = partial(self._try, follow_ups, job, message.copy(), delay, is_new=is_new, is_held_up=True)
+        follow_ups.unsent.append(later)
         return message
 
-    def send(self, message: Message[Any], delay: int | None) -> Message[Any]:
+    def _try(
+        self,
+        follow_ups: FollowUps,
+        job: Subject,
+        message: Message[Any],
+        delay: int | None,
+        *,
+        is_new: bool,
+        is_held_up: bool = False,
+    ) -> Message[Any]:
+        try:
+            return self.send(message, delay, is_new=is_new, is_held_up=is_held_up)
+        except Exception as error:
+            if is_temporary(error):
+                raise
+            self._app.events.emit(SendRefused(job, message.actor_name, describe_failure(error)))
+        follow_ups.is_refused = True
+        if message.message_id == job.message_id:
+            follow_ups.retry_seconds = None
+        return message
+
+    def send(self, message: Message[Any], delay: int | None, *, is_new: bool, is_held_up: bool = False) -> Message[Any]:
+        """`is_new` is false for a retry, and for a message that is only on its way."""
         plan = self._app.plans.get(message.actor_name)
         if self._app.connection is None or not (
-            (plan and plan.has_layers) or SENT in message.options or self._app.here.attempt
+            plan is None or plan.has_layers or SENT in message.options or self._app.here.attempt
         ):
             return self.transport(message, delay=delay)
 
@@ -50,59 +119,16 @@ class Sender:
         if not message.options.get(KEEPS_PLACE):
             # Rising even within a microsecond, so that one sender's order is never in doubt.
             message.options[SENT] = self._last_stamp = max(self._app.store.now(), self._last_stamp + 1)
+            message.options.pop(HELD_UP, None)
         elif delay is None:
             del message.options[KEEPS_PLACE]
+        if is_held_up:
+            message.options[HELD_UP] = True
         if not (plan and plan.sender_guards):
             return self.transport(message, delay=delay)
 
         with ExitStack() as stack:
             # A worker announces a message that could not be announced here, or reports why not.
-            with suppress(StoreError, InvalidJobError):
-                stack.enter_context(announcing(self._app, plan, message, delay))
+            with suppress(StoreError, ScriptError, InvalidJobError):
+                stack.enter_context(announcing(self._app, plan, message, max(0, delay or 0) / 1000, is_new=is_new))
             return self.transport(message, delay=delay)
-
-
-def unannounced_rules(plan: Plan, message: Message[Any]) -> dict[str, Rule]:
-    """By kind, the rules of `Deduplicate` and `Debounce` that have yet to hear of this message."""
-    options, job = message.options, Job(message, plan.target.bind)
-    is_known = {DEDUPLICATE: UNIQUE_KEY in options or "retries" in options, DEBOUNCE: TICKET in options}
-    if DUPLICATE_OF in options:
-        return {}
-    return {guard.rule.kind: guard.rule_for(job)[0] for guard in plan.sender_guards if not is_known[guard.rule.kind]}
-
-
-@contextmanager
-def announcing(app: App, plan: Plan, message: Message[Any], delay: int | None = None) -> Iterator[bool]:
-    """Marks the message in place, and yields whether it did. The block hands it to the broker."""
-    rules = unannounced_rules(plan, message)
-    if not rules:
-        yield False
-        return
-
-    def announce(stage: Literal["sending", "sent", "failed"]) -> tuple[str, str]:
-        with app.using_store() as store:
-            return store.announce(stage, job_id(message.message_id), map(Rule.encode, rules.values()))
-
-    answer, detail = announce("sending")
-    while answer == "busy":
-        time.sleep(0.005)
-        answer, detail = announce("sending")
-    if answer == "duplicate":
-        message.options[DUPLICATE_OF] = message_id_of(detail)
-        yield True
-        return
-
-    if unique := rules.get(DEDUPLICATE):
-        message.options[UNIQUE_KEY] = unique.key
-        rules[DEDUPLICATE] = unique._replace(span=unique.span + int((delay or 0) * 1000))
-    if debounced := rules.get(DEBOUNCE):
-        message.options[TICKET] = int(detail)
-        rules[DEBOUNCE] = debounced._replace(extra=int(detail))
-    stage: Literal["sent", "failed"] = "failed"
-    try:
-        yield True
-        stage = "sent"
-    finally:
-        # If this is lost the key lapses in seconds, and at worst a duplicate runs.
-        with suppress(StoreError):
-            announce(stage)

@@ -1,5 +1,6 @@
 """Carries out an attempt's `Timeout` layers."""
 
+import copy
 import math
 import threading
 import time
@@ -59,14 +60,18 @@ class Timeouts:
             self._child = self._station.children.take(self._attempt.plan)
         return self._child
 
-    def call_in_child(self, seconds: float) -> Any:
+    def call_in_child(self, seconds: float, arguments: tuple[tuple[Any, ...], dict[str, Any]] | None) -> Any:
+        job = self._attempt.job
+        if arguments is not None:
+            job = copy.copy(job)
+            job.message = job.message.copy(args=arguments[0], kwargs=arguments[1])
         try:
-            return self.warm_child().run(self._attempt.plan, self._attempt.job, seconds)
+            return self.warm_child().run(self._attempt.plan, job, seconds)
         except Expired:
             scope = current_scope.get()
             if scope is not None and scope.has_expired:
                 raise
-            self._fail(seconds, None)
+            self.fail(seconds, None)
 
     def close(self) -> None:
         if self._child is not None:
@@ -79,19 +84,28 @@ class Timeouts:
         self._companion_deadline = outer_deadline
         if is_in_time:
             task.wait(math.inf)
-            if task.error is not None:
-                raise task.error
-            return task.result
+            return task.take_result()
         # A companion that waits for a child notices its interrupt only between waits.
         if not task.wait(_UNWIND_SECONDS + (WAIT_SLICE if self._child else 0)):
-            self._leave_behind(task)
-        self._fail(seconds, task.error)
+            self._attempt.left_behind.append(task)
+            self._report_stuck(task, task.stack())
+            task.when_done(task.take_error)
+        self.fail(seconds, task.take_error())
 
-    def _leave_behind(self, task: Task) -> None:
+    def report_if_stuck(self, task: Task, stack: Callable[[], str]) -> None:
+        """For work that outlasts a coroutine that has timed out."""
+
+        def report() -> None:
+            if not task.wait(_UNWIND_SECONDS):
+                self._report_stuck(task, stack())
+
+        # Not on this thread, which would itself pass for stuck.
+        self._station.companions.start(report)
+
+    def _report_stuck(self, task: Task, stack: str) -> None:
         stuck, emit, job = self._station.companions.stuck, self._station.app.events.emit, self._attempt.subject
-        self._attempt.left_behind.append(task)
         stuck.add(task)
-        emit(JobStuck(job, task.stack()))
+        emit(JobStuck(job, stack))
         task.when_done(partial(stuck.discard, task))
         task.when_done(partial(emit, JobUnstuck(job)))
 
@@ -109,15 +123,15 @@ class Timeouts:
             scope.close()
             if not scope.has_expired:
                 raise
-            self._fail(seconds, error)
+            self.fail(seconds, error)
         finally:
             is_over.set()
             current_scope.reset(token)
         if scope.has_expired:
-            self._fail(seconds, None)
+            self.fail(seconds, None)
         return result
 
-    def _fail(self, seconds: float, cause: BaseException | None) -> NoReturn:
+    def fail(self, seconds: float, cause: BaseException | None) -> NoReturn:
         """The cause's traceback shows where the job was."""
         self._station.app.events.emit(TimedOut(self._attempt.subject, seconds))
         raise JobTimeoutError(f"Job {self._attempt.job.name!r} ran past its timeout of {seconds:g} s.") from cause

@@ -6,18 +6,23 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from dramatiq import Message, MessageProxy
 from dramatiq.errors import DecodeError
 
-from ..errors import StoreError
-from ..events import MessageSetAside, Subject
+from ..errors import ScriptError, StoreError
+from ..events import DataSetAside, MessageSetAside, Subject
+from ..failures import describe_failure, is_temporary
+from ..marks import REDELIVERED
+from ..rules import DEDUPLICATE, decode_rules
 from ..store.ids import actor_id, message_id_of, queue_id, split_route
-from ..store.operations import Claim, Woken
+from ..store.operations import Claim, Woken, settlement
+from ..store.paging import batches
 from ..store.payload import unpack
 from .app import App
-from .chores import Chores
+from .chores import Chores, Step
+from .internals import is_rabbitmq
 from .keeper import Keeper
 
 logger = logging.getLogger("dq_middleware")
@@ -50,6 +55,9 @@ class Port(Protocol):
 class WokenMessage(MessageProxy):
     """A message that comes from the waiting room, and is acknowledged to it."""
 
+    #: Only on RabbitMQ, whose own messages have it.
+    redelivered: bool
+
     def __init__(self, message: Message[Any], encoded: bytes, claim: Claim, asked_at: float) -> None:
         super().__init__(message)
         self.encoded = encoded
@@ -72,24 +80,31 @@ class Waker:
         self._queues: dict[str, str] = {}
         self._actors: dict[str, str] = {}
         self._served = " "
-        self._enrolled: tuple[str, list[str], int] = ("", [], -1)
+        self._served_queues: set[str] = set()
+        self._enrolled: tuple[str, list[str], int, int] = ("", [], -1, 0)
 
     def enrol(self, *, leaving: bool = False) -> None:
         """Tells Redis what this worker serves, if that or Redis's data has changed since the last time."""
         store, queues, plans = self._app.store, self._port.queues(), list(self._app.plans.values())
-        if not leaving and self._enrolled == (store.format_record, queues, len(plans)):
+        if not leaving and self._enrolled == (store.format_record, queues, len(plans), store.alias_count):
             return
-        self._queues = {queue_id(name): name for name in queues}
-        self._actors = {actor_id(plan.name): plan.name for plan in plans}
+        # All that are declared, so that two with one id are found before either has a job.
+        declared = self._app.broker.get_declared_queues() - self._app.broker.get_declared_delay_queues()
+        for names in batches(sorted(declared), _ENROL_BATCH):
+            store.enrol([(queue_id(name), name) for name in names], [], leaving)
         for start in range(0, len(plans) or 1, _ENROL_BATCH):
             batch = plans[start : start + _ENROL_BATCH]
-            names = [*self._queues.items(), *((actor_id(plan.name), plan.name) for plan in batch)]
-            record = store.enrol(names, [(actor_id(plan.name), plan.fingerprint) for plan in batch], leaving)
+            actors = [(actor_id(plan.name), plan.name) for plan in batch]
+            record = store.enrol(actors, [(actor_id(plan.name), plan.fingerprint) for plan in batch], leaving)
+        aliases = store.aliases
+        self._served_queues = set(queues)
+        self._queues = {each: name for name in queues for each in (queue_id(name), aliases.get(name)) if each}
+        self._actors = {actor_id(plan.name): plan.name for plan in plans}
         self._served = f" {' '.join([*self._queues, *self._actors])} "
         known = self._enrolled[0]
         if known and known != record and not store.has_lapsed(known):
             logger.error("Redis has lost its data: waiting jobs, locks and counts are gone.")
-        self._enrolled = (record, queues, len(plans))
+        self._enrolled = (record, queues, len(plans), len(aliases))
 
     def wake(self, leaving: MessageProxy | None = None) -> Woken:
         """`leaving` is the message that the calling thread has just finished."""
@@ -101,7 +116,8 @@ class Waker:
             try:
                 with self._app.using_store():
                     self.wake(leaving)
-            except StoreError:
+            except (StoreError, ScriptError):
+                # The next poll reports it.
                 return
 
     def release(self, settlements: Sequence[str], route: str, leaving: MessageProxy | None) -> list[str]:
@@ -120,15 +136,45 @@ class Waker:
     def end_claim(
         self,
         claim: Claim,
-        ending: Literal["done", "return"],
+        ending: str,
         settlements: Sequence[str],
         leaving: MessageProxy | None = None,
         most: int = _MOST_CLAIMS_A_CALL,
     ) -> None:
-        with self._app.using_store() as store:
-            call = partial(store.wake, self._served, claim=claim, ending=ending, settlements=settlements)
-            self._claim(call, leaving, is_complete=True, most=most)
+        """wake.lua lists the endings."""
+        try:
+            with self._app.using_store() as store:
+                call = partial(store.wake, self._served, claim=claim, ending=ending, settlements=settlements)
+                self._claim(call, leaving, is_complete=True, most=most)
+        except Exception as error:
+            if not is_temporary(error):
+                # It lapses, and the job comes back.
+                self.forget(claim)
+            raise
         self.forget(claim)
+
+    def burial(
+        self, claim: Claim, queue: str, encoded: bytes, settlements: Sequence[str], leaving: MessageProxy | None
+    ) -> list[Step]:
+        """The steps that move a woken job to the dead letters. If the broker refuses it, Redis keeps it."""
+        endings = ["done"]
+
+        def bury() -> None:
+            try:
+                self._port.bury(queue, encoded)
+            except Exception as error:
+                if is_temporary(error):
+                    raise
+                endings.append("aside")
+                message_id = message_id_of(claim.id)
+                logger.error("The dead letters of %r refuse job %r: %r", queue, message_id, describe_failure(error))
+
+        return [bury, lambda: self.end_claim(claim, endings[-1], settlements, leaving)]
+
+    def free(self, settlements: Sequence[str]) -> None:
+        """Settles guards outside a job's run."""
+        with self._app.using_store():
+            self.release(settlements, "", None)
 
     def started(self, claim: Claim) -> None:
         self._unstarted.pop(claim.token, None)
@@ -198,6 +244,9 @@ class Waker:
         finally:
             with self._lock:
                 self._reserved -= room
+        for what in woken.set_aside:
+            where = "set-aside" if " " in what else f"set-aside:{what}"
+            self._app.events.emit(DataSetAside(what, self._app.store.connection.prefix + where))
         self.expect(woken.seconds_until_due)
         return woken
 
@@ -210,14 +259,25 @@ class Waker:
             queue, actor = split_route(claim.route)
             subject = Subject(self._actors.get(actor, actor), self._queues.get(queue, queue), message_id_of(claim.id))
             self._app.events.emit(MessageSetAside(subject))
-            steps = (
-                partial(self._port.bury, subject.queue, encoded),
-                partial(self.end_claim, claim, "done", claim.unused_grant(), most=0),
-            )
-            self._chores.do(steps)
+            keys = [rule.encode() for rule in decode_rules(claim.rules) if rule.kind == DEDUPLICATE]
+            settlements = claim.unused_grant() + [settlement(key, "ended", claim.id) for key in keys]
+            self._chores.do(self.burial(claim, subject.queue, encoded, settlements, None))
+            return
+        if message.queue_name not in self._served_queues and message.queue_name not in self._port.queues():
+            self._chores.do([partial(self._move_to_own_queue, claim, message)])
             return
         self._unstarted[claim.token] = woken = WokenMessage(message, encoded, claim, asked_at)
+        if is_rabbitmq(self._app.broker):
+            woken.redelivered = REDELIVERED in claim.marks
         self._port.hand(woken)
+
+    def _move_to_own_queue(self, claim: Claim, message: Message[Any]) -> None:
+        """The job's queue has the same id as one that is served here. Enrolling both gives each an alias."""
+        names = [self._queues.get(split_route(claim.route)[0], message.queue_name), message.queue_name]
+        with self._app.using_store() as store:
+            store.enrol([(queue_id(name), name) for name in names], [], False)
+        route = store.route(message.queue_name, message.actor_name)
+        self.end_claim(claim, f"move {route}", claim.unused_grant(), most=0)
 
     def _give_back_unstarted(self, older_than: float) -> None:
         for message in list(self._unstarted.values()):
@@ -242,6 +302,9 @@ class Waker:
             except StoreError as error:
                 self._app.store_outage.failed(str(error))
                 resume_at = time.monotonic() + _POLL_SECONDS
+            except ScriptError as error:
+                self._app.store_refused(error)
+                resume_at = time.monotonic() + _POLL_SECONDS
             else:
                 self._app.store_outage.succeeded()
                 if not woken.claims and woken.seconds_until_due > 0:
@@ -258,6 +321,6 @@ class Waker:
                         queue, actor = split_route(nudge[0])
                         if queue in self._queues and actor in self._actors:
                             self.expect(nudge[1])
-            except StoreError:
+            except (StoreError, ScriptError):
                 # The poll reports an outage, and covers for a Redis that forbids the channel.
                 stopping.wait(2.0)

@@ -1,69 +1,29 @@
 """Runs scripts on Redis: on one server, behind Sentinel, or in a Cluster."""
 
+import math
 import os
-import secrets
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-import hiredis
 import redis
-from redis.backoff import NoBackoff
-from redis.client import NEVER_DECODE
-from redis.exceptions import NoScriptError, RedisClusterException
-from redis.retry import Retry
+from redis.exceptions import NoScriptError
 
-from ..errors import NewerFormatError, StoreError
-from ..urls import SOCKET_TIMEOUT
+from ..errors import NewerFormatError, ScriptError, SlotMovingError, StoreError
+from ..failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, is_temporary, redirection
+from .caller import Caller, Client, drop_idle_connections
 from .scripts import script
 
-Client: TypeAlias = redis.Redis | redis.RedisCluster
 Argument: TypeAlias = str | bytes | int
 
 FORMAT = 1
-REDIS_ERRORS = (redis.RedisError, RedisClusterException, OSError)
 
-
-class _Caller:
-    """Makes one call at a time, and numbers them so that a script can tell when one is repeated."""
-
-    def __init__(self, client: Client) -> None:
-        self.name = secrets.token_urlsafe(9)
-        self.calls = 0
-        self._client = client
-        self._is_connected = False
-        # redis-py's pool and retries cost more than a script does, so only a Cluster goes through them.
-        self._socket = None if isinstance(client, redis.RedisCluster) else _own_connection(client)
-
-    def send(self, command: Any) -> Any:
-        socket = self._socket
-        if socket is None:
-            return self._client.execute_command(*command, **{NEVER_DECODE: True})
-        try:
-            if not self._is_connected:
-                # Sending would connect too, but without asking Sentinel where the master is.
-                socket.connect()
-                self._is_connected = True
-            socket.send_packed_command((hiredis.pack_command(command),), check_health=False)
-            return socket.read_response(disable_decoding=True)
-        except NoScriptError:
-            raise
-        except BaseException:
-            # A reply may still be on its way, or this server may no longer be the master.
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._is_connected = False
-        if self._socket is not None:
-            self._socket.disconnect()
-
-
-def _own_connection(client: redis.Redis) -> Any:
-    pool = client.connection_pool
-    options = {**pool.connection_kwargs, "retry": Retry(NoBackoff(), 0), "health_check_interval": 0}
-    for timeout in ("socket_timeout", "socket_connect_timeout"):
-        options[timeout] = options.get(timeout) or SOCKET_TIMEOUT
-    return pool.connection_class(**options)
+# A Redis that stands still for this long has piled up jobs as an outage does.
+_STALL_SECONDS = 1.0
+# After a slot has moved, only leases are renewed for this long. Their holders try four times a second.
+_RENEWALS_FIRST = 1.0
+# A worker calls more often than this, so only a sender or `dqm` can be further from the end of a move.
+_POLLED_WITHIN = 3.0
 
 
 class Connection:
@@ -75,8 +35,14 @@ class Connection:
         self.clock = clock
         self.root = f"{{dq:{namespace}}}:"
         self.prefix = f"{self.root}v{FORMAT}:"
-        self._idle: list[_Caller] = []
+        #: The last time that Redis or the broker was known to hold jobs up, by `time.time()`.
+        self.held_up_at = 0.0
+        #: The last time that the namespace's slot was seen moving, by `time.monotonic()`.
+        self.moving_at = -math.inf
+        self._idle: list[Caller] = []
         self._pid = os.getpid()
+        self._failovers = 0
+        self._moved_at = -math.inf
 
     def run(self, name: str, *arguments: Argument) -> Any:
         """Runs the named script. Its reply is bytes, or a list of them."""
@@ -85,27 +51,63 @@ class Connection:
         try:
             caller = self._idle.pop()
         except IndexError:
-            caller = _Caller(self.client)
+            caller = Caller(self.client, self.root)
         caller.calls += 1
         call = (1, self.root, caller.name, caller.calls, self.clock() if self.clock else "", *arguments)
+        began = time.monotonic()
         try:
-            try:
-                return self._evaluate(caller, name, call)
-            except (redis.ConnectionError, redis.TimeoutError):
-                return self._evaluate(caller, name, call)
+            if name != "renew" and began < max(self.moving_at + _POLLED_WITHIN, self._moved_at + _RENEWALS_FIRST):
+                self._wait_for_renewals(caller)
+            return self._evaluate_at_most_twice(caller, name, call)
+        except SlotMovingError:
+            raise
         except REDIS_ERRORS as error:
+            if redirection(error) == "moving":
+                self.moving_at = time.monotonic()
             raise self.explain(error) from None
         finally:
             self._idle.append(caller)
+            if time.monotonic() - began > _STALL_SECONDS and self.clock is None:
+                self.held_up_at = time.time()
 
-    @staticmethod
-    def _evaluate(caller: _Caller, name: str, call: tuple[Argument, ...]) -> Any:
+    def _wait_for_renewals(self, caller: Caller) -> None:
+        """No lease could be renewed while the slot moved, so running jobs get theirs back before any other starts."""
+        if self._moved_at < self.moving_at:
+            self._evaluate_at_most_twice(caller, "", ())
+            self._moved_at = time.monotonic()
+        if time.monotonic() < self._moved_at + _RENEWALS_FIRST:
+            raise SlotMovingError(f"{describe(self.client)}: namespace {self.namespace!r} has just moved.")
+
+    def _evaluate_at_most_twice(self, caller: Caller, name: str, call: tuple[Argument, ...]) -> Any:
+        try:
+            return self._evaluate(caller, name, call)
+        except redis.RedisError as error:
+            if redirection(error) == "demoted":
+                self._failovers += 1
+            elif not (
+                isinstance(error, redis.ConnectionError | redis.TimeoutError)
+                or redirection(error) == "moved"
+                or "DQSETASIDE" in str(error)
+            ):
+                raise
+        try:
+            return self._evaluate(caller, name, call)
+        except redis.ConnectionError:
+            size = sum(len(argument) for argument in call if not isinstance(argument, int))
+            if size > SMALLEST_REDIS_LIMIT and caller.send(("PING",)):
+                raise TooLargeError(size) from None
+            raise
+
+    def _evaluate(self, caller: Caller, name: str, call: tuple[Argument, ...]) -> Any:
+        """With no name, it only asks whether the server has the namespace's slot."""
+        if not name:
+            return caller.send(("EXISTS", self.root))
         try:
             return caller.send(("EVALSHA", script(name).sha, *call))
         except NoScriptError:
             return caller.send(("EVAL", script(name).source, *call))
 
-    def explain(self, error: BaseException) -> StoreError:
+    def explain(self, error: BaseException) -> StoreError | ScriptError:
         text = str(error)
         if "DQFORMAT" in text:
             return NewerFormatError(
@@ -113,20 +115,26 @@ class Connection:
                 f"{text.partition('DQFORMAT')[2].split()[0]}, and this release reads format {FORMAT}. "
                 "Upgrade dq-middleware, or use another namespace."
             )
-        return StoreError(f"{describe(self.client)}: {type(error).__name__}: {text}")
+        if redirection(error) == "moving":
+            return SlotMovingError(f"{describe(self.client)}: namespace {self.namespace!r} is moving to another node.")
+        kind = StoreError if is_temporary(error) else ScriptError
+        return kind(f"{describe(self.client)}: {type(error).__name__}: {text}")
 
     def nudges(self, tick: float) -> Iterator[tuple[str, float] | None]:
-        """Yields a route and the seconds until it is due, whenever that moves earlier; None each idle `tick`."""
+        """Yields a route and the seconds until it is due, whenever that moves earlier; None each idle `tick`.
+
+        It ends when a master has been demoted, since its connection may still lead there.
+        """
+        failovers = self._failovers
         try:
+            if failovers:
+                drop_idle_connections(self.client)
             with self.client.pubsub(ignore_subscribe_messages=True) as channel:
                 channel.subscribe(f"{self.prefix}nudges")
-                while True:
+                while failovers == self._failovers:
                     message = channel.get_message(timeout=tick)
-                    if message is None:
-                        yield None
-                    else:
-                        route, wait = os.fsdecode(message["data"]).split()
-                        yield route, int(wait) / 1e6
+                    route, _, wait = os.fsdecode(message["data"] if message else "").partition(" ")
+                    yield (route, int(wait) / 1e6) if wait.isdecimal() else None
         except REDIS_ERRORS as error:
             raise self.explain(error) from None
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 
 from ..errors import ConfigurationError
 from ..keys import readable_key, stored_key
@@ -50,10 +51,12 @@ def controls_in_force(directory: Directory) -> dict[str, Control]:
     """By field."""
     controls = {}
     for field, text in sorted(Scan(directory.connection, "controls")):
-        record = json.loads(text)
-        if (ends := int(record["until"])) > directory.now:
-            ends_in = (ends - directory.now) / 1e6 if ends < _NEVER else None
-            controls[field] = _control(directory, field, record.get("max"), readable_key(record["by"]), ends_in)
+        # Workers set a record aside if it cannot be read.
+        with suppress(ValueError, LookupError, TypeError):
+            record = json.loads(text)
+            if (ends := int(record["until"])) > directory.now:
+                ends_in = (ends - directory.now) / 1e6 if ends < _NEVER else None
+                controls[field] = _control(directory, field, record.get("max"), readable_key(record["by"]), ends_in)
     return controls
 
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 from dramatiq.common import dq_name, xq_name
 
 from ..rules import LOCK, SLOTS
-from .connection import Client, Connection
+from .caller import Client
+from .connection import Connection
 from .ids import actor_id, split_route
 
 #: An actor's name, and its queue's.

@@ -45,4 +45,4 @@ def message_id_of(job: str) -> str:
     job = job.partition("+")[0]
     if job.startswith("."):
         return unquote(job[1:], errors="surrogatepass")
-    return str(uuid.UUID(bytes=urlsafe_b64decode(job + "==")))
+    return str(uuid.UUID(bytes=urlsafe_b64decode(job + "=="))) if re.fullmatch(r"[\w-]{22}", job, re.ASCII) else job

@@ -4,11 +4,14 @@ import json
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote
 
 from pydantic_core import from_json
 
 from ..rules import decode_rules, microseconds
+from ..values import LONGEST_SECONDS
 from .connection import Connection
+from .ids import actor_id, route_id
 
 
 class Arrival(NamedTuple):
@@ -18,6 +21,10 @@ class Arrival(NamedTuple):
     route: str
     sent: int
     claim: str
+    #: As marks.py has them.
+    marks: str = ""
+    #: The seconds until it is past its `max_age`.
+    lifetime: float | None = None
 
 
 class Claim(NamedTuple):
@@ -34,6 +41,9 @@ class Claim(NamedTuple):
     letters: str
     granted_at: str
     payload: bytes
+    marks: str = ""
+    #: What is left of the job's snooze, if it is woken early to be checked against its `max_age`.
+    snooze_seconds: float = 0
 
     def unused_grant(self, used: int = 0) -> list[str]:
         """Settlements that give back what Redis took for the rules from index `used` on."""
@@ -57,6 +67,8 @@ class Woken(NamedTuple):
     claims: list[Claim]
     seconds_until_due: float
     now: int
+    #: What scripts have set aside and no worker has logged yet.
+    set_aside: Sequence[str] = ()
 
 
 def settlement(rule: str, outcome: str, holder: str = "", granted_at: str = "0") -> str:
@@ -81,23 +93,39 @@ class Store:
         self.connection = connection
         #: Changes when Redis has lost what workers enrolled.
         self.format_record = ""
+        #: By queue, the id to use in place of one that another queue has too.
+        self.aliases: dict[str, str] = {}
+        #: How many of those Redis had at the last wake.
+        self.alias_count = 0
         #: Redis's clock less this machine's, in microseconds, if they differ by over a second.
         self.skew = 0
         self._run = connection.run
         self._worker = worker
         self._lease = microseconds(lease)
         self._max_waiting = max_waiting
+        self._reported_hold_up = 0.0
 
     def now(self) -> int:
         """Microseconds on Redis's clock, as near as is known without asking."""
         clock = self.connection.clock
         return clock() if clock else time.time_ns() // 1000 + self.skew
 
+    def route(self, queue: str, actor: str) -> str:
+        alias = self.aliases.get(queue)
+        return route_id(queue, actor) if alias is None else alias + actor_id(actor)
+
+    def report_outage(self) -> None:
+        """Tells Redis of one that it has not heard of. This goes before any call that may skip a piled-up job."""
+        if (held_up_at := self.connection.held_up_at) != self._reported_hold_up:
+            self._run("outage")
+            self._reported_hold_up = held_up_at
+
     def admit(self, job: Arrival, rules: Iterable[str], first: int, payload: bytes, undo: Sequence[str]) -> list[Any]:
         """Decides the rules from index `first` on."""
         reply = self._run(
-            "admit", *job, json_list(rules), payload, first + 1,
+            "admit", *job[:4], json_list(rules), payload, first + 1,
             self._worker, self._lease, self._max_waiting, json_list(undo) if undo else "",
+            job.marks, _optional_span(job.lifetime),
         )  # fmt: skip
         verdict: list[Any] = from_json(reply)
         return verdict
@@ -111,29 +139,35 @@ class Store:
         served: str,
         room: int,
         claim: Claim | None = None,
-        ending: Literal["done", "return"] = "done",
+        ending: str = "done",
         settlements: Iterable[str] = (),
     ) -> Woken:
+        """wake.lua lists the endings."""
+        self.report_outage()
         ended = (claim.id, claim.token) if claim else ("", "")
         asked_at = time.time_ns() // 1000
         reply = self._run("wake", served, self._worker, self._lease, room, *ended, ending, json_list(settlements))
-        woken, self.format_record = _woken(reply)
+        woken, (self.format_record, self.alias_count, news) = _woken(reply)
         self._note_skew(asked_at, woken.now)
-        return woken
+        return woken._replace(set_aside=unquote(news).split("\n")[:-1]) if news else woken
 
     def snooze(self, job: Arrival, rules: Iterable[str], payload: bytes, seconds: float) -> None:
-        self._run("snooze", *job, json_list(rules), payload, microseconds(seconds))
+        more = job.marks, _optional_span(job.lifetime)
+        self._run("snooze", *job[:4], json_list(rules), payload, microseconds(seconds), *more)
 
     def hold(self, keys: Iterable[str], seconds: float) -> None:
         self._run("hold", microseconds(seconds), *keys)
 
-    def renew(self, leases: Iterable[tuple[str, str, float]], claims: Iterable[Claim]) -> list[bool]:
+    def renew(
+        self, leases: Iterable[tuple[str, str, float]], claims: Iterable[Claim], *, restore: bool = False
+    ) -> list[bool]:
         """Each lease is an encoded rule, its holder and the seconds to give it. Says which were still live."""
         reply = self._run(
             "renew",
             json_list(f'[{rule},"{holder}",{microseconds(seconds)}]' for rule, holder, seconds in leases),
             json.dumps([(claim.id, claim.token) for claim in claims]),
             self._lease,
+            "restore" if restore else "",
         )
         return [digit == "1" for digit in reply.decode()]
 
@@ -142,18 +176,32 @@ class Store:
         columns = {rule: json.dumps(list(map(sorted, zip(*late, strict=True)))) for rule, late in starts.items()}
         self._run("restamp", json_list(f"[{rule},{times}]" for rule, times in columns.items()))
 
-    def announce(self, stage: Literal["sending", "sent", "failed"], job: str, rules: Iterable[str]) -> tuple[str, str]:
-        answer, _, detail = self._run("announce", stage, job, json_list(rules)).decode().partition(" ")
-        return answer, detail
+    def announce(
+        self,
+        stage: Literal["sending", "sent", "failed"],
+        job: str,
+        rules: Iterable[str],
+        delay: float,
+        lifetime: float | None,
+        received: tuple[int, int] | None,
+    ) -> list[str]:
+        """A worker that stands in for the sender gives `received`: when the job was sent, and its own count."""
+        order = "" if received is None else f"{received[0]} {self._worker} {received[1]}"
+        reply = self._run(
+            "announce", stage, job, json_list(rules), microseconds(delay), _optional_span(lifetime), order
+        )
+        return str(reply, "ascii").split()
 
     def enrol(self, names: Iterable[tuple[str, str]], fingerprints: Iterable[tuple[str, str]], leaving: bool) -> str:
         """Gives the format record."""
         arguments = json.dumps(list(names)), json.dumps(list(fingerprints)), "leaving" if leaving else ""
         asked_at = time.time_ns() // 1000
-        now, _, record = str(self._run("enrol", *arguments), "ascii").partition(" ")
-        self.format_record = record
+        now, record, aliases = from_json(self._run("enrol", *arguments))
+        self.format_record = str(record)
+        self.aliases = dict(zip(aliases[::2], aliases[1::2], strict=True)) if aliases else {}
+        self.alias_count = len(self.aliases)
         self._note_skew(asked_at, int(now))
-        return record
+        return self.format_record
 
     def has_lapsed(self, format_record: str) -> bool:
         """A record holds the time when it was made, and expires after 30 days."""
@@ -165,12 +213,31 @@ class Store:
         self.skew = skew if abs(skew) > 1_000_000 else 0
 
 
+def _optional_span(seconds: float | None) -> int | str:
+    return "" if seconds is None else microseconds(min(seconds, LONGEST_SECONDS))
+
+
+def _claim(fields: list[str], now: str, payload: bytes) -> Claim:
+    id, route, token, state, waited, rules, holder, letters, marks, snooze = fields
+    return Claim(
+        id,
+        route,
+        token,
+        state == "x",
+        int(waited) / 1e6,
+        rules,
+        holder,
+        letters,
+        now,
+        payload,
+        marks,
+        int(snooze) / 1e6,
+    )
+
+
 def _woken(reply: list[bytes]) -> tuple[Woken, Any]:
     found, wait, now, rest = from_json(reply[0])
     if not found:
         return Woken([], int(wait) / 1e6, int(now)), rest
-    claims = [
-        Claim(id, route, token, state == "x", int(waited) / 1e6, rules, holder, letters, now, payload)
-        for (id, route, token, state, waited, rules, holder, letters), payload in zip(found, reply[1:], strict=True)
-    ]
+    claims = [_claim(fields, now, payload) for fields, payload in zip(found, reply[1:], strict=True)]
     return Woken(claims, int(wait) / 1e6, int(now)), rest

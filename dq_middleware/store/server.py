@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from .connection import REDIS_ERRORS, Connection
+from ..failures import REDIS_ERRORS
+from .connection import Connection
 
 
 def check_reachable(connection: Connection) -> None:

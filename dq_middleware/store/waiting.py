@@ -9,7 +9,7 @@ from dramatiq import Message
 from dramatiq.errors import DecodeError
 
 from .directory import Directory, kind_and_key, limits_of
-from .ids import actor_id, job_id, message_id_of, split_route
+from .ids import actor_id, job_id, message_id_of, queue_id, split_route
 from .paging import Scan, batches, literal
 from .payload import unpack
 from .views import Explanation, WaitingJob
@@ -80,19 +80,48 @@ def cancel(directory: Directory, jobs: Iterable[str], *, discard: bool) -> tuple
     return letters["y"], letters["r"]
 
 
+def _queue_ids(directory: Directory, queue: str) -> set[str]:
+    """A queue that shares its id with another has an alias, and may still have jobs under both."""
+    own = queue_id(queue)
+    aliases = {alias for _, alias in Scan(directory.connection, "queue-aliases", literal(queue))}
+    return {own, *aliases} if aliases or directory.name(own) in (queue, f"#{own}") else set()
+
+
+def has_jobs(directory: Directory, queue: str) -> bool:
+    """Woken jobs count until they have ended."""
+    patterns = [f"{literal(each)}*" for each in _queue_ids(directory, queue)]
+    return any(True for pattern in patterns for _ in Scan(directory.connection, "routes", pattern))
+
+
+def discard_queue(directory: Directory, queue: str) -> int:
+    """Deletes a queue's waiting jobs, and gives how many there were."""
+    ids = {queue_id(queue), *_queue_ids(directory, queue)}
+    found = (job for job, record in Scan(directory.connection, "jobs") if split_route(record)[0] in ids)
+
+    def own_jobs() -> Iterator[str]:
+        for batch in batches(found, _JOBS_A_CALL):
+            rows, *payloads = directory.connection.run("jobs", "whole", *batch)
+            for row, payload in zip(json.loads(rows), payloads, strict=True):
+                message = _decoded(unpack(payload, row["id"]))
+                if message is None or message.queue_name == queue:
+                    yield row["id"]
+
+    return cancel(directory, own_jobs(), discard=True)[0]
+
+
 def _read(directory: Directory, mode: str, jobs: list[str]) -> Iterator[tuple[WaitingJob, dict[str, Any]]]:
     rows, *payloads = directory.connection.run("jobs", mode, *jobs)
     for row, payload in zip(json.loads(rows), payloads, strict=True):
         state = "running" if row["is_claimed"] and row["state"] == "g" else _STATES[row["state"]]
         kind, key = kind_and_key(row["resource"]) if row.get("resource") else (None, None)
         names = directory.actor_and_queue(row["route"])
-        arguments = _arguments(unpack(payload, row["id"]))
+        message = _decoded(unpack(payload, row["id"]))
+        arguments = (None, None) if message is None else (list(message.args), message.kwargs)
         yield WaitingJob(message_id_of(row["id"]), *names, state, row["waited"], kind, key, *arguments), row
 
 
-def _arguments(encoded: bytes) -> tuple[list[Any] | None, dict[str, Any] | None]:
+def _decoded(encoded: bytes) -> Message[Any] | None:
     try:
-        message: Message[Any] = Message.decode(encoded)
+        return Message.decode(encoded)
     except DecodeError:
-        return None, None
-    return list(message.args), message.kwargs
+        return None

@@ -38,6 +38,8 @@ function redis.call(command, key, ...)
   if replies[request] == nil then replies[request] = call(command, key, ...) end
   return replies[request]
 end
+-- Only scripts write here, so no key has the wrong type.
+redis.pcall = redis.call
 
 -- It lists the globals before each command, so they move to where only a lookup finds them.
 local globals, library = _G, {}

@@ -8,6 +8,8 @@ from typing import Any
 
 from dramatiq import Broker, Consumer, Message, MessageProxy
 
+from ..message_options import DUE
+
 
 class Transport(Consumer):
     """Serves as the station's port, and as the consumer that messages are acknowledged to."""
@@ -38,7 +40,8 @@ class Transport(Consumer):
 
     def __next__(self) -> MessageProxy | None:
         while self.next_delay_end() <= self._clock():
-            self._broker.enqueue(Message.decode(heapq.heappop(self._delayed)[2]))
+            due, _, encoded = heapq.heappop(self._delayed)
+            self._broker.enqueue(Message.decode(encoded).copy(options={DUE: due // 1000}))
         if self._woken:
             return self._woken.popleft()
         return MessageProxy(Message.decode(self._ready.popleft())) if self._ready else None

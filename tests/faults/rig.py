@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from dramatiq.common import dq_name
 
-from dq_middleware.runtime.app import BROKER_ERRORS
+from dq_middleware.failures import BROKER_ERRORS
 
 from ..support.polling import wait_until
 from ..support.servers import RedisServer

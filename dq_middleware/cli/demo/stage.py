@@ -14,7 +14,7 @@ from dramatiq.brokers.redis import RedisBroker
 from dramatiq.common import dq_name, xq_name
 
 from ...errors import StoreError
-from ...runtime.app import BROKER_ERRORS
+from ...failures import BROKER_ERRORS
 from ...runtime.internals import describe_rabbitmq
 from ...runtime.middleware import app_of
 from ...settings import from_environment

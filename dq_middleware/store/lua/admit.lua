@@ -5,6 +5,7 @@
 -- ARGV[11]    the worker's name          ARGV[12]  the lease
 -- ARGV[13]    the most jobs that may wait on a key
 -- ARGV[14]    an earlier grant to give back first, as settlements (kinds.lua), or empty
+-- ARGV[15..]  more of the job (arrival.lua)
 --
 -- Returns JSON, one of:
 --   ["run", NOW, HOLDER, LETTERS]
@@ -64,6 +65,7 @@ local function admit()
   local obstacle = find_obstacle(job)
   local verdict = obstacle and verdict_on(job, obstacle)
   if verdict == 'wait' then
+    if obstacle.reason == 'paused' or (job.is_new and is_piled_up(job)) then add_mark(job, PILED_UP) end
     take_in(job)
     seat(job, obstacle)
   elseif not job.is_new then

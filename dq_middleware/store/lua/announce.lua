@@ -2,9 +2,15 @@
 -- so a send that fails, or a sender that dies, costs no other job its run.
 --
 -- ARGV[4]  the stage: `sending`, then `sent` or `failed`
--- ARGV[5]  the job's id        ARGV[6]  those guards, as JSON; at `sent` a debounce guard has its ticket
+-- ARGV[5]  the job's id
+-- ARGV[6]  those guards, as JSON. At `sending`, a deduplicate guard has the copy number to use if the job has its
+--          key already, and a `max` of 1 if it has had one before. At the later stages,
+--          guards have what `sending` returned.
+-- ARGV[7]  the job's delay                ARGV[8]  the time until it is past its max_age, or empty
+-- ARGV[9]  empty from a sender. From a worker that stands in for one: `SENT WORKER RECEIVED`, which is when the
+--          message was sent, the worker's name, and the message's number among those that it has received.
 --
--- At `sending`, returns `ok TICKET`, `duplicate JOB_ID`, or `busy` while another sender is between stages.
+-- At `sending`, returns `ok TICKET COPY NOW`, `duplicate JOB_ID`, or `busy` while another sender is between stages.
 
 --include base
 --include kinds
@@ -12,33 +18,83 @@
 --include deduplicate
 
 local SENDING_SPAN = 5 * SECOND
-local stage, id = ARGV[4], ARGV[5]
+local stage, id, delay = ARGV[4], ARGV[5], tonumber(ARGV[7])
 local by_kind = {}
 for _, guard in ipairs(read_guards(ARGV[6], 1)) do by_kind[guard.kind] = guard end
 local unique, debounced = by_kind.u, by_kind.d
 
-local function own_key(span)
-  call('SET', unique.state, id .. ' ' .. int(now + span) .. ' ' .. stage, 'PX', ttl(span))
+-- Returns the copy's number, or else nothing and the reply.
+local function reserve_key()
+  local owner, owner_stage, ends = key_owner(unique)
+  if owner and owner ~= id then
+    -- A demoted master must refuse the call, and not drop a job on what it last knew.
+    allow_writes_when_full()
+    return nil, owner_stage == 'sent' and 'duplicate ' .. owner or 'busy'
+  end
+  if not owner then
+    own_key(unique, id, now + SENDING_SPAN, 'sending')
+    call('DEL', copies_key(unique))
+  end
+  if unique.cost == 0 or (owner_stage ~= 'sent' and unique.max == 0) then return 0 end
+  if owner_stage == 'sent' and not last_copy_ends(unique) then record_copy(unique, id, 0, ends) end
+  record_copy(unique, id, unique.cost, now + SENDING_SPAN, owner_stage or 'sending')
+  return unique.cost
 end
 
-if unique then
+local function confirm_key()
   local owner, owner_stage = key_owner(unique)
-  if stage == 'sending' and not owner then
-    own_key(SENDING_SPAN)
-  elseif stage == 'sending' and owner ~= id then
-    return owner_stage == 'sent' and 'duplicate ' .. owner or 'busy'
-  elseif stage == 'sent' and owner == id then
-    own_key(unique.span)
-  elseif stage == 'failed' and owner_stage == 'sending' then
-    free_key(unique, id)
+  -- A job that will be too old to run stands for no other.
+  local lifetime = tonumber(ARGV[8]) or NEVER
+  local ends = lifetime > delay and min(unique.max, now + lifetime) or now
+  if owner ~= id then return end
+  if unique.cost == 0 then
+    if owner_stage == 'sending' then own_key(unique, id, ends, 'sent') end
+  elseif call('ZSCORE', copies_key(unique), int(unique.cost)) then
+    record_copy(unique, id, unique.cost, ends)
   end
 end
 
-local ticket = 0
-if debounced and stage == 'sending' then
-  ticket = max(now, burst_field(debounced, 'issued') + 1)
+local function next_ticket()
+  if delay > 0 then return max(now + delay, (tickets_until(debounced, now + delay + INSTANT, '1')[1] or 0) + 1) end
+  local ticket = max(now, burst_field(debounced, 'issued') + 1)
   set_burst_field(debounced, 'issued', ticket)
-elseif debounced and stage == 'sent' then
-  record_ticket(debounced, debounced.extra)
+  return ticket
 end
-return 'ok ' .. int(ticket)
+
+-- Messages reach workers out of order, so one that was sent before the newest pending job must not replace it.
+-- If the order of two cannot be known, they share a ticket and both run.
+local function ticket_on_arrival()
+  local sent, worker, received = match(ARGV[9], '^(%d+) (%S+) (%d+)$')
+  local newest, newest_sent, newest_worker, newest_received =
+    match(call('HGET', burst_key(debounced), 'newest') or '', '^(%d+) (%d+) (%S+) (%d+)$')
+  local issued = burst_field(debounced, 'issued')
+  -- A sender has had the newest ticket, and its job was sent just before that time.
+  if tonumber(newest) ~= issued then newest_sent, newest_worker = issued - INSTANT, '-' end
+  if issued > burst_field(debounced, 'ran') then
+    local lead = sent == newest_sent and worker == newest_worker and received - newest_received or sent - newest_sent
+    if lead < 0 then return issued - 1 end
+    if lead == 0 then
+      set_burst_field(debounced, 'newest', int(issued) .. ' ' .. sent .. ' - 0')
+      return issued
+    end
+  end
+  local ticket = next_ticket()
+  set_burst_field(debounced, 'newest', int(ticket) .. ' ' .. ARGV[9])
+  return ticket
+end
+
+if stage == 'sent' then
+  if unique then confirm_key() end
+  if debounced and (tonumber(ARGV[8]) or NEVER) > delay + debounced.span then
+    record_ticket(debounced, debounced.extra)
+  end
+elseif stage == 'failed' then
+  if unique and (unique.cost > 0 or select(2, key_owner(unique)) == 'sending') then free_key(unique, id) end
+else
+  local copy, reply = 0, nil
+  if unique then copy, reply = reserve_key() end
+  if reply then return reply end
+  local ticket = debounced and (ARGV[9] == '' and next_ticket() or ticket_on_arrival()) or 0
+  return format('ok %d %d %d', ticket, copy, now)
+end
+return 'ok'

@@ -1,4 +1,4 @@
--- Cancels waiting jobs. A worker then skips each, which settles its result, group and Deduplicate key.
+-- Cancels waiting jobs. A worker then skips each, which settles its result and its group.
 --
 -- ARGV[4]    `cancel`, or `discard` to delete them here and now, for jobs that no worker will serve
 -- ARGV[5]    a time: jobs that began to wait after it are left alone          ARGV[6..]  their ids
@@ -13,10 +13,10 @@ local function cancel(job)
   if not job or job.since > tonumber(ARGV[5]) then return '-' end
   -- A claim that has lapsed stays on record until a worker serves the route.
   if job.live and (scheduled(job.route, '#' .. job.id) or 0) > now then return 'r' end
+  for _, guard in ipairs(job.guards) do
+    if guard.kind == 'u' or guard.kind == 'd' then KINDS[guard.kind].settle(guard, 'ended', job.id) end
+  end
   if ARGV[4] == 'discard' then
-    for _, guard in ipairs(job.guards) do
-      if guard.kind == 'u' then free_key(guard, job.id) end
-    end
     remove_job(job)
     return 'y'
   end
@@ -30,8 +30,7 @@ local function cancel(job)
 end
 
 local function cancel_all()
-  -- A script that begins by deleting may go on writing when Redis is full, and this is how to empty it.
-  call('DEL', RECEIPT_KEY)
+  allow_writes_when_full()
   local letters = {}
   for index = 6, #ARGV do letters[#letters + 1] = cancel(load_job(ARGV[index])) end
   publish_agendas()

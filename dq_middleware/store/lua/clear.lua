@@ -17,8 +17,7 @@ local function clear(item)
 end
 
 local function clear_all()
-  -- A script that begins by deleting may go on writing when Redis is full.
-  call('DEL', RECEIPT_KEY)
+  allow_writes_when_full()
   local digits = {}
   for index = 4, #ARGV do digits[#digits + 1] = clear(ARGV[index]) and '1' or '0' end
   publish_agendas()

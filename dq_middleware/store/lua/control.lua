@@ -14,7 +14,7 @@ local field, span = ARGV[4], ARGV[5]
 local function others()
   local count, latest, stored_controls = 0, now, call('HGETALL', CONTROLS)
   for index = 1, #stored_controls, 2 do
-    local ends = tonumber(cjson.decode(stored_controls[index + 1])['until'])
+    local ends = read_control(stored_controls[index], stored_controls[index + 1])
     if ends <= now then
       call('HDEL', CONTROLS, stored_controls[index])
     elseif stored_controls[index] ~= field then
@@ -33,18 +33,18 @@ local function tell_workers()
 end
 
 local function change()
-  -- A script that begins by deleting may go on writing when Redis is full.
-  call('DEL', RECEIPT_KEY)
+  allow_writes_when_full()
   local count, latest = others()
+  local ends = span == '' and now or span == 'never' and NEVER or now + tonumber(span)
   if span == '' then
     if call('HDEL', CONTROLS, field) == 0 then return 'absent' end
   elseif count >= tonumber(ARGV[8]) then
     return 'crowded'
   else
-    local ends = span == 'never' and NEVER or now + tonumber(span)
     call('HSET', CONTROLS, field, cjson.encode({['until'] = int(ends), by = ARGV[6], max = tonumber(ARGV[7])}))
     latest = max(latest, ends)
   end
+  if not match(field, '^max:') then record_hold_up(field, ends < NEVER and ends or now) end
   call('PEXPIRE', CONTROLS, ttl(min(latest - now, 3650 * DAY)))
   tell_workers()
   publish_agendas()

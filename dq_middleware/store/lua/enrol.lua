@@ -5,21 +5,23 @@
 -- ARGV[5]  JSON [[ACTOR_ID, FINGERPRINT], ...]; an empty fingerprint is for layers built for each job
 -- ARGV[6]  `leaving` if the worker is shutting down: its layers are not recorded then
 --
--- Returns `NOW FORMAT_RECORD`. The record changes when Redis has lost it, and workers then enrol again.
+-- Returns JSON [NOW, FORMAT_RECORD, [QUEUE, ALIAS, ...]]. The record changes when Redis has lost it, and workers
+-- then enrol again.
 
 --include base
 --include guards
 --include room
 --include waking
+--include aliases
 
-local NAMES, FINGERPRINTS = V .. 'names', V .. 'fingerprints'
+local FINGERPRINTS = V .. 'fingerprints'
 
 allow_writes_when_full()
 if format_record == '' then
   format_record = FORMAT .. ' ' .. int(now)
   call('SET', FORMAT_KEY, format_record, 'PX', ttl(30 * DAY))
 end
-for _, item in ipairs(cjson.decode(ARGV[4])) do call('HSET', NAMES, item[1], item[2]) end
+for _, item in ipairs(cjson.decode(ARGV[4])) do record_name(item[1], item[2]) end
 
 local revised = {}
 for _, item in ipairs(cjson.decode(ARGV[5])) do
@@ -39,4 +41,4 @@ for _, route in ipairs(call('ZRANGE', ROUTES, '0', '-1')) do
   end
 end
 publish_agendas()
-return int(now) .. ' ' .. format_record
+return cjson.encode({int(now), format_record, call('HGETALL', ALIASES)})

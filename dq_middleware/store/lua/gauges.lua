@@ -19,9 +19,10 @@ end
 
 for index = 1, #page[2], 2 do
   local member = page[2][index]
-  if tonumber(page[2][index + 1]) > now then
+  local route = match(member, ' (%S+) %S+$')
+  if route and tonumber(page[2][index + 1]) > now then
     reply.held[#reply.held + 1] = member
-    note_names(match(member, ' (%S+) %S+$'))
+    note_names(route)
   end
 end
 if reply.cursor ~= '0' then return cjson.encode(reply) end
@@ -31,7 +32,7 @@ local counts = call('HGETALL', V .. 'waiting')
 for index = 1, #counts, 2 do
   local route = counts[index]
   local since = tonumber(call('ZRANGE', V .. 'ages:' .. route, '0', '0')[1]) or NEVER
-  reply.waiting[#reply.waiting + 1] = {route, tonumber(counts[index + 1]), max(0, floor(now / SECOND) - since)}
+  reply.waiting[#reply.waiting + 1] = {route, tonumber(counts[index + 1]) or 0, max(0, floor(now / SECOND) - since)}
   note_names(route)
 end
 for _, field in ipairs(call('HKEYS', CONTROLS)) do

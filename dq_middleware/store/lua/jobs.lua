@@ -1,6 +1,6 @@
 -- Describes jobs in the waiting room.
 --
--- ARGV[4]    `why` to add what holds each job up          ARGV[5..]  their ids
+-- ARGV[4]    `why` to add what holds each job up, or `whole` for large messages too          ARGV[5..]  their ids
 --
 -- Returns a JSON list with a row for each that the room has, then their messages (empty for a large one).
 -- Spans are seconds. `starts_in` is an estimate, and is missing if it depends on how long other jobs run.
@@ -76,7 +76,7 @@ for index = 5, #ARGV do
       resource = job.state == 'w' and job.guards[job.at].resource or nil,
     }
     if ARGV[4] == 'why' then explain(job, row) end
-    local is_shown = message_size(job) <= LARGEST_MESSAGE_SHOWN
+    local is_shown = ARGV[4] == 'whole' or message_size(job) <= LARGEST_MESSAGE_SHOWN
     rows[#rows + 1] = row
     reply[#rows + 1] = is_shown and message_of(job.id) or ''
   end

@@ -2,6 +2,7 @@
 --
 -- ARGV[4]  JSON [[GUARD, HOLDER, SPAN], ...]
 -- ARGV[5]  JSON [[JOB_ID, CLAIM], ...]          ARGV[6]  the claims' span
+-- ARGV[7]  `restore` just after the namespace has moved to another node, when no worker could renew or take a lease
 --
 -- Returns a digit for each lease: 1 renewed, 0 lost.
 
@@ -15,7 +16,9 @@ call('ZREMRANGEBYSCORE', HELD, '-inf', int(now))
 local renewed = {}
 for index, item in ipairs(cjson.decode(ARGV[4])) do
   local guard, holder = read_guard(item[1]), item[2]
-  renewed[index] = holds_lease(guard, holder) and '1' or '0'
+  local is_live = holds_lease(guard, holder)
+    or ARGV[7] == 'restore' and not leases_full(guard, guard.kind == 't' and 1 or guard.max)
+  renewed[index] = is_live and '1' or '0'
   if renewed[index] == '1' then set_lease(guard, holder, item[3]) end
 end
 

@@ -2,6 +2,7 @@
 --
 -- ARGV[4..9]  the job (arrival.lua)
 -- ARGV[10]    how long
+-- ARGV[11..]  more of the job (arrival.lua)
 --
 -- Returns `wait`, or `elsewhere` if the room already has this job.
 

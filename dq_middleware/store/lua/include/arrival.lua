@@ -3,8 +3,9 @@
 -- ARGV[4]  its id          ARGV[5]  its route         ARGV[6]  when it was sent
 -- ARGV[7]  the worker's claim on it, or empty         ARGV[8]  its guards, as JSON
 -- ARGV[9]  its message; empty if the room has it, or the worker hopes that it need not wait
+-- The script's last two arguments are its marks (marks.lua), and the time until it is past its max_age, or empty.
 
-local given_message = ARGV[9]
+local given_message, given_marks, lifetime = ARGV[9], ARGV[#ARGV - 1], tonumber(ARGV[#ARGV])
 
 -- Returns the job, out of any line, with `is_new` if the room does not have it.
 -- Returns nothing if the room has it and this worker holds no claim: it was delivered twice.
@@ -31,7 +32,7 @@ local function arrive(from, lease_span)
     job.waited_for = job.state == 'w' and job.guards[job.at].resource
     leave_line(job)
   end
-  job.spec, job.guards = ARGV[8], read_guards(ARGV[8], from)
+  job.spec, job.guards, job.marks = ARGV[8], read_guards(ARGV[8], from), given_marks
   return job
 end
 
@@ -40,4 +41,10 @@ local function take_in(job)
   if given_message ~= '' then keep_message(job, given_message) end
   if job.is_new then count_waiting(job, '1') else end_claim(job) end
   job.claim, job.revision = '-', revision_of(job.route)
+  save_marks(job)
+  if not lifetime then return job.is_new or call('ZREM', expiries(job.route), job.id) end
+  set_expiry(job, now + lifetime)
+  for _, guard in ipairs(job.guards) do
+    if guard.kind == 'u' then keep_key(guard, job.id, min(guard.max, now + lifetime)) end
+  end
 end

@@ -11,7 +11,7 @@ local DAY = 86400 * SECOND
 -- Later than any real time, and still exact in a double.
 local NEVER = 9e15
 
-local call, match, format = redis.call, string.match, string.format
+local match, format = string.match, string.format
 local max, min, floor = math.max, math.min, math.floor
 
 local V = KEYS[1] .. 'v1:'
@@ -24,7 +24,7 @@ local now
 if clock_is_set then
   now = tonumber(ARGV[3])
 else
-  local time = call('TIME')
+  local time = redis.call('TIME')
   now = time[1] * SECOND + time[2]
 end
 
@@ -38,8 +38,10 @@ local function ttl(span)
   return int((clock_is_set and span + DAY or span) / 1000 + 1000)
 end
 
-local stored = call('MGET', FORMAT_KEY, RECEIPT_KEY, FENCE_KEY)
-local format_record = stored[1] or ''
+--include damage
+
+local stored = call('MGET', FORMAT_KEY, RECEIPT_KEY, FENCE_KEY, NEWS_KEY)
+local format_record = match(stored[1] or '', '^%d+ ?%d*') or ''
 if (tonumber(match(format_record, '^%d+')) or FORMAT) > FORMAT then
   return redis.error_reply('DQFORMAT ' .. match(format_record, '^%d+'))
 end
@@ -55,9 +57,14 @@ local function with_receipt(reply)
   return reply
 end
 
+-- A script that begins by deleting may go on writing when Redis is full. A demoted master refuses it at once.
+local function allow_writes_when_full()
+  call('DEL', RECEIPT_KEY)
+end
+
 -- Rises with each call, and follows the clock so that it also rises after Redis has lost its data.
 local function next_fence()
-  stored[3] = int(max(now, (stored[3] or 0) + 1))
+  stored[3] = int(max(now, (tonumber(stored[3]) or 0) + 1))
   call('SET', FENCE_KEY, stored[3], 'PX', '86400000')
   return stored[3]
 end

@@ -4,14 +4,23 @@
 local CONTROLS = V .. 'controls'
 local has_controls
 
+-- Returns when the control ends, and its `max`. One that cannot be read has ended.
+local function read_control(field, text)
+  local is_json, record = pcall(cjson.decode, text)
+  local ends = is_json and type(record) == 'table' and tonumber(record['until'])
+  if ends and (type(record.max) == 'number' or not match(field, '^max:')) then return ends, record.max end
+  set_aside('controls', field, text)
+  call('HDEL', CONTROLS, field)
+  return 0
+end
+
 -- Returns when the control ends and its `max`, or nothing if it is not in force.
 local function control(field)
   if has_controls == nil then has_controls = call('EXISTS', CONTROLS) == 1 end
   local record = has_controls and call('HGET', CONTROLS, field)
   if not record then return nil end
-  record = cjson.decode(record)
-  local ends = tonumber(record['until'])
-  if ends > now then return ends, record.max end
+  local ends, limit = read_control(field, record)
+  if ends > now then return ends, limit end
 end
 
 local function changed_max(key, which)

@@ -1,9 +1,18 @@
--- Debouncing. A job's ticket is when it was sent, on Redis's clock. `d:KEY` is a sorted set of the tickets of
--- jobs that have surely reached the broker. `burst:KEY` is a hash of the last ticket `issued`, the highest that
--- has `arrived` at a worker, and the last that `ran`, with its start (`ran_at`).
+-- Debouncing. A job's ticket is when it is due, on Redis's clock, so a delayed job's lies in the future.
+--
+-- d:KEY      sorted set of the tickets of jobs that have surely reached the broker
+-- burst:KEY  hash of the last ticket `issued` with no delay, the highest that has `arrived` at a worker, and the
+--            last that `ran`, with its start (`ran_at`). `newest` is for announce.lua.
+--
 -- In a guard, `span` is the quiet time, `max` the longest wait or 0, and `extra` the ticket.
 
 local debounce = {}
+-- Tickets of one instant differ by microseconds, which should not put off the start.
+local INSTANT = 1000
+
+local function whole_instants(time)
+  return time - time % INSTANT
+end
 
 local function burst_key(guard)
   return V .. 'burst:' .. guard.key
@@ -14,22 +23,41 @@ local function burst_field(guard, field)
 end
 
 local function set_burst_field(guard, field, value)
-  call('HSET', burst_key(guard), field, int(value))
+  call('HSET', burst_key(guard), field, type(value) == 'number' and int(value) or value)
   call('PEXPIRE', burst_key(guard), ttl(guard.span + DAY))
+end
+
+-- Up to `count` tickets that are no later than `time`, the latest first.
+local function tickets_until(guard, time, count)
+  local found = call('ZREVRANGEBYSCORE', guard.state, int(time), '-inf', 'WITHSCORES', 'LIMIT', '0', count)
+  local tickets = {}
+  for index = 2, #found, 2 do tickets[index / 2] = tonumber(found[index]) end
+  return tickets
 end
 
 local function record_ticket(guard, ticket)
   if ticket <= burst_field(guard, 'ran') then return end
   call('ZADD', guard.state, int(ticket), int(ticket))
-  call('PEXPIRE', guard.state, ttl(guard.span + DAY))
+  call('PEXPIRE', guard.state, ttl(max(0, tickets_until(guard, NEVER, '1')[1] - now) + guard.span + DAY))
   -- A ticket between two that are within the quiet time of each other says nothing more.
-  local newest = call('ZRANGE', guard.state, '-3', '-1')
-  if newest[3] and newest[3] - newest[1] < guard.span then call('ZREM', guard.state, newest[2]) end
+  local newest = ticket < now + INSTANT and tickets_until(guard, ticket, '3') or {}
+  if newest[3] and ticket < whole_instants(newest[3]) + guard.span then call('ZREM', guard.state, int(newest[2])) end
 end
 
--- Tickets of one instant differ by microseconds, which should not put off the start.
-local function whole_milliseconds(time)
-  return time - time % 1000
+-- When `max_wait` runs out for the job's burst.
+local function burst_deadline(guard)
+  if guard.max == 0 then return NEVER end
+  local first, earlier = guard.extra, tickets_until(guard, guard.extra, '100')
+  for _, ticket in ipairs(earlier) do
+    if first - ticket < guard.span then first = ticket end
+  end
+  if first == earlier[100] then first = tonumber(call('ZRANGE', guard.state, '0', '0', 'WITHSCORES')[2]) end
+  return whole_instants(max(first, burst_field(guard, 'ran_at'))) + guard.max
+end
+
+-- Whether another job fell due after this one and before `time`. One that is not due yet does not count.
+local function has_successor(guard, time)
+  return call('ZCOUNT', guard.state, '(' .. int(guard.extra), '(' .. int(min(time, now + INSTANT))) > 0
 end
 
 function debounce.check(guard)
@@ -43,14 +71,14 @@ function debounce.check(guard)
     poke(guard)
   end
 
-  local deadline = NEVER
-  if guard.max > 0 then
-    local first = tonumber(call('ZRANGE', guard.state, '0', '0')[1]) or ticket
-    deadline = whole_milliseconds(max(first, burst_field(guard, 'ran_at'))) + guard.max
+  local deadline = burst_deadline(guard)
+  if deadline <= now and ticket >= arrived and not has_successor(guard, deadline) then
+    -- A worker that comes after the whole burst has only its last job to run.
+    local latest = tickets_until(guard, now + INSTANT, '1')[1] or ticket
+    if latest + guard.span > now then return nil end
   end
-  if deadline <= now and ticket >= arrived then return nil end
-  local quiet = whole_milliseconds(ticket) + guard.span
-  if call('ZCOUNT', guard.state, '(' .. int(ticket), '(' .. int(quiet)) > 0 then return now, 's' end
+  if has_successor(guard, ticket + guard.span) then return now, 's' end
+  local quiet = whole_instants(ticket) + guard.span
   if quiet > now then return deadline > now and min(quiet, deadline) or quiet end
 end
 
@@ -59,4 +87,9 @@ function debounce.take(guard)
   set_burst_field(guard, 'ran_at', now)
   call('ZREMRANGEBYSCORE', guard.state, '-inf', int(guard.extra))
   return 'n'
+end
+
+-- The job will never run, so no other may give way to it.
+function debounce.settle(guard)
+  call('ZREM', guard.state, int(guard.extra))
 end

@@ -1,6 +1,7 @@
 -- Decides a job's guards together, among the jobs that wait.
 
 --include kinds
+--include marks
 --include lines
 --include debounce
 --include deduplicate
@@ -25,7 +26,10 @@ local function obstacle(guard, job)
     guard.over = true
     return nil
   end
-  return {guard = guard, action = action or guard.action, due = due, reason = reason}
+  action = action or guard.action
+  -- Jobs that a pause, an outage or max_stuck has piled up would otherwise all meet the first of them here.
+  if action ~= 'w' and KINDS[guard.kind] == lease and is_piled_up(job) then action = 'w' end
+  return {guard = guard, action = action, due = due, reason = reason}
 end
 
 -- The first obstacle in the order written, except that the guard the job waits for is asked first.

@@ -4,7 +4,7 @@
 --               the members of one variant and route; PLACE is when the job was sent, in 16 digits.
 -- agenda:ROUTE  sorted set of what to look at, by time: a line's resource, `#JOB_ID` for a job's timer,
 --               or `~` for the sweep after a deploy
--- routes        sorted set of each route's earliest agenda time
+-- routes        sorted set of each route's earliest agenda time or expiry (marks.lua)
 --
 -- Every line is on its agenda, unless Redis has replayed half of a script after a crash (docs/guarantees.md).
 -- Such a line holds up no other, and the next job to enter it puts it back.
@@ -41,14 +41,24 @@ local function scheduled(route, item)
   return tonumber(call('ZSCORE', agenda(route), item))
 end
 
+local function expiries(route)
+  return V .. 'expiries:' .. route
+end
+
+-- The route's job that is next to pass its max_age, and when.
+local function first_expiry(route)
+  local first = call('ZRANGE', expiries(route), '0', '0', 'WITHSCORES')
+  return first[1], tonumber(first[2]) or NEVER
+end
+
 local function first_member(key, from, prefix)
   local member = call('ZRANGEBYLEX', V .. 'line:' .. key, '[' .. from, '(' .. prefix .. '~', 'LIMIT', '0', '1')[1]
   if not member then return nil end
-  local variant, rest = match(member, '^([^|]*)|(.*)$')
-  return {
-    member = member, variant = variant, route = string.sub(rest, 1, 10),
-    place = tonumber(string.sub(rest, 11, 26)), id = string.sub(rest, 27),
-  }
+  local variant, route, place, id = match(member, '^(%w+)|(..........)(%d%d%d%d%d%d%d%d%d%d%d%d%d%d%d%d)([!-~]+)$')
+  if variant then return {member = member, variant = variant, route = route, place = tonumber(place), id = id} end
+  set_aside('line:' .. key, member, '')
+  call('ZREM', V .. 'line:' .. key, member)
+  return first_member(key, from, prefix)
 end
 
 local function head_of(guard, route)
@@ -97,13 +107,14 @@ end
 local function close_route(route)
   call('ZREM', ROUTES, route)
   call('HDEL', V .. 'waiting', route)
-  call('DEL', V .. 'ages:' .. route, V .. 'age-counts:' .. route)
+  call('DEL', V .. 'ages:' .. route, V .. 'age-counts:' .. route, V .. 'marks:' .. route, expiries(route))
 end
 
 -- Every script that changes an agenda ends with this.
 local function publish_agendas()
   for route in pairs(touched_routes) do
     local due = tonumber(call('ZRANGE', agenda(route), '0', '0', 'WITHSCORES')[2])
+    due = due and min(due, (select(2, first_expiry(route))))
     local was = tonumber(call('ZSCORE', ROUTES, route))
     if not due then
       close_route(route)

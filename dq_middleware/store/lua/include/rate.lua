@@ -16,6 +16,7 @@ local function read_log(guard)
   local tail = call('LINDEX', guard.state, '-1')
   if not tail then return nil end
   local last, before, opened, total, base, closed, paced = match(tail, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)')
+  if not last then return set_key_aside(guard.state) end
   return {
     last = tonumber(last), before = tonumber(before), opened = tonumber(opened), total = tonumber(total),
     base = tonumber(base), closed = tonumber(closed), paced = tonumber(paced),
@@ -29,7 +30,12 @@ end
 
 local function bucket(guard, log, index)
   if index == log.closed then return log.last, log.before end
-  local last, before = match(call('LINDEX', guard.state, int(index)), '^(%d+) (%d+)')
+  local last, before = match(call('LINDEX', guard.state, int(index)) or '', '^(%d+) (%d+)')
+  if not last then
+    set_key_aside(guard.state)
+    -- connection.py makes the call again.
+    error('DQSETASIDE')
+  end
   return tonumber(last), tonumber(before)
 end
 
@@ -60,8 +66,8 @@ function rate.check(guard)
   guard.limit = ends and limit * 1000 or guard.max
 
   local cost = guard.held and 0 or guard.cost
-  local due = tonumber(call('GET', V .. 'hold:' .. guard.key)) or 0
   local log = read_log(guard)
+  local due = tonumber(call('GET', V .. 'hold:' .. guard.key)) or 0
   guard.log = log
   if cost > guard.limit then
     due = ends

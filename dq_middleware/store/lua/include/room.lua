@@ -15,16 +15,30 @@
 local MESSAGES, COMMON, REVISIONS = V .. 'messages', V .. 'common', V .. 'revisions'
 local SMALL_MESSAGE = 512
 
-local function load_job(id)
-  local record = anyone_waits and call('HGET', JOBS, id)
-  if not record then return nil end
-  local route, place, sent, since, revision, state, at, kept, moves, claim, live, spec, tail =
-    match(record, '^(%S+) (%d+) (%S+) (%S+) (%d+) (%a) (%d+) (%d+) (%d+) (%S+) (%d) (%S+)(.*)$')
-  return {
+local function parse_job(id, record)
+  local header, tail = match(record, '^([ -~]*)(.*)$')
+  local route, place, sent, since, revision, state, at, kept, moves, claim, live, spec =
+    match(header, '^(%S+) (%d+) (%S+) (%S+) (%d+) ([wsgx]) (%d+) (%d+) (%d+) (%S+) (%d) (%[%S*%])$')
+  local job = {
     id = id, route = route, place = tonumber(place), sent = sent == '=' and place or sent, since = place + since,
     revision = revision, state = state, at = tonumber(at), kept = tonumber(kept), moves = tonumber(moves),
     claim = claim, live = live == '1', spec = spec, guards = read_guards(spec, 1), tail = tail,
   }
+  for _, guard in ipairs(job.guards) do
+    assert(KINDS[guard.kind] and match(guard.action, '^[wsfr]$'))
+    assert(min(guard.max_wait, guard.max, guard.span, guard.cost) >= 0 and type(guard.extra) == 'number')
+  end
+  assert(#route == 10 and (tail == '' or string.sub(tail, 1, 1) == '\n') and (state ~= 'w' or job.guards[job.at]))
+  return job
+end
+
+-- Returns nothing for a job that the room does not have. For one that cannot be read, returns nil and its record.
+local function load_job(id)
+  local record = anyone_waits and call('HGET', JOBS, id)
+  if not record then return nil end
+  local is_sound, job = pcall(parse_job, id, record)
+  if is_sound then return job end
+  return nil, record
 end
 
 local function save_job(job)
@@ -172,10 +186,22 @@ local function return_to_line(job)
   schedule(job.route, '#' .. job.id, now)
 end
 
-local function remove_job(job)
+local function set_expiry(job, time)
+  call('ZADD', expiries(job.route), int(time), job.id)
+  call('PEXPIRE', expiries(job.route), MARKS_TTL)
+  touched_routes[job.route] = true
+end
+
+local function leave_route(job)
   leave_line(job)
   if not job.live then count_waiting(job, '-1') end
   unschedule(job.route, '#' .. job.id)
+  call('ZREM', expiries(job.route), job.id)
+  call('HDEL', V .. 'marks:' .. job.route, job.id)
+end
+
+local function remove_job(job)
+  leave_route(job)
   call('HDEL', JOBS, job.id)
   if job.tail == '' then call('HDEL', MESSAGES, job.id) end
 end

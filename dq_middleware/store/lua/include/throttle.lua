@@ -6,7 +6,8 @@ local TRIPPED = V .. 'tripped'
 
 local function read_failures(guard)
   local failures, ends = match(call('GET', guard.state) or '0 0', '^(%d+) (%d+)')
-  failures, ends = tonumber(failures), tonumber(ends)
+  if not failures then set_key_aside(guard.state) end
+  failures, ends = tonumber(failures) or 0, tonumber(ends) or 0
   if ends <= now and not (guard.action == 'w' and failures >= guard.max) then return 0, 0 end
   return failures, ends
 end

@@ -22,7 +22,7 @@ function fillers.r(guard, row)
   local log = read_log(guard)
   if guard.max == 0 then
     if not log then return end
-    guard.max = tonumber(match(call('LINDEX', guard.state, '-1'), '(%d+)$'))
+    guard.max = tonumber(match(call('LINDEX', guard.state, '-1'), '(%d+)$') or 0)
     guard.cost = min(1000, guard.max)
   end
   local due, used = rate.check(guard), 0
@@ -48,7 +48,7 @@ fillers.c = fillers.l
 
 function fillers.t(guard, row)
   if guard.max == 0 then
-    guard.max = tonumber(match(call('GET', guard.state) or '0', '(%d+)$'))
+    guard.max = tonumber(match(call('GET', guard.state) or '', '(%d+)$') or 0)
     -- Only a circuit breaker's record is kept past its decay.
     guard.action = call('PTTL', guard.state) > tonumber(ttl(0)) and 'w' or 'f'
   end
@@ -61,11 +61,7 @@ end
 
 function fillers.d(guard, row)
   if guard.extra == 0 then return end
-  local quiet = guard.extra + guard.span
-  if guard.max > 0 then
-    local first = tonumber(call('ZRANGE', guard.state, '0', '0')[1]) or guard.extra
-    quiet = min(quiet, max(first, burst_field(guard, 'ran_at')) + guard.max)
-  end
+  local quiet = min(guard.extra + guard.span, burst_deadline(guard))
   if quiet > now then row.state, row.room_in = 'pending', seconds_until(quiet) end
 end
 

@@ -6,18 +6,38 @@ local MAX_STEPS, MAX_BYTES = 24, 262144
 local PATIENT_MOVES = 3
 local SWEEPS = V .. 'sweeps'
 
--- A script that begins by deleting may go on writing when Redis is full, and waking is what frees memory.
-local function allow_writes_when_full()
-  call('DEL', RECEIPT_KEY)
+-- How long an item that has raised an error is left alone.
+local AFTER_AN_ERROR = 5 * SECOND
+
+-- Like load_job, but it sets a damaged record aside. If the job's message is still there, the job is due with no
+-- guards, and a worker works them out again.
+local function load_or_rebuild(route, id)
+  local job, damaged = load_job(id)
+  if job and job.route == route then return job end
+  -- A job with another route has moved there, unless that route does not exist.
+  if job and call('EXISTS', agenda(job.route)) == 0 then damaged = call('HGET', JOBS, id) end
+  if not damaged then return nil end
+  set_aside('jobs', id, damaged)
+  job = {
+    id = id, route = route, place = now, sent = int(now), since = now, revision = '0', state = 'g', at = 0, kept = 0,
+    moves = 0, claim = '-', spec = '[]', guards = {}, tail = match(damaged, '\nz.*$') or '',
+  }
+  if job.tail == '' and call('HEXISTS', MESSAGES, id) == 0 then return remove_job(job) end
+  save_job(job)
+  schedule(route, '#' .. id, now)
+  return job
 end
 
 local function claim_job(job, worker, holder, letters)
+  local snooze_left = job.state == 's' and max(0, (scheduled(job.route, '#' .. job.id) or 0) - now) or 0
   start_claim(job, next_fence(), worker.lease_span)
   save_job(job)
   worker.room = worker.room - 1
   worker.bytes = worker.bytes + message_size(job)
-  worker.claims[#worker.claims + 1] =
-    {job.id, job.route, job.claim, job.state, int(now - job.since), job.spec, holder or '', letters or ''}
+  worker.claims[#worker.claims + 1] = {
+    job.id, job.route, job.claim, job.state, int(now - job.since), job.spec, holder or '', letters or '',
+    match(marks_of(job), '^%l*'), int(snooze_left),
+  }
 end
 
 -- Whether all that can hold up the line of `blocker` also holds up every job in the line of `guard`.
@@ -59,14 +79,14 @@ local function step_line(route, resource, worker)
   local variant, key = match(resource, '^([^:]*):(.*)$')
   local line = {variant = variant, key = key, resource = resource}
   local head = head_of(line, route)
-  local job = head and load_job(head.id)
-  if not job then
+  local job = head and load_or_rebuild(route, head.id)
+  local here = job and job.state == 'w' and job.guards[job.guards[job.at].resource == resource and job.at or job.kept]
+  if not here or seat_member(job, here) ~= head.member then
     if head then call('ZREM', V .. 'line:' .. key, head.member) end
     return close_line_if_empty(line, route)
   end
   if job.live then return schedule(route, resource, now + worker.lease_span) end
 
-  local here = job.guards[job.guards[job.at].resource == resource and job.at or job.kept]
   local obstacle = judge(job, 1, here)
   if obstacle and obstacle.action == 'w' and job.revision == revision_of(route) then
     if obstacle.guard.index ~= job.at or here.index ~= job.at then return change_line(job, here, obstacle) end
@@ -87,8 +107,14 @@ local function step_line(route, resource, worker)
 end
 
 local function step_timer(route, id, worker)
-  local job = load_job(id)
+  local job = load_or_rebuild(route, id)
   if not job then return unschedule(route, '#' .. id) end
+  local mark = job.live and REDELIVERED
+    or job.state == 's' and was_held_up(job, scheduled(route, '#' .. id)) and PILED_UP
+  if mark then
+    add_mark(job, mark)
+    save_marks(job)
+  end
   if job.state == 's' then
     -- `max_wait` starts after the snooze.
     count_waiting(job, '-1')
@@ -98,6 +124,21 @@ local function step_timer(route, id, worker)
   if job.live or job.state == 's' then return return_to_line(job) end
   if worker.room == 0 then return true end
   claim_job(job, worker)
+end
+
+-- The job goes to a worker without its guards, for Dramatiq to find it too old.
+local function step_expiry(route, id, worker)
+  local job = load_or_rebuild(route, id)
+  touched_routes[route] = true
+  if not job then
+    call('ZREM', expiries(route), id)
+    return
+  end
+  if not job.live then
+    if worker.room == 0 then return true end
+    claim_job(job, worker)
+  end
+  set_expiry(job, now + worker.lease_span)
 end
 
 -- After a deploy, has each line looked at once, a few at a time so that due work goes on in between.
@@ -118,13 +159,31 @@ end
 local function step(route, item, worker)
   if item == '~' then return step_sweep(route) end
   if string.sub(item, 1, 1) == '#' then return step_timer(route, string.sub(item, 2), worker) end
-  return step_line(route, item, worker)
+  if string.sub(item, 1, 1) == '!' then return step_expiry(route, string.sub(item, 2), worker) end
+  if match(item, '^%w+:') then return step_line(route, item, worker) end
+  set_aside('agenda:' .. route, item, '')
+  unschedule(route, item)
 end
 
--- The route's first agenda item, and when to look at it.
+-- An error in one item must not stop the others.
+local function protected_step(route, item, worker)
+  local is_done, result = pcall(step, route, item, worker)
+  if is_done then return result end
+  if refusal then error(refusal) end
+  if string.find(tostring(result), 'DQSETASIDE', 1, true) then return end
+  set_aside('agenda:' .. route, item, type(result) == 'table' and tostring(result.err) or tostring(result))
+  if string.sub(item, 1, 1) ~= '!' then return schedule(route, item, now + AFTER_AN_ERROR) end
+  call('ZREM', expiries(route), string.sub(item, 2))
+end
+
+-- The route's first agenda item, or `!JOB_ID` for an expiry, which a pause does not put off; and when to look at it.
 local function next_item(route)
   local first = call('ZRANGE', agenda(route), '0', '0', 'WITHSCORES')
-  return first[1], max(tonumber(first[2]) or NEVER, control('actor:' .. actor_of(route)) or 0)
+  if not first[1] then touched_routes[route] = true end
+  local due = max(tonumber(first[2]) or NEVER, control('actor:' .. actor_of(route)) or 0)
+  local expiring, expires_at = first_expiry(route)
+  if expiring and expires_at <= max(due, now) then return '!' .. expiring, expires_at end
+  return first[1], due
 end
 
 -- Takes turns among `routes`. Returns the claims, and the time until these routes next need a look.
@@ -134,7 +193,7 @@ local function wake_routes(routes, name, lease_span, room)
   while routes[turn] do
     local route = routes[turn]
     local item, due = next_item(route)
-    if steps >= MAX_STEPS or worker.bytes >= MAX_BYTES or due > now or step(route, item, worker) then
+    if steps >= MAX_STEPS or worker.bytes >= MAX_BYTES or due > now or protected_step(route, item, worker) then
       next_due = min(next_due, due)
     else
       steps, routes[#routes + 1] = steps + 1, route

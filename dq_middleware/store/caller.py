@@ -1,0 +1,77 @@
+"""One connection to the server that has a namespace. redis-py's pools cost more than a script does, and have a cap."""
+
+import secrets
+from typing import Any, TypeAlias
+
+import hiredis
+import redis
+from redis.backoff import NoBackoff
+from redis.exceptions import NoScriptError
+from redis.retry import Retry
+
+from ..failures import redirection
+from ..urls import SOCKET_TIMEOUT
+
+Client: TypeAlias = redis.Redis | redis.RedisCluster
+
+
+class Caller:
+    """Makes one call at a time, and numbers them so that a script can tell when one is repeated.
+
+    In a Cluster it never follows an ASK. `key` never exists, so the old node answers ASK for as long as the slot is
+    moving, and no script runs on half of the namespace's keys.
+    """
+
+    def __init__(self, client: Client, key: str) -> None:
+        self.name = secrets.token_urlsafe(9)
+        self.calls = 0
+        self._client = client
+        self._key = key
+        self._socket: Any = None
+        self._may_have_moved = False
+
+    def send(self, command: Any) -> Any:
+        try:
+            if self._socket is None:
+                self._socket = _own_connection(self._server())
+                # Sending would connect too, but without asking Sentinel where the master is.
+                self._socket.connect()
+            self._socket.send_packed_command((hiredis.pack_command(command),), check_health=False)
+            return self._socket.read_response(disable_decoding=True)
+        except NoScriptError:
+            raise
+        except BaseException as error:
+            if redirection(error) != "moving":
+                # A reply may still be on its way, or this server may no longer be the master.
+                self.close()
+                self._may_have_moved = True
+            raise
+
+    def _server(self) -> redis.Redis:
+        client: Any = self._client
+        if isinstance(self._client, redis.RedisCluster):
+            if self._may_have_moved:
+                # The client corrects its map of slots when a command of its own is redirected or fails.
+                client.delete(self._key)
+                self._may_have_moved = False
+            client = client.get_redis_connection(client.get_node_from_key(self._key))
+        return client  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        socket, self._socket = self._socket, None
+        if socket is not None:
+            socket.disconnect()
+
+
+def _own_connection(client: redis.Redis) -> Any:
+    pool = client.connection_pool
+    options = {**pool.connection_kwargs, "retry": Retry(NoBackoff(), 0), "health_check_interval": 0}
+    for timeout in ("socket_timeout", "socket_connect_timeout"):
+        options[timeout] = options.get(timeout) or SOCKET_TIMEOUT
+    return pool.connection_class(**options)
+
+
+def drop_idle_connections(client: Client) -> None:
+    """They may still lead to a demoted master. A Cluster client, and Sentinel's, see to that themselves."""
+    if isinstance(client, redis.Redis):
+        client.connection_pool.disconnect(inuse_connections=False)
