@@ -60,14 +60,16 @@ class FunctionTarget:
             return dict(zip(self.parameters, args, strict=True)), None
         try:
             self._outer.bind(*args, **kwargs)
-            bound = self._signature.bind_partial(*args, **kwargs)
+            # A decorator may also have keywords of its own.
+            own = {name: kwargs[name] for name in kwargs.keys() & self._outer.parameters.keys() - {*self.parameters}}
+            bound = self._signature.bind_partial(*args, **{name: kwargs[name] for name in kwargs if name not in own})
         except TypeError as error:
             raise InvalidJobError(
                 f"Message {message.message_id!r} does not fit {message.actor_name}"
                 f"({', '.join(self.parameters)}): {error}."
             ) from None
         bound.apply_defaults()
-        return dict(bound.arguments), None
+        return dict(bound.arguments) | own, None
 
     def bind_what_fits(self, message: Message[Any]) -> dict[str, Any]:
         """For a function that is called with other arguments than the message has."""

@@ -44,7 +44,8 @@ local function explain(job, row)
     local usage = usage_of(guard)
     row.limits[index] = usage
     local wait = usage.room_in
-    if guard.kind == 'u' or guard.action == 'r' or (guard.action ~= 'w' and usage.state ~= 'paused') then
+    local waits = guard.action == 'w' or usage.state == 'paused' or (KINDS[guard.kind] == lease and is_piled_up(job))
+    if guard.kind == 'u' or guard.action == 'r' or not waits then
       wait = 0
     elseif guard.kind == 'r' and (wait or usage.state ~= 'paused') then
       local paused_for = seconds_until(control('pause:' .. guard.key) or now)

@@ -1,0 +1,35 @@
+"""What operators, other apps and absent workers do to the test kit's store and queues."""
+
+from contextlib import contextmanager
+
+import dramatiq
+
+from dq_middleware.runtime.middleware import app_of
+from dq_middleware.store import controls, waiting
+from dq_middleware.store.directory import Directory
+
+
+def directory():
+    return Directory(app_of(dramatiq.get_broker()).connection)
+
+
+@contextmanager
+def paused(*, actor=None, key=None):
+    field = controls.actor_pause(actor.actor_name) if actor else controls.key_pause(key)
+    controls.set_control(directory(), field, None, "test", None)
+    yield
+    controls.lift_control(directory().connection, field)
+
+
+def cancel(message):
+    return waiting.cancel(directory(), waiting.ids_of(directory(), message.message_id), discard=False)[0]
+
+
+def pass_without_workers(dq, seconds):
+    dq._clock += round(seconds * 1_000_000)
+
+
+def send_by_name(dq, actor, *args, at=None):
+    """As an app with plain Dramatiq does. `at` is its clock, in seconds as `dq.now` counts them."""
+    now = dq._clock // 1000 + round(1000 * (0 if at is None else at - dq.now))
+    return dq._transport.enqueue(actor.message(*args).copy(message_timestamp=now))
