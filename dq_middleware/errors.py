@@ -25,10 +25,6 @@ class NewerFormatError(StoreError):
     """Redis holds data that a later release wrote."""
 
 
-class SlotMovingError(StoreError):
-    """A Cluster is moving the namespace to another node."""
-
-
 class ScriptError(RuntimeError):
     """Redis works, but has refused one call for good."""
 

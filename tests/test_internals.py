@@ -1,4 +1,4 @@
-"""What runtime/internals.py takes for granted of Dramatiq. A failure here means that a release has moved it."""
+"""What runtime/internals takes for granted of Dramatiq. A failure here means that a release has moved it."""
 
 import inspect
 import logging

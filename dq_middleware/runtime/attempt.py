@@ -12,7 +12,7 @@ from dramatiq import MessageProxy
 from dramatiq.asyncio import get_event_loop_thread
 from dramatiq.middleware import SkipMessage
 
-from ..errors import ConfigurationError, RetryAfter, SlotMovingError, Snooze, StoreError
+from ..errors import ConfigurationError, RetryAfter, Snooze, StoreError
 from ..events import AttemptEnded, Outcome, Refused, Subject
 from ..job import Job, Next, running_job
 from ..layers.base import BuiltIn
@@ -164,8 +164,8 @@ class Attempt:
             with announcing(self.station.app, self.plan, message, received=received) as is_marked:
                 if is_marked:
                     self.gate.admission.room_has_message = False
-        except StoreError as error:
-            self.store_failed(error)
+        except StoreError:
+            self.store_failed()
 
     def _run_from(self, steps: Sequence[Step], index: int) -> Any:
         if index == len(steps):
@@ -307,10 +307,11 @@ class Attempt:
         self.is_in_room, self.is_second_delivery = True, is_second_delivery
         raise Waiting
 
-    def store_failed(self, error: StoreError) -> None:
-        """Called while `error` is being handled. Returns if the job is to run without its guards."""
+    def store_failed(self) -> None:
+        """Called while a `StoreError` is being handled. Returns if the job is to run without its guards."""
+        app = self.station.app
         # A move is no failure: the limits are all there, and will be again in a moment.
-        policy = "wait" if isinstance(error, SlotMovingError) else self.station.app.settings.on_store_error
+        policy = "wait" if app.store.connection.is_moving else app.settings.on_store_error
         if policy == "run":
             return
         self.refusals += 1

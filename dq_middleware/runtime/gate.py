@@ -141,9 +141,9 @@ class Gate:
         """Gives None if Redis is unreachable and the job is to run all the same."""
         try:
             return self.admission.ask(self._passed, rules, encoded)
-        except StoreError as error:
+        except StoreError:
             if rules:
-                self._attempt.store_failed(error)
+                self._attempt.store_failed()
             return None
         except (WaitingLimitError, ScriptError):
             self._attempt.refusals += 1

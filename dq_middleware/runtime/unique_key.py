@@ -31,8 +31,8 @@ class UniqueKey:
         """Not sooner, since the job may yet wait or fail. Not later, or a job sent during its run is dropped."""
         try:
             self._free(self.release())
-        except StoreError as error:
-            self._attempt.store_failed(error)
+        except StoreError:
+            self._attempt.store_failed()
             self.free_soon()
 
     def free_soon(self) -> None:

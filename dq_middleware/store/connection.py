@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import redis
 from redis.exceptions import NoScriptError
 
-from ..errors import NewerFormatError, ScriptError, SlotMovingError, StoreError
+from ..errors import NewerFormatError, ScriptError, StoreError
 from ..failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, is_temporary, redirection
 from .caller import Caller, Client, drop_idle_connections
 from .scripts import script
@@ -44,6 +44,11 @@ class Connection:
         self._failovers = 0
         self._moved_at = -math.inf
 
+    @property
+    def is_moving(self) -> bool:
+        """Whether a Cluster is moving the namespace to another node, or has only just done so."""
+        return time.monotonic() < max(self.moving_at + _POLLED_WITHIN, self._moved_at + _RENEWALS_FIRST)
+
     def run(self, name: str, *arguments: Argument) -> Any:
         """Runs the named script. Its reply is bytes, or a list of them."""
         if self._pid != os.getpid():
@@ -56,10 +61,10 @@ class Connection:
         call = (1, self.root, caller.name, caller.calls, self.clock() if self.clock else "", *arguments)
         began = time.monotonic()
         try:
-            if name != "renew" and began < max(self.moving_at + _POLLED_WITHIN, self._moved_at + _RENEWALS_FIRST):
+            if name != "renew" and self.is_moving:
                 self._wait_for_renewals(caller)
             return self._evaluate_at_most_twice(caller, name, call)
-        except SlotMovingError:
+        except StoreError:
             raise
         except REDIS_ERRORS as error:
             if redirection(error) == "moving":
@@ -76,7 +81,7 @@ class Connection:
             self._evaluate_at_most_twice(caller, "", ())
             self._moved_at = time.monotonic()
         if time.monotonic() < self._moved_at + _RENEWALS_FIRST:
-            raise SlotMovingError(f"{describe(self.client)}: namespace {self.namespace!r} has just moved.")
+            raise StoreError(f"{describe(self.client)}: namespace {self.namespace!r} has just moved.")
 
     def _evaluate_at_most_twice(self, caller: Caller, name: str, call: tuple[Argument, ...]) -> Any:
         try:
@@ -116,7 +121,7 @@ class Connection:
                 "Upgrade dq-middleware, or use another namespace."
             )
         if redirection(error) == "moving":
-            return SlotMovingError(f"{describe(self.client)}: namespace {self.namespace!r} is moving to another node.")
+            return StoreError(f"{describe(self.client)}: namespace {self.namespace!r} is moving to another node.")
         kind = StoreError if is_temporary(error) else ScriptError
         return kind(f"{describe(self.client)}: {type(error).__name__}: {text}")
 

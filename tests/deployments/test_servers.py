@@ -2,12 +2,11 @@
 
 import re
 import subprocess
-from contextlib import ExitStack
 
 import pytest
 import redis
 
-from tests.support.polling import wait_until
+from tests.support.cluster import Cluster
 from tests.support.servers import RabbitServer, RedisServer, free_port, program
 from tests.support.site import ROOT, Site
 
@@ -15,7 +14,7 @@ from . import workload
 from .recipes import blocks, recipe
 
 PASSWORD = "s3cret-w0rd"
-STORE_RIGHTS, BROKER_RIGHTS, DQM_RIGHTS = blocks("An ACL user")
+STORE_RIGHTS, BROKER_RIGHTS, DQM_RIGHTS, CLUSTER_RIGHTS = blocks("An ACL user")
 
 
 class SentinelServer(RedisServer):
@@ -33,23 +32,10 @@ def test_sentinel(tmp_path, own_redis):
         workload.run(site, recipe("Sentinel", {examples: repr([("127.0.0.1", sentinel.port)])}))
 
 
-@pytest.fixture
-def cluster(tmp_path):
-    with ExitStack() as stack:
-        nodes, buses = [], [str(free_port()) for _ in range(3)]
-        for index, bus in enumerate(buses):
-            options = ("--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-announce-ip", "127.0.0.1")
-            nodes.append(node := stack.enter_context(RedisServer(tmp_path / f"node-{index}", *options)))
-            node.client.execute_command("CLUSTER ADDSLOTSRANGE", index * 5462, min(index * 5462 + 5461, 16383))
-            node.client.execute_command("CLUSTER MEET", "127.0.0.1", nodes[0].port, buses[0])
-        wait_until(lambda: all(node.client.cluster("info")["cluster_state"] == "ok" for node in nodes), 60)
-        yield nodes
-
-
-def test_cluster(tmp_path, cluster):
-    with Site(tmp_path, *[cluster[0].url] * 2) as site:
-        site.redis = redis.RedisCluster("127.0.0.1", cluster[0].port)
-        workload.run(site, recipe("Cluster", {'"cluster-1", 6379': f'"127.0.0.1", {cluster[0].port}'}))
+def test_cluster(tmp_path):
+    with Cluster(tmp_path, 3) as cluster, Site(tmp_path, *[cluster.nodes[0].url] * 2) as site:
+        site.redis = cluster.client()
+        workload.run(site, recipe("Cluster", {'"cluster-1", 6379': f'"127.0.0.1", {cluster.nodes[0].port}'}))
 
 
 @pytest.fixture
@@ -105,6 +91,17 @@ def test_tls_and_the_least_rights_with_rabbitmq(tmp_path, tls_redis, certificate
         grant(tls_redis, STORE_RIGHTS, site.namespace)
         workload.run(site)
     assert refusals(tls_redis) == []
+
+
+def test_the_least_rights_in_a_cluster(tmp_path):
+    with Cluster(tmp_path, 2) as cluster, Site(tmp_path, *[cluster.nodes[0].url] * 2) as site:
+        site.redis = cluster.client()
+        for node in cluster.nodes:
+            for rights in (STORE_RIGHTS, BROKER_RIGHTS.replace("~dramatiq", "~{dramatiq}"), CLUSTER_RIGHTS):
+                grant(node, rights, site.namespace)
+        address = f'"127.0.0.1", {cluster.nodes[0].port}, username="worker", password="{PASSWORD}"'
+        workload.run(site, recipe("Cluster", {'"cluster-1", 6379': address, "{dramatiq}": f"{{{site.namespace}}}"}))
+        assert [refusals(node) for node in cluster.nodes] == [[], []]
 
 
 def test_a_certificate_from_an_unknown_authority_is_refused(tmp_path, tls_redis):

@@ -37,8 +37,9 @@ end
 
 -- The key stays for as long as another copy of the job is pending.
 local function free_key(guard, job_id)
-  local id = match(job_id, '^[^+]*')
-  if key_owner(guard) ~= id then return end
+  local id, owner = match(job_id, '^[^+]*'), key_owner(guard)
+  if not owner then return own_key(guard, id, now) end
+  if owner ~= id then return end
   call('ZREM', copies_key(guard), int(guard.cost))
   own_key(guard, id, last_copy_ends(guard) or now, 'sent')
 end

@@ -1,0 +1,52 @@
+"""A Dramatiq whose private parts have moved: senders go on, and a worker says so and does not start."""
+
+import subprocess
+import sys
+
+import pytest
+
+APP = """
+import sys
+import dramatiq, dramatiq.worker
+from dramatiq.brokers import redis
+{change}
+import dq_middleware
+
+broker = dq_middleware.setup(sys.argv[1], namespace=sys.argv[2])
+job = dramatiq.actor(print, middleware=[dq_middleware.Deduplicate("k")])
+print("sent", "dq_unique" in job.send().options)
+try:
+    worker = dramatiq.Worker(broker, worker_timeout=10)
+    worker.start()
+    worker.stop()
+    print("started")
+except dq_middleware.ConfigurationError as error:
+    print(error)
+"""
+REORDERED = """
+stock = redis.RedisBroker._dispatch
+def reordered(self, command):
+    return lambda queue, *rest: stock(self, command)(queue, *rest) if rest else ["added", *stock(self, command)(queue)]
+redis.RedisBroker._dispatch = reordered
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "outcome"),
+    [
+        ("", "started"),
+        ("del dramatiq.worker._WorkQueueItem", "has changed its worker's queue"),
+        ("del dramatiq.worker.ConsumerThread", "has changed its consumer threads"),
+        (REORDERED, "has changed the arguments of its Redis broker's script"),
+        (
+            "redis._scripts['dispatch'] = redis._scripts['dispatch'].replace(b'= ARGV[7]', b'= ARGV[8]')",
+            "has changed the arguments of its Redis broker's script",
+        ),
+    ],
+)
+def test_only_a_worker_needs_the_private_parts(redis_site, change, outcome):
+    command = [sys.executable, "-c", APP.format(change=change), redis_site.env["DQ_REDIS_URL"], redis_site.namespace]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+    assert done.stdout.startswith("sent True\n"), done.stderr
+    assert outcome in done.stdout
