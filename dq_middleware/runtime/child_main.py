@@ -22,6 +22,7 @@ from ..job import Job, running_job
 from .children import ERROR, LOG, RESULT, interrupt_signals
 from .internals import ThreadCare, import_app
 from .plan import plans_in_process
+from .supervisor_main import stop_signals
 
 
 class _Worker(logging.Handler):
@@ -130,13 +131,21 @@ class _Runner:
                 self._is_running = False
 
 
+def _survive_stop_signals() -> None:
+    """systemd signals every process of a service, and the worker will wait for this one's job."""
+    for number in stop_signals():
+        if (before := signal.getsignal(number)) != signal.SIG_IGN:
+            # To ignore the signal would have the job's own processes ignore it too.
+            signal.signal(number, lambda *_: None)
+            os.register_at_fork(after_in_child=partial(signal.signal, number, before))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals())
+
+
 def main(requests_fd: str, replies_fd: str) -> None:
     requests, replies = Connection(int(requests_fd), writable=False), Connection(int(replies_fd), readable=False)
     for pipe in (requests, replies):
         os.set_inheritable(pipe.fileno(), False)
-    # systemd sends SIGTERM to every process of a service, and the worker will wait for this one's job.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
+    _survive_stop_signals()
 
     worker = _Worker(replies)
     runner = _Runner(worker)

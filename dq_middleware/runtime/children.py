@@ -4,10 +4,10 @@ import logging
 import os
 import pickle
 import signal
-import subprocess
 import sys
+import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from multiprocessing.connection import Pipe
 from typing import Any
 
@@ -20,12 +20,11 @@ from .companions import WAIT_SLICE
 from .internals import worker_imports
 from .interrupts import Expired
 from .plan import Plan
+from .supervisor import Supervisor, clock_tick, next_clock_tick
 
 START_SECONDS = 120.0
 
 _CHILD = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.child_main import main; main(*sys.argv[1:3])"
-# Kills the child's group when the worker is gone. A thread of the child could not, while a job holds the GIL.
-_LIFELINE = "import os, signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); os.read(0, 1); os.killpg(0, 9)"
 
 #: The first byte of each reply.
 RESULT, ERROR, LOG = b"r", b"e", b"l"
@@ -37,38 +36,31 @@ def interrupt_signals() -> dict[type[BaseException], signal.Signals]:
 
 
 class Child:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, supervisors: set[Supervisor]) -> None:
         self.is_alive = True
         self._has_loaded = self._was_interrupted = False
-        self._to_close = ExitStack()
-        try:
-            self._spawn()
-            self._ask((worker_imports() or [plan.module], plan.module, logging.root.level), START_SECONDS)
-        except BaseException:
-            self.kill()
-            raise
-        self._has_loaded = True
-
-    def _spawn(self) -> None:
-        keep = self._to_close.enter_context
+        #: The clock ticks in which its finished jobs ran. What they have detached is not killed for a later job.
+        self._earlier_jobs = range(0)
         (requests, self._requests), (self._replies, replies) = Pipe(duplex=False), Pipe(duplex=False)
-        keep(self._requests)
-        keep(self._replies)
         with requests, replies:
             descriptors = (requests.fileno(), replies.fileno())
             # A new interpreter: a fork of the worker would copy locks that its other threads hold.
             command = [sys.executable, "-c", _CHILD, *map(str, descriptors), *map(os.path.abspath, sys.path)]
-            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors, process_group=0)
-        self._to_close.callback(self._process.wait)
-        try:
-            lifeline = [sys.executable, "-IS", "-c", _LIFELINE]
-            keep(subprocess.Popen(lifeline, stdin=subprocess.PIPE, process_group=self._process.pid))
-        finally:
-            self._to_close.callback(_kill_group, self._process.pid)
+            self._supervisor = Supervisor(command, descriptors)
+        supervisors.add(self._supervisor)
+
+    def load(self, plan: Plan) -> None:
+        self._ask((worker_imports() or [plan.module], plan.module, logging.root.level), START_SECONDS)
+        self._has_loaded = True
+        self._earlier_jobs = range(first := next_clock_tick(), first)
 
     def run(self, plan: Plan, job: Job, seconds: float) -> Any:
         """Gives the job's result, or raises its exception. Raises `Expired` once it is killed at the deadline."""
+        self.end_earlier_jobs()
         return self._ask((plan.module, job.message, job.fence), seconds)
+
+    def end_earlier_jobs(self) -> None:
+        self._earlier_jobs = range(self._earlier_jobs.start, clock_tick())
 
     def _ask(self, request: object, seconds: float) -> Any:
         deadline, encoded = time.monotonic() + seconds, pickle.dumps(request)
@@ -78,7 +70,10 @@ class Child:
                 _log(reply[1:])
         except (EOFError, OSError):
             self.kill()
-            code = self._process.returncode
+            if self._supervisor.is_stopped:
+                # The worker has stopped waiting for this job. It has not failed, and will be delivered again.
+                threading.Event().wait()
+            code = self._supervisor.exit_code
             how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
             raise ChildProcessDiedError(f"The job's process {how}.") from None
         except BaseException:
@@ -99,7 +94,7 @@ class Child:
                 if not self._has_loaded or type(interrupt) not in interrupt_signals():
                     raise
                 self._was_interrupted = True
-                self._process.send_signal(interrupt_signals()[type(interrupt)])
+                self._supervisor.signal_child(interrupt_signals()[type(interrupt)])
                 continue
             if has_reply:
                 return self._replies.recv_bytes()
@@ -111,16 +106,14 @@ class Child:
         raise Expired
 
     def has_died(self) -> bool:
-        return self._process.poll() is not None
+        return self._supervisor.has_child_exited()
 
     def kill(self) -> None:
+        if not self.is_alive:
+            return
         self.is_alive = False
-        self._to_close.close()
-
-
-def _kill_group(leader: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
+        with self._requests, self._replies:
+            self._supervisor.kill(self._earlier_jobs)
 
 
 def _log(encoded: bytes) -> None:
@@ -138,18 +131,32 @@ class Children:
 
     def __init__(self) -> None:
         self._idle: list[Child] = []
+        #: One outlives its child while processes that finished jobs have detached still run.
+        self._supervisors: set[Supervisor] = set()
 
     def take(self, plan: Plan) -> Child:
         with suppress(IndexError):
             while (child := self._idle.pop()).has_died():
+                child.end_earlier_jobs()
                 child.kill()
             return child
-        return Child(plan)
+        self._supervisors -= {each for each in self._supervisors.copy() if each.has_exited()}
+        child = Child(self._supervisors)
+        try:
+            child.load(plan)
+        except BaseException:
+            child.kill()
+            raise
+        return child
 
     def put_back(self, child: Child) -> None:
         if child.is_alive:
             self._idle.append(child)
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().kill()
+        """Kills the busy ones too, since nothing renews their locks from now on."""
+        for supervisor in self._supervisors.copy():
+            supervisor.stop()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().kill()

@@ -2,12 +2,11 @@
 
 import os
 import signal
-import subprocess
 
 import pytest
 from dramatiq.results import ResultFailure
 
-from tests.support.servers import program
+from tests.support.processes import all_processes
 from tests.support.site import WITH_RESULTS
 
 ISOLATED = """
@@ -30,9 +29,7 @@ ISOLATED = """
 
 def processes_in(group):
     """By id, each one's parent. Zombies do not count, since whether they are reaped is up to the machine's init."""
-    table = subprocess.check_output([program("ps", "procps"), "-A", "-o", "pid=,ppid=,pgid=,stat="], text=True)
-    rows = map(str.split, table.splitlines())
-    return {int(pid): int(parent) for pid, parent, pgid, state in rows if int(pgid) == group and state[0] != "Z"}
+    return {pid: each.parent for pid, each in all_processes().items() if each.group == group and not each.is_zombie}
 
 
 def test_a_regex_that_holds_the_gil_is_killed_with_its_children_before_its_lock_is_free(site):
@@ -71,10 +68,7 @@ def test_other_jobs_go_on_beside_a_child_and_no_child_outlives_a_killed_worker(r
     (holding,) = site.wait_for("holding")
     app.plain.send("went on")
     site.wait_for("went on")
-    parents = processes_in(holding.group)
-    assert parents.pop(holding.sleeper) == holding.pid
-    # In a container with no init, only the worker's own children are ever reaped.
-    assert set(parents.values()) == {worker}
+    assert set(processes_in(holding.group)) == {holding.pid, holding.sleeper}
 
     os.kill(worker, signal.SIGKILL)
     site.wait_until(lambda: not processes_in(holding.group))
@@ -291,15 +285,16 @@ def test_a_slow_start_counts_against_no_limit_and_a_child_that_died_idle_is_repl
     site.wait_until(lambda: not app.broker.do_qsize(site.queue))
     (site.folder / "slow").unlink()
     os.kill(first.pid, signal.SIGKILL)
-    site.wait_until(lambda: first.pid not in processes_in(first.pid))
+    site.wait_until(lambda: first.pid not in all_processes())
     app.quick.send()
 
     assert site.wait_for("ran", 2)[1].pid != first.pid
     assert site.history("failure") == []
 
 
-def test_a_job_finishes_when_every_process_of_the_service_gets_sigterm(redis_site):
-    """That is how systemd stops a service."""
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT], ids=lambda number: number.name)
+def test_a_job_finishes_when_its_processes_get_a_stop_signal(redis_site, number):
+    """systemd signals every process of a service."""
     site = redis_site
     app = site.load(
         ISOLATED
@@ -322,7 +317,8 @@ def test_a_job_finishes_when_every_process_of_the_service_gets_sigterm(redis_sit
     app.slow.send()
     (start,) = site.wait_for("start")
     before = processes_in(start.group)
-    os.killpg(start.group, signal.SIGTERM)
+    os.killpg(start.group, number)
+    os.kill(before[start.pid], number)
     worker.process.terminate()
     site.wait_until(lambda: "Stopping worker process" in worker.log())
 
