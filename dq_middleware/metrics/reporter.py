@@ -74,7 +74,13 @@ class Reporter:
     def _unhealthy(self) -> list[str]:
         """What only a restart would mend."""
         has_lost_thread = not all(thread.is_alive() for thread in self.threads)
-        return ["has lost a thread"] if has_lost_thread and not self.is_stopping else []
+        stuck = sum(count for series, count in self._tally.values().items() if series[0] == "dq_stuck_jobs")
+        most = self._app.settings.max_stuck
+        reasons = {
+            "has lost a thread": has_lost_thread,
+            f"has reached max_stuck ({most}): timed-out jobs are still in blocked calls": stuck >= most,
+        }
+        return [reason for reason, holds in reasons.items() if holds and not self.is_stopping]
 
     def _unready(self) -> list[str]:
         reasons = {

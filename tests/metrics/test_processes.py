@@ -155,6 +155,31 @@ def test_a_lost_worker_thread_fails_the_probe(redis_site):
     probe_says(worker, "/healthz", 503, "has lost a thread")
 
 
+def test_both_probes_fail_while_a_process_is_at_max_stuck(redis_site):
+    site = redis_site
+    app = site.load(
+        """
+        @actor(middleware=[Timeout(seconds=0.5)], max_retries=0)
+        def blocked():
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                note("blocked", port=server.getsockname()[1])
+                server.accept()
+        """,
+        setup="broker = setup(max_stuck=2)",
+    )
+    worker = site.start(processes=1)
+    app.blocked.send()
+    page_with(worker, "dq_stuck_jobs", 1)
+    assert get(worker.metrics_port, "/healthz")[0] == 200
+
+    app.blocked.send()
+    for path in ("/healthz", "/readyz"):
+        probe_says(worker, path, 503, f"Process {worker.pids()[0]} has reached max_stuck (2)")
+    socket.create_connection(("127.0.0.1", site.history("blocked")[0].port)).close()
+    for path in ("/healthz", "/readyz"):
+        probe_says(worker, path, 200)
+
+
 def test_two_workers_stay_apart_and_a_taken_port_is_explained_once(redis_site):
     site = redis_site
     app = site.load(JOBS)
