@@ -40,7 +40,6 @@ def setup(
         broker = RedisBroker(client=redis_client(broker_url, name), namespace=namespace)
     broker.add_middleware(middleware)
     broker.add_middleware(metrics)
-    # Last: its thread would keep alive a worker whose boot the others refuse.
     broker.add_middleware(AsyncIO())
     app_of(broker)
     dramatiq.set_broker(broker)

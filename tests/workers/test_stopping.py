@@ -1,0 +1,225 @@
+"""Each way of stopping or reloading stock Dramatiq also ends a worker whose jobs will not end."""
+
+import os
+import signal
+
+import pytest
+
+from tests.metrics.scraping import probe_says
+from tests.support.processes import descendants, living
+from tests.support.site import Site
+
+SETUP = "broker = setup()"
+BY_HAND = """
+    from dramatiq.brokers.redis import RedisBroker
+
+    broker = RedisBroker(url=os.environ["DQ_BROKER_URL"], namespace=os.environ["DQ_NAMESPACE"])
+    broker.add_middleware(dramatiq.middleware.AsyncIO())
+    broker.add_middleware(JobMiddleware())
+    dramatiq.set_broker(broker)
+"""
+
+JOBS = """
+    import subprocess
+    from concurrent.futures import ThreadPoolExecutor
+
+    def hang():
+        note("hangs")
+        time.sleep(300)
+
+    job = partial(actor, max_retries=0)
+    plain = job(hang, actor_name="plain")
+    stuck = job(hang, actor_name="stuck", middleware=[Timeout(0.5)])
+
+    @job(middleware=[UniqueJob(), Timeout(300, isolation="process")])
+    def isolated():
+        subprocess.Popen(["sleep", "60"], start_new_session=True)
+        hang()
+
+    @job
+    async def awaits():
+        note("hangs")
+        await asyncio.sleep(300)
+
+    @job(middleware=[UniqueJob()])
+    async def in_thread():
+        await asyncio.to_thread(hang)
+
+    @job(middleware=[Timeout(0.5)])
+    def stuck_in_pool():
+        with ThreadPoolExecutor() as pool:
+            pool.submit(hang).result()
+
+    @job
+    async def blocks_the_loop():
+        hang()
+"""
+EVERY_KIND = ["plain", "stuck", "isolated", "awaits", "in_thread", "stuck_in_pool", "blocks_the_loop"]
+SHORT_WAIT = ("--worker-shutdown-timeout", "300")
+COMMANDS = [
+    pytest.param(SETUP, "dramatiq", [], id="setup"),
+    pytest.param(BY_HAND, "dramatiq", ["--use-spawn"], id="by hand with spawn"),
+    pytest.param(SETUP, "dramatiq-gevent", [], id="gevent"),
+]
+
+
+def start_hanging(site, *flags, setup=SETUP, kinds=EVERY_KIND, processes=1, **options):
+    app = site.load(JOBS, setup=setup)
+    worker = site.start(*flags, processes=processes, **options)
+    for count, kind in enumerate(kinds, 1):
+        getattr(app, kind).send()
+        site.wait_for("hangs", count)
+    site.wait_until(lambda: len(site.dead_letters()) == sum(kind.startswith("stuck") for kind in kinds))
+    return worker
+
+
+def exit_code(site, worker):
+    site.wait_until(lambda: worker.process.poll() is not None, 30)
+    return worker.process.returncode
+
+
+def job_processes(worker):
+    return [pid for process in worker.pids() for pid in descendants(process)]
+
+
+@pytest.mark.parametrize(("setup", "program", "flags"), COMMANDS)
+def test_the_shutdown_timeout_ends_the_worker_and_fails_no_job(redis_site, setup, program, flags):
+    site = redis_site
+    worker = start_hanging(site, *SHORT_WAIT, *flags, setup=setup, program=program)
+    processes = job_processes(worker)
+    worker.process.terminate()
+
+    assert exit_code(site, worker) == 0
+    assert living(processes) == []
+    assert len(site.dead_letters()) == 2
+    assert site.app.broker.do_qsize(site.queue) == len(EVERY_KIND) - 2
+    assert "CRITICAL" not in worker.log()
+
+
+@pytest.mark.parametrize(("setup", "program", "flags"), COMMANDS)
+def test_a_second_signal_ends_the_worker_at_once(redis_site, setup, program, flags):
+    site = redis_site
+    worker = start_hanging(site, *flags, setup=setup, program=program)
+    processes = job_processes(worker)
+    worker.process.send_signal(signal.SIGINT)
+    site.wait_until(lambda: "Shutting down" in worker.log())
+    worker.process.send_signal(signal.SIGINT)
+
+    assert exit_code(site, worker) == 1
+    assert living(processes) == []
+    assert len(site.dead_letters()) == 2
+
+
+def test_sigterm_to_every_process_ends_the_worker(site):
+    """As systemd sends it. The main process passes its own on, so a worker process gets two."""
+    worker = start_hanging(site, kinds=["isolated", "in_thread"], processes=2)
+    processes = descendants(worker.process.pid)
+    for pid in processes:
+        os.kill(pid, signal.SIGTERM)
+    site.wait_until(lambda: worker.log().count("Stopping worker process") == 2)
+    worker.process.terminate()
+
+    assert exit_code(site, worker) == 1
+    assert living(processes) == []
+
+
+def test_a_stop_does_not_wait_for_jobs_that_have_timed_out(redis_site):
+    worker = start_hanging(redis_site, kinds=["stuck", "stuck_in_pool"])
+    worker.process.terminate()
+
+    assert exit_code(redis_site, worker) == 0
+
+
+def test_sighup_reloads_the_worker(redis_site):
+    site = redis_site
+    worker = start_hanging(site, *SHORT_WAIT)
+    processes = descendants(worker.process.pid)
+    worker.process.send_signal(signal.SIGHUP)
+
+    site.wait_until(lambda: worker.log().count("Metrics are at") == 2, 30)
+    assert living(processes) == []
+
+
+def test_a_crashed_process_ends_its_sibling(redis_site):
+    site = redis_site
+    worker = start_hanging(site, *SHORT_WAIT, kinds=["in_thread"], processes=2)
+    (idle,) = set(worker.pids()) - {site.history("hangs")[0].pid}
+    os.kill(idle, signal.SIGKILL)
+
+    assert exit_code(site, worker) == 1
+
+
+def test_a_boot_that_another_middleware_refuses_ends_the_worker(redis_site):
+    site = redis_site
+    site.load(
+        """
+        class Refuses(dramatiq.Middleware):
+            def before_worker_boot(self, broker, worker):
+                raise dramatiq.middleware.MiddlewareError("no licence")
+
+        broker.add_middleware(Refuses())
+        """
+    )
+
+    assert exit_code(site, site.start(wait=False)) == 1
+
+
+def test_a_clean_stop_still_waits_for_work_that_a_finished_job_left_in_a_pool(redis_site):
+    site = redis_site
+    app = site.load(
+        """
+        import threading
+
+        def after_the_worker():
+            note("submitted")
+            while not threading._SHUTTING_DOWN:
+                time.sleep(0.01)
+            time.sleep(0.3)
+            note("finished")
+
+        @actor
+        async def submits():
+            asyncio.get_running_loop().run_in_executor(None, after_the_worker)
+        """
+    )
+    worker = site.start(processes=1)
+    app.submits.send()
+    site.wait_for("submitted")
+
+    assert worker.stop() == 0
+    assert site.history("finished")
+
+
+def test_the_exit_of_a_process_that_a_job_forked_kills_no_child(redis_site):
+    site = redis_site
+    app = site.load(
+        JOBS
+        + """
+    import multiprocessing
+
+    @actor
+    def forks():
+        (process := multiprocessing.get_context("fork").Process()).start()
+        process.join()
+        note("forked")
+    """
+    )
+    site.start(processes=1)
+    app.isolated.send()
+    (child,) = site.wait_for("hangs")
+    app.forks.send()
+    site.wait_for("forked")
+
+    assert living([child.pid])
+
+
+def test_a_stop_does_not_wait_for_a_frozen_redis_once_per_queue(tmp_path, own_redis):
+    url = f"{own_redis.url}?socket_timeout=1"
+    with Site(tmp_path, url, url) as site:
+        site.load("for n in range(30): dramatiq.actor(note, actor_name=f'actor{n}', queue_name=f'queue{n}')")
+        worker = site.start(processes=1)
+        own_redis.signal(signal.SIGSTOP)
+        probe_says(worker, "/readyz", 503, "cannot use the broker")
+        worker.process.terminate()
+
+        assert exit_code(site, worker) == 0
