@@ -165,6 +165,9 @@ class RedisRoomConsumer(RoomConsumer):
 
     def _if_reachable(self, step: Callable[[], None]) -> None:
         """What is left comes back with the next consumer's check, or once this worker counts as dead."""
+        # A frozen Redis would hold up a stop for one socket timeout per consumer.
+        if self._app.broker_outage.just_failed:
+            return
         try:
             step()
         except BROKER_ERRORS as error:

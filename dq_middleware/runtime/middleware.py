@@ -19,7 +19,7 @@ from ..job import Layers
 from ..settings import DEFAULT_NAMESPACE, OnStoreError, checked_namespace, checked_settings, from_environment
 from ..store.connection import Client, Connection
 from ..urls import redis_client
-from . import internals
+from . import exiting, internals
 from .app import NO_REDIS, App
 from .consumer import RedisRoomConsumer, RedisUpkeep, RoomConsumer
 from .plan import Plan, plans_in_process
@@ -69,6 +69,7 @@ class JobMiddleware(dramatiq.Middleware):
         self._sender: Sender
         self._station: Station | None = None
         self._declaring: dict[str, Plan] = {}
+        exiting.make_event_loop_a_daemon()
 
     @property
     def actor_options(self) -> set[str]:
@@ -134,6 +135,13 @@ class JobMiddleware(dramatiq.Middleware):
         internals.wrap_method(broker, "consume", partial(_consume, station, upkeep))
         internals.show_waiting_in_django_admin(broker)
         station.start()
+
+    def after_worker_boot(self, broker: Broker, worker: Worker) -> None:
+        if (station := self._station) is not None:
+            exiting.exit_without_unfinished_jobs(
+                lambda: bool(station.companions.stuck) or any(thread.is_alive() for thread in worker.workers),
+                station.children.close,
+            )
 
     def before_worker_shutdown(self, broker: Broker, worker: Worker) -> None:
         if self._station is not None:

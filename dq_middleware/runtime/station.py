@@ -75,8 +75,9 @@ class Station:
         self.companions.close()
         self.children.close()
         if self.app.connection is not None:
-            with suppress(StoreError), self.app.using_store():
-                self.waker.enrol(leaving=True)
+            if not self.app.store_outage.just_failed:
+                with suppress(StoreError), self.app.using_store():
+                    self.waker.enrol(leaving=True)
             self.app.connection.close()
 
     def begin(self, message: MessageProxy) -> None:
