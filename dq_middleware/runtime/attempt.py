@@ -69,8 +69,8 @@ class Attempt:
         self.subject = Subject(plan.name, message.queue_name, message.message_id)
         self.follow_ups = FollowUps()
         self.unique_key = UniqueKey(self)
-        #: The job's code, where it has timed out or been cancelled and still runs.
-        self.left_behind: list[Task] = []
+        # The job's code, where it has timed out or been cancelled and still runs.
+        self._left_behind: list[Task] = []
 
     @property
     def gate(self) -> Gate:
@@ -255,7 +255,7 @@ class Attempt:
         if not (self._gate or self._timeouts) or work is None or not work.is_running(has_failed=has_failed):
             return
         task = self.station.companions.start(partial(work.wait, has_failed=has_failed))
-        self.left_behind.append(task)
+        self.leave_behind(task)
         if scope is not None and scope.has_expired:
             self.timeouts.report_if_stuck(task, work.stack)
 
@@ -320,12 +320,17 @@ class Attempt:
         self.put_back_seconds, self.is_held_up = _PUT_BACK_SECONDS, True
         raise Waiting from None
 
+    def leave_behind(self, task: Task) -> None:
+        self._left_behind.append(task)
+        self.station.companions.left_behind.add(task)
+        task.when_done(partial(self.station.companions.left_behind.discard, task))
+
     def has_code_running(self) -> bool:
         """Whether a part of the job that timed out still runs, on a thread other than this."""
-        return bool(self.left_behind) and self._running_elsewhere() is not None
+        return bool(self._left_behind) and self._running_elsewhere() is not None
 
     def _running_elsewhere(self) -> Task | None:
-        return next((task for task in self.left_behind if not task.is_done and not task.is_this_thread()), None)
+        return next((task for task in self._left_behind if not task.is_done and not task.is_this_thread()), None)
 
     def when_code_ends(self, callback: Callable[[], object]) -> None:
         task = self._running_elsewhere()

@@ -8,13 +8,14 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextvars import copy_context
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, cast
 
 from dramatiq import Message
+from dramatiq.asyncio import set_event_loop_thread
 from tblib import pickling_support
 
 from ..errors import ConfigurationError
@@ -22,6 +23,7 @@ from ..job import Job, running_job
 from .children import ERROR, LOG, RESULT, interrupt_signals
 from .internals import ThreadCare, import_app
 from .plan import plans_in_process
+from .supervisor_main import stop_signals
 
 
 class _Worker(logging.Handler):
@@ -88,6 +90,10 @@ class _Runner:
         for kind, number in interrupt_signals().items():
             signal.signal(number, partial(self._interrupt, kind))
 
+    def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Stands in for Dramatiq's event loop thread, so that signals reach an async job."""
+        return self._loop.run(coroutine, context=copy_context())
+
     def _interrupt(self, kind: type[BaseException], *_: object) -> None:
         if self._is_running:
             raise kind
@@ -104,6 +110,7 @@ class _Runner:
             if isinstance(logger, logging.Logger):
                 logger.handlers, logger.propagate = [], True
         logging.root.handlers = [self._worker]
+        set_event_loop_thread(cast(Any, self))
 
     def run(self, module: str, message: Message[Any], fence: int | None) -> Any:
         importlib.import_module(module)
@@ -111,8 +118,8 @@ class _Runner:
             raise ConfigurationError(
                 f'isolation="process" needs actor {message.actor_name!r} to be declared on import of {module!r}.'
             )
-        target = plans_in_process[message.actor_name].target
-        job = Job(message, target.bind)
+        plan = plans_in_process[message.actor_name]
+        job = Job(message, plan.bind)
         job.fence = fence
         running_job.set(job)
         with self._care.in_child(message):
@@ -120,8 +127,7 @@ class _Runner:
             try:
                 if self._early_interrupt:
                     raise self._early_interrupt
-                result = target.call(job)
-                return self._loop.run(result, context=copy_context()) if target.is_async else result
+                return plan.actor.fn(*message.args, **message.kwargs)
             except tuple(interrupt_signals()):
                 # Cancels a coroutine, and lets it clean up.
                 self._loop.close()
@@ -130,13 +136,21 @@ class _Runner:
                 self._is_running = False
 
 
+def _survive_stop_signals() -> None:
+    """systemd signals every process of a service, and the worker will wait for this one's job."""
+    for number in stop_signals():
+        if (before := signal.getsignal(number)) != signal.SIG_IGN:
+            # To ignore the signal would have the job's own processes ignore it too.
+            signal.signal(number, lambda *_: None)
+            os.register_at_fork(after_in_child=partial(signal.signal, number, before))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals())
+
+
 def main(requests_fd: str, replies_fd: str) -> None:
     requests, replies = Connection(int(requests_fd), writable=False), Connection(int(replies_fd), readable=False)
     for pipe in (requests, replies):
         os.set_inheritable(pipe.fileno(), False)
-    # systemd sends SIGTERM to every process of a service, and the worker will wait for this one's job.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
+    _survive_stop_signals()
 
     worker = _Worker(replies)
     runner = _Runner(worker)

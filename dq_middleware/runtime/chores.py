@@ -33,9 +33,12 @@ class Chores:
                 # A failure of the store is on record already.
                 if not isinstance(error, StoreError):
                     self._app.broker_failed(error)
-                self._unfinished.append(steps[index:])
+                self.do_later(steps[index:])
                 return False
         return True
+
+    def do_later(self, steps: Sequence[Step]) -> None:
+        self._unfinished.append(steps)
 
     def retry(self) -> None:
         """Stops at the first failure, which goes to the back so that it holds up no other."""

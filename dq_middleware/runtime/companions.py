@@ -138,7 +138,9 @@ class _Companion:
 
 class Companions:
     def __init__(self, care: ThreadCare) -> None:
-        #: Tasks that timed out and have not ended.
+        #: Tasks that go on although their job has left its worker thread.
+        self.left_behind: set[Task] = set()
+        #: Those of them that timed out.
         self.stuck: set[Task] = set()
         self._care = care
         self._idle: list[_Companion] = []

@@ -71,6 +71,7 @@ class JobMiddleware(dramatiq.Middleware):
         self._sender: Sender
         self._station: Station | None = None
         self._declaring: dict[str, Plan] = {}
+        internals.make_event_loop_a_daemon()
 
     @property
     def actor_options(self) -> set[str]:
@@ -143,6 +144,13 @@ class JobMiddleware(dramatiq.Middleware):
         internals.wrap_method(broker, "consume", partial(_consume, station, upkeep))
         internals.show_waiting_in_django_admin(broker)
         station.start()
+
+    def after_worker_boot(self, broker: Broker, worker: Worker) -> None:
+        if (station := self._station) is not None:
+            internals.exit_without_unfinished_jobs(
+                lambda: bool(station.companions.left_behind) or internals.WorkerPort(worker).has_live_threads(),
+                station.children.close,
+            )
 
     def before_worker_shutdown(self, broker: Broker, worker: Worker) -> None:
         if self._station is not None:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -21,6 +22,8 @@ from .sender import Sender
 from .waker import Port, Waker, WokenMessage
 
 logger = logging.getLogger("dq_middleware")
+
+_STOP_SECONDS = 5.0
 
 
 class Station:
@@ -67,14 +70,16 @@ class Station:
     def stop(self) -> None:
         self._stopping.set()
         self.keeper.rouse()
+        deadline = time.monotonic() + _STOP_SECONDS
         for thread in self._threads:
             if thread.name != "dq-listener":
-                thread.join(timeout=5)
+                thread.join(timeout=max(0, deadline - time.monotonic()))
         self.companions.close()
         self.children.close()
         if self.app.connection is not None:
-            with suppress(StoreError, ScriptError), self.app.using_store():
-                self.waker.enrol(leaving=True)
+            if not self.app.store_outage.just_failed:
+                with suppress(StoreError, ScriptError), self.app.using_store():
+                    self.waker.enrol(leaving=True)
             self.app.connection.close()
 
     def begin(self, message: MessageProxy) -> None:

@@ -87,7 +87,7 @@ class Timeouts:
             return task.take_result()
         # A companion that waits for a child notices its interrupt only between waits.
         if not task.wait(_UNWIND_SECONDS + (WAIT_SLICE if self._child else 0)):
-            self._attempt.left_behind.append(task)
+            self._attempt.leave_behind(task)
             self._report_stuck(task, task.stack())
             task.when_done(task.take_error)
         self.fail(seconds, task.take_error())

@@ -186,7 +186,9 @@ class Waker:
     def give_back(self, message: WokenMessage) -> None:
         claim = message.claim
         self.started(claim)
-        self._chores.do([partial(self.end_claim, claim, "return", claim.unused_grant(), most=0)])
+        # A frozen Redis would hold up a stop for one socket timeout per job.
+        do = self._chores.do_later if self._app.store_outage.just_failed else self._chores.do
+        do([partial(self.end_claim, claim, "return", claim.unused_grant(), most=0)])
 
     def close(self) -> None:
         """Claims nothing more, and gives back what has not started."""

@@ -12,6 +12,7 @@ from .brokers import (
     wrap_method,
 )
 from .compatibility import check_dramatiq
+from .exiting import exit_without_unfinished_jobs, make_event_loop_a_daemon
 from .groups import keep_barrier
 from .other_middleware import (
     ThreadCare,
@@ -41,6 +42,7 @@ __all__ = [
     "count_on_stub",
     "declare_again",
     "describe_rabbitmq",
+    "exit_without_unfinished_jobs",
     "extend_time_limit",
     "filter_dispatch",
     "guard_scripts",
@@ -49,6 +51,7 @@ __all__ = [
     "is_rabbitmq",
     "keep_barrier",
     "leave_quietly",
+    "make_event_loop_a_daemon",
     "messages_to_flush",
     "own_function",
     "plain_message",

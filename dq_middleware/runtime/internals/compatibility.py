@@ -1,12 +1,14 @@
 """Checks, as a worker boots, that Dramatiq still has the private parts that this package uses."""
 
 import re
+import threading
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import dramatiq
 from dramatiq import Broker, Message, MessageProxy, Worker
+from dramatiq.asyncio import EventLoopThread
 from dramatiq.brokers import redis
 from dramatiq.middleware import TimeLimit
 
@@ -20,6 +22,7 @@ def check_dramatiq(broker: Broker, worker: Worker) -> None:
         "its worker's queue": _has_work_queue,
         "its consumer threads": _has_consumer_threads,
         "its message proxy": lambda *_: {"_message", "_exception"} <= vars(_proxy()).keys(),
+        "its event loop's thread": lambda *_: issubclass(EventLoopThread, threading.Thread),
         "its TimeLimit middleware": _has_time_limit_manager,
     }
     if isinstance(broker, redis.RedisBroker):

@@ -71,6 +71,9 @@ class WorkerPort:
             return self.threads, queued
         return self._queue.unfinished_tasks - queued, queued
 
+    def has_live_threads(self) -> bool:
+        return any(thread.is_alive() for thread in self._worker.workers)
+
     def delayed_counts(self) -> dict[str, int]:
         """By queue, how many delayed messages this process holds in memory."""
         threads = list(self._worker.consumers.items())
