@@ -1,6 +1,7 @@
 """Job classes: a dataclass whose fields are the payload."""
 
 import inspect
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cached_property
@@ -16,6 +17,12 @@ from .job import Job, Layer
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+
+#: Set by pydantic's JSON parser, which reads 200 levels. The payload itself is one.
+DEEPEST_FIELD = 199
+
+# pydantic has no error class for these.
+_TOO_DEEP = re.compile("recursion limit exceeded|depth exceeded|Circular reference detected")
 
 
 class Dispatchable:
@@ -88,10 +95,14 @@ def _target_of(job_class: type[Dispatchable]) -> "ClassTarget":
 
 def _check_is_dataclass(job_class: type) -> None:
     """Only at first use, since the decorator runs after the class has declared its actor."""
-    if "__dataclass_fields__" not in vars(job_class) and (
-        annotated_names(job_class) or not is_dataclass(job_class)
-    ):
+    if "__dataclass_fields__" not in vars(job_class) and (annotated_names(job_class) or not is_dataclass(job_class)):
         raise ConfigurationError(f"Job class {job_class.__name__} must be a dataclass: add @dataclass.")
+
+
+def _explained(problem: str) -> str:
+    if _TOO_DEEP.search(problem):
+        return f"a field is nested more than {DEEPEST_FIELD} levels deep, or contains itself"
+    return problem
 
 
 class ClassTarget:
@@ -148,10 +159,14 @@ class ClassTarget:
 
     def payload_of(self, instance: Any) -> dict[str, Any]:
         derived = {field.name for field in fields(instance) if not field.init} if is_dataclass(instance) else None
+        adapter = self._adapter
         try:
-            payload: dict[str, Any] = from_json(self._adapter.dump_json(instance, exclude=derived, warnings="error"))
-        except PydanticSerializationError as error:
-            raise InvalidJobError(f"The fields of {self.job_class.__name__} do not fit their types: {error}") from None
+            payload: dict[str, Any] = from_json(adapter.dump_json(instance, exclude=derived, warnings="error"))
+        except ValueError as error:
+            problem = _explained(str(error))
+            raise InvalidJobError(
+                f"The fields of {self.job_class.__name__} do not fit their types: {problem}"
+            ) from None
         return payload
 
     def bind(self, message: Message[Any]) -> tuple[dict[str, Any], Any]:
@@ -162,7 +177,11 @@ class ClassTarget:
                 return {field.name: getattr(instance, field.name) for field in fields(instance)}, instance
             except ValidationError as error:
                 problem = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
-        raise InvalidJobError(f"Message {message.message_id!r} does not fit {self.job_class.__name__}: {problem}.")
+            except PydanticSerializationError as error:
+                problem = str(error)
+        raise InvalidJobError(
+            f"Message {message.message_id!r} does not fit {self.job_class.__name__}: {_explained(problem)}."
+        )
 
     def call(self, job: Job) -> Any:
         return job.instance.handle()

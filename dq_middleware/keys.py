@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -21,6 +21,8 @@ from .values import check_function
 Key: TypeAlias = str | Callable[[Job], str] | None
 
 LONGEST_KEY = 200
+#: Half of Python's usual recursion limit: each level takes a frame, here and in the message's encoder.
+DEEPEST_ARGUMENT = 500
 
 _FORMATTER = Formatter()
 _SAFE_PUNCTUATION = ":/@=,+()[]!$&';<>^`#"
@@ -28,6 +30,7 @@ _STORED_AS_IS = re.compile(rf"[\w.~{re.escape(_SAFE_PUNCTUATION)}-]{{1,{LONGEST_
 _FIELD = re.compile(r"(\w*)(?:\.\w+|\[[^]]+\])*")
 _PLAIN_WORD = re.compile(r"[\w.@-]+")
 _READS_AS_OTHER_VALUE = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?|true|false|null|NaN|-?Infinity")
+_NO_STACK = f"Python's recursion limit leaves too few frames here; each of up to {DEEPEST_ARGUMENT} levels takes one"
 
 
 def stored_key(key: str) -> str:
@@ -67,7 +70,10 @@ def key_maker(key: Key, parameters: Collection[str] | None) -> str | Callable[[J
 def arguments_key(job: Job) -> str:
     """A key for the actor and all its arguments."""
     try:
-        return stored_key(f"{job.name}:{_as_json(job.arguments)}")
+        arguments = {name: _normalised(value, set()) for name, value in job.arguments.items()}
+        return stored_key(f"{job.name}:{_as_json(arguments)}")
+    except RecursionError:
+        raise InvalidJobError(f"The arguments of {job.name!r} cannot be made into a key: {_NO_STACK}") from None
     except ValueError as error:
         raise InvalidJobError(f"The arguments of {job.name!r} cannot be made into a key: {error}") from error
 
@@ -115,30 +121,33 @@ def _from_template(template: str, pieces: list[tuple[str, str]], ending: str, jo
                 # Brackets show where a value ends if the text after it does not.
                 key += f"({value})" if text[:1] in value else value
             key += text
-            value = _as_text(arguments[field] if field in arguments else _FORMATTER.get_field(field, (), arguments)[0])
+            found = arguments[field] if field in arguments else _FORMATTER.get_field(field, (), arguments)[0]
+            value = str(found) if type(found) is int else _as_text(_normalised(found, set()))
+    except RecursionError:
+        raise InvalidJobError(f"Key {template!r} of {job.name!r} cannot be made: {_NO_STACK}") from None
     except (LookupError, AttributeError, TypeError, ValueError) as error:
         raise InvalidJobError(f"Key {template!r} of {job.name!r} does not fit the arguments: {error!r}") from error
     return stored_key(f"{key}{value}{ending}")
 
 
-def _as_text(value: object) -> str:
+def _as_text(data: object) -> str:
     """Plain words and numbers stand bare. The rest is JSON, so that "7" and 7 differ."""
-    if type(value) is int:
-        return str(value)
-    value = _normalised(value)
-    if isinstance(value, str) and _PLAIN_WORD.fullmatch(value) and not _READS_AS_OTHER_VALUE.fullmatch(value):
-        return value
-    return _as_json(value)
+    if isinstance(data, str) and _PLAIN_WORD.fullmatch(data) and not _READS_AS_OTHER_VALUE.fullmatch(data):
+        return data
+    return _as_json(data)
 
 
-def _as_json(value: object) -> str:
-    return json.dumps(_normalised(value), sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+def _as_json(data: object) -> str:
+    return json.dumps(data, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
-def _normalised(value: object) -> Any:
-    """The value as JSON data, the same for equal values and on both sides of the broker."""
+def _normalised(value: Any, outer: set[int]) -> Any:
+    """The value as JSON data, the same for equal values and on both sides of the broker.
+
+    `outer` has the ids of the containers that it lies in.
+    """
     if isinstance(value, Enum):
-        return _normalised(value.value)
+        return _normalised(value.value, outer)
     if isinstance(value, float):
         return int(value) if value.is_integer() else value
     if value is None or isinstance(value, str | int):
@@ -146,14 +155,39 @@ def _normalised(value: object) -> Any:
     if isinstance(value, Decimal):
         digits = f"{value:f}"
         return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    is_collection = isinstance(value, list | tuple | set | frozenset)
+    if not (is_collection or isinstance(value, dict) or is_dataclass(value)):
+        if isinstance(value, datetime) and value.tzinfo:
+            value = value.astimezone(UTC)
+        return _normalised(to_jsonable_python(value, bytes_mode="hex"), outer)
+
+    _enter(value, outer)
+    # Loops, since a comprehension takes a second frame a level before Python 3.12.
+    data: Any
+    if is_collection:
+        data = []
+        for item in value:
+            data.append(_normalised(item, outer))
+        if isinstance(value, set | frozenset) and len(data) > 1:
+            data.sort(key=_as_json)
+    else:
+        data = {}
+        for name, item in _named_items(value):
+            text = name if isinstance(name, str) else _as_text(_normalised(name, outer))
+            data[text] = _normalised(item, outer)
+    outer.remove(id(value))
+    return data
+
+
+def _enter(container: object, outer: set[int]) -> None:
+    if id(container) in outer:
+        raise ValueError(f"a value contains itself, and a key takes {DEEPEST_ARGUMENT} levels at most")
+    if len(outer) == DEEPEST_ARGUMENT:
+        raise ValueError(f"a value is nested more than {DEEPEST_ARGUMENT} levels deep; make the key from an id")
+    outer.add(id(container))
+
+
+def _named_items(value: Any) -> Iterable[tuple[object, object]]:
     if isinstance(value, dict):
-        return {name if isinstance(name, str) else _as_text(name): _normalised(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_normalised(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(_normalised, value), key=_as_json)
-    if is_dataclass(value):
-        return {field.name: _normalised(getattr(value, field.name)) for field in fields(value)}
-    if isinstance(value, datetime) and value.tzinfo:
-        value = value.astimezone(UTC)
-    return _normalised(to_jsonable_python(value, bytes_mode="hex"))
+        return value.items()
+    return ((field.name, getattr(value, field.name)) for field in fields(value))
