@@ -1,9 +1,10 @@
 """One app that uses every script and every kind of timeout, and what it must do wherever it is deployed."""
 
 import re
+import time
 from urllib.request import urlopen
 
-from tests.support.history import most_at_once, most_in_any_window
+from tests.support.history import most_at_once
 
 SOURCE = """
     LOCK = WithoutOverlapping("stock:{shop}", on_blocked="wait")
@@ -22,6 +23,14 @@ SOURCE = """
     @actor(middleware=[RateLimited(3, 0.3)], max_retries=0)
     def limited():
         note("limited")
+
+    def decided(job, next):
+        next(job)
+        note("decided")
+
+    @actor(middleware=[decided, RateLimited(3, 3600, on_blocked="skip")], max_retries=0)
+    def rationed():
+        note("rationed")
 
     @actor(middleware=[Deduplicate(), Debounce(0.1), Timeout(100)])
     async def once():
@@ -56,23 +65,28 @@ def run(site, setup="broker = setup()", flags=(), shop="Zürich", **start):
     for index in range(5):
         app.locked.send(shop, index)
     site.wait_until(lambda: _gauge(worker, "dq_waiting_jobs") == 5)
+    before_sending = time.monotonic()
     for _ in range(8):
         app.limited.send()
+    for _ in range(8):
+        app.rationed.send()
     for isolation in ("thread", "none", "process"):
         app.broker.get_actor(isolation).send()
     site.open_gate("holder")
 
     site.wait_for("end", 6)
     limited, failures = site.wait_for("limited", 8), site.wait_for("failure", 3)
+    site.wait_for("decided", 8)
     site.wait_until(lambda: len(site.dead_letters()) == 4)
     site.wait_until_clean()
     assert worker.stop() == 0
 
     assert [entry.index for entry in site.history("start")] == [-1, 0, 1, 2, 3, 4]
     assert most_at_once(site.history(name="locked")) == 1
-    # A job notes its start a little after it is counted, on a busy machine much after.
-    assert most_in_any_window([entry.at for entry in limited], 0.3) < 8
-    assert [len(site.history(event)) for event in ("limited", "once")] == [8, 2]
+    # From the send and not from another start, since a busy machine can only make a job later.
+    waits = [entry.at - before_sending for entry in limited]
+    assert all(wait >= place // 3 * 0.3 for place, wait in enumerate(waits)), waits
+    assert [len(site.history(event)) for event in ("limited", "rationed", "once")] == [8, 3, 2]
     assert [failure.type for failure in failures] == ["JobTimeoutError"] * 3
     assert not re.search(r"\[(ERROR|CRITICAL)\]|Traceback", site.logs()), site.logs()
 
