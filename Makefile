@@ -1,14 +1,29 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)-lowest
+JOBS ?= 4
 
-.PHONY: demo test lint chaos bench dashboards
+# Between them, these reach every dependency.
+LOWEST_TESTS := tests/layers tests/cli/test_check.py tests/cli/test_refusals.py tests/cli/test_status.py \
+	tests/cli/test_waiting.py tests/test_internals.py \
+	tests/workers/test_isolation.py::test_exceptions_cross_over_with_their_tracebacks \
+	tests/deployments/test_processes.py::test_an_encoder_that_writes_no_json
+
+.PHONY: demo test test-layers test-lowest lint chaos bench dashboards
 
 demo: $(VENV)/.has-embedded
 	$(BIN)/dqm demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/pytest -n 4 $(ARGS)
+	$(BIN)/pytest -n $(JOBS) $(ARGS)
+
+# Needs few packages, so it suits another Python: make test-layers PYTHON=python3.14 VENV=.venv-3.14
+test-layers: $(VENV)/.has-test
+	$(BIN)/pytest -n $(JOBS) tests/layers $(ARGS)
+
+test-lowest: $(LOWEST)/.has-lowest
+	$(LOWEST)/bin/pytest -n $(JOBS) $(or $(ARGS),$(LOWEST_TESTS))
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -30,4 +45,13 @@ $(BIN)/python:
 # One stamp for each extra in pyproject.toml.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	touch $@
+
+# The lowest version of each dependency that pyproject.toml allows. If those do not go together, the install fails.
+$(LOWEST)/.has-lowest: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check uv
+	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST)/bin/python --resolution lowest-direct \
+		--no-deps --no-annotate --no-header --extra embedded pyproject.toml --output-file $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check --constraint $(LOWEST)/lowest.txt --editable '.[test]'
 	touch $@
