@@ -43,6 +43,7 @@ def run_on(broker, folder, options):
     counts = {
         "Jobs sent": len(rig.sent),
         "Jobs that had to wait": len({entry.n for entry in rig.history("parked")}),
+        "Jobs that a pause held": len(checker.held()),
         "Faults": storm.struck.total(),
         "Runs cut short by a kill": sum(run.outcome == "killed" for run in runs),
         **{title: len(findings.get(promise, ())) for promise, title in PROMISES.items()},

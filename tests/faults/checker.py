@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from .workload import ATTEMPTS, KINDS, QUIET, WINDOW
+from .workload import ALL_KINDS, ATTEMPTS, QUIET, WINDOW
 
 PROMISES = {
     "lost": "Jobs lost",
@@ -16,6 +16,8 @@ PROMISES = {
     "retry": "Retries spent without a failure",
     "deduplicate": "Duplicates accepted while their key was pending",
     "debounce": "Debounced jobs started early",
+    "paused": "Jobs started during a pause",
+    "dropped": "Jobs skipped or failed because a pause had held them",
     "leftover": "Keys and messages left at the end",
 }
 
@@ -41,6 +43,18 @@ class Fault:
     kills: bool = False
 
 
+class Pause(NamedTuple):
+    """Of an actor or of a key. It was surely in force between the two times."""
+
+    actor: str | None
+    key: str | None
+    began: float
+    ended: float
+
+    def covers(self, job):
+        return job.kind == self.actor or job.key == self.key
+
+
 @dataclass
 class Run:
     n: int
@@ -57,8 +71,10 @@ class Run:
 class Checker:
     """`sent` is by job number, `dead` is the numbers in the dead letters, and each finding is a line of text."""
 
-    def __init__(self, sent, history, faults, dead, leftovers, lease):
+    def __init__(self, sent, history, faults, dead, leftovers, lease, pauses=()):
         self.sent, self.faults, self.dead, self.leftovers, self.lease = sent, faults, dead, leftovers, lease
+        self.pauses = pauses
+        self.turned_away = [entry for entry in history if entry.event in ("parked", "skipped", "refused")]
         self.numbers = {job.message_id: n for n, job in sent.items()}
         self.skips = {entry.n: entry for entry in history if entry.event == "skipped"}
         self.runs, self.runs_on = defaultdict(list), defaultdict(list)
@@ -82,6 +98,17 @@ class Checker:
         """The jobs that ran to their end more than once."""
         return [n for n, runs in self.runs.items() if sum(run.outcome == "done" for run in runs) > 1]
 
+    def held(self):
+        """The jobs that were both sent and kept from starting within a pause."""
+        return {
+            entry.n
+            for pause in self.pauses
+            for entry in self.turned_away
+            if pause.began < entry.at < pause.ended
+            and pause.covers(job := self.sent[entry.n])
+            and job.began > pause.began
+        }
+
     def _lost(self):
         return (f"job {n}: {job}" for n, job in self.sent.items() if not self._is_accounted_for(n))
 
@@ -91,14 +118,16 @@ class Checker:
             return n in self.dead
         if any(run.outcome == "done" for run in self.runs[n]):
             return True
+        others = (run for run in self.runs_on[job.kind, job.key] if run.n != n)
+        if ALL_KINDS[job.kind].refuses == "fail":
+            return n in self.dead and any(others)
         if n not in self.skips:
             return False
-        others = (run for run in self.runs_on[job.kind, job.key] if run.n != n)
         if job.kind == "deduplicated":
             return any(run.n == self.numbers.get(self.skips[n].duplicate_of) for run in others)
         if job.kind == "debounced":
             return any(run.started > job.began and run.outcome == "done" for run in others)
-        return job.kind == "unique" and any(others)
+        return ALL_KINDS[job.kind].refuses == "skip" and any(others)
 
     def _holders(self):
         return self._beyond_limit(self._surely_live_until)
@@ -143,12 +172,15 @@ class Checker:
         return self.sent[run.n].script.get("cost", 1)
 
     def _retry(self):
-        for n, runs in self.runs.items():
+        # A failing lock spends retries by design.
+        judged = {n for n, job in self.sent.items() if ALL_KINDS[job.kind].refuses != "fail"}
+        for n in judged:
+            runs = self.runs[n]
             failed = {run.attempt for run in runs if run.outcome == "failed"}
             yield from (str(run) for run in runs if run.attempt > 1 and run.attempt - 1 not in failed)
             if n in self.dead and ATTEMPTS not in failed:
                 yield f"job {n} is a dead letter"
-        yield from (f"job {n} is a dead letter" for n in self.dead if not self.runs.get(n))
+        yield from (f"job {n} is a dead letter" for n in self.dead if n not in self.sent)
 
     def _deduplicate(self):
         owners = {}
@@ -167,12 +199,27 @@ class Checker:
             if job.kind == "debounced" and any(run.started < job.began + QUIET - 0.002 for run in self.runs[n]):
                 yield f"job {n}: {job}"
 
+    def _paused(self):
+        for pause in self.pauses:
+            for n, job in self.sent.items():
+                if pause.covers(job):
+                    # A job that was woken before the pause may use its grant for a third of the lease.
+                    since = pause.began + (0 if job.began > pause.began else self.lease / 3)
+                    during = (run for run in self.runs[n] if run.entered > since and run.started < pause.ended)
+                    yield from (f"{pause}: {run}" for run in during)
+
+    def _dropped(self):
+        for n in self.held():
+            runs = self.runs[n]
+            if ALL_KINDS[self.sent[n].kind].refuses and not any(r.outcome == "done" and r.attempt == 1 for r in runs):
+                yield f"job {n}: {self.sent[n]}"
+
     def _leftover(self):
         return self.leftovers
 
     def _keys_with(self, limit):
         for (kind, key), runs in self.runs_on.items():
-            if most := getattr(KINDS[kind], limit):
+            if most := getattr(ALL_KINDS[kind], limit):
                 yield key, most, runs
 
     def _faults_on(self, pid, since, until):

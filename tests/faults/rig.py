@@ -2,10 +2,12 @@
 
 import itertools
 import json
+import re
 import signal
 import textwrap
 import time
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 
 from dramatiq.common import dq_name
 
@@ -14,7 +16,7 @@ from dq_middleware.runtime.app import BROKER_ERRORS
 from ..support.polling import wait_until
 from ..support.servers import RedisServer
 from ..support.site import Site
-from .checker import Checker, Fault, Sent
+from .checker import Checker, Fault, Pause, Sent
 from .workload import KINDS
 
 # Python runs this before anything has taken its own reference to the clock.
@@ -39,8 +41,20 @@ class Rig(Site):
         super().__init__(folder, (rabbit or server).url, server.url)
         self.server, self.rabbit = server, rabbit
         self.sent, self.messages, self.faults = {}, {}, []
+        self.pauses = []
+        #: Servers and processes that end with the rig.
+        self.helpers = ExitStack()
         self._numbers = itertools.count()
         (self.folder / "sitecustomize.py").write_text(WRONG_CLOCK)
+
+    def __exit__(self, *_):
+        with self.helpers:
+            super().__exit__()
+
+    def move_to(self, server):
+        """After a failover."""
+        self.server, self.redis = server, server.client
+        self.env |= self.redis_at(server.url)
 
     def deploy(self, *, lease=10, heartbeat_timeout=60, kinds=tuple(KINDS), setup=None, more="", **options):
         """Loads the workload. `setup` is source that makes `broker`, and `options` go to the usual one."""
@@ -60,18 +74,21 @@ class Rig(Site):
     def start(self, *flags, processes=1, **options):
         return super().start(*flags, processes=processes, **options)
 
-    def send(self, kind, key="a", **script):
-        """Sends until the broker has the job, and returns its number. `script` is arguments of `workload.work`."""
+    def send(self, kind, key="a", *, through=None, **script):
+        """Sends until the broker has the job, and returns its number.
+
+        `through` stands in for the broker's `enqueue`, and `script` is arguments of `workload.work`.
+        """
         n, key, began = next(self._numbers), f"{kind}-{key}", time.monotonic()
         message = self.app.actors[kind].message(n, key, **script)
-        self.messages[n] = wait_until(lambda: self._try_to_send(message), 180)
+        self.messages[n] = wait_until(lambda: self._try_to_send(message, through), 180)
         owns_key = "dq_unique" in self.messages[n].options
         self.sent[n] = Sent(kind, key, script, message.message_id, began, time.monotonic(), owns_key)
         return n
 
-    def _try_to_send(self, message):
+    def _try_to_send(self, message, through):
         with suppress(*BROKER_ERRORS):
-            return self.app.broker.enqueue(message)
+            return (through or self.app.broker.enqueue)(message)
 
     def send_mix(self, each, **script):
         """Sends that many jobs of every kind, which is enough to make some of them wait."""
@@ -121,6 +138,33 @@ class Rig(Site):
             finally:
                 worker.signal(signal.SIGCONT)
 
+    @contextmanager
+    def paused(self, actor=None, key=None, env=None):
+        """Through `dqm`, which gets `env`. `key` has its kind in front, as in `sent`."""
+        flags = [(flag, name) for flag, name in (("--actor", actor), ("--key", key)) if name]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda flag: self.dqm("pause", *flag, env=env), flags))
+            began = time.monotonic()
+            try:
+                yield
+            finally:
+                self.pauses.append(Pause(actor, key, began, time.monotonic()))
+                list(pool.map(lambda flag: self.dqm("resume", *flag, env=env), flags))
+
+    @contextmanager
+    def awaiting_workers(self):
+        """Yields a set for job numbers, and then waits until a worker has had each of those jobs."""
+        with open(self.env["TEST_HISTORY"], "ab+") as history:
+            # A long run's whole history is too slow to poll.
+            start, numbers = history.tell(), set()
+            yield numbers
+
+            def seen():
+                history.seek(start)
+                return set(map(int, re.findall(rb'"n": (\d+)[,}]', history.read())))
+
+            self.wait_until(lambda: numbers <= seen(), 120)
+
     def set_trap(self, place, key):
         """Sends two jobs, of which one must wait. The first to be at `place` kills its worker there."""
         for _ in range(2):
@@ -145,7 +189,7 @@ class Rig(Site):
         leftovers, dead, history = self.leftovers(), self._dead_numbers(), self.history()
         trapped = [entry for entry in history if entry.event == "trapped"]
         faults = self.faults + [Fault("trap", entry.at, entry.at + 1, [entry.pid], kills=True) for entry in trapped]
-        return Checker(self.sent, history, faults, dead, leftovers, self.lease)
+        return Checker(self.sent, history, faults, dead, leftovers, self.lease, self.pauses)
 
     def _dead_numbers(self):
         return {json.loads(letter)["args"][0] for letter in self.dead_letters() if letter.startswith(b"{")}

@@ -1,25 +1,40 @@
 """Sends a seeded mix of jobs to three workers, and strikes them and their servers with one fault after another."""
 
+import itertools
 import random
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 from .outages import REDIS_OUTAGES, rabbit_down
-from .workload import ATTEMPTS, KINDS
+from .rig import durable_redis
+from .sentinel import THROUGH_SENTINEL, SentinelServer
+from .workload import ALL_KINDS, ATTEMPTS, KINDS
 
 LEASE = 3
 HEARTBEAT_TIMEOUT = 3
 # Most jobs of these kinds would be skipped if they had few keys.
 SKIPPING = ("unique", "deduplicated", "debounced")
 
+# The worker behind the proxy has one address for Redis, and the others ask Sentinel.
+SETUP = """
+if "TEST_BEHIND_PROXY" in os.environ:
+    broker = setup(lease={lease})
+else:
+{through_sentinel}
+"""
+
 
 class Storm:
-    """A seed fixes the jobs and the faults. What each fault meets is up to the scheduler."""
+    """A seed fixes the jobs and the faults. What each fault meets is up to the scheduler.
 
-    def __init__(self, rig, proxy, seed, *, restarts_rabbit):
-        self.rig, self.proxy = rig, proxy
+    With a `release`, every other job is sent by its code, and one or two of the workers run it.
+    """
+
+    def __init__(self, rig, proxy, seed, *, restarts_rabbit, release=None):
+        self.rig, self.proxy, self.release = rig, proxy, release
         self.struck = Counter()
         self._jobs, self._chance = random.Random(f"jobs {seed}"), random.Random(f"faults {seed}")
         self._sender = ThreadPoolExecutor(4)
@@ -31,13 +46,21 @@ class Storm:
             "worker stopped and replaced": self._replace,
             "worker replaced by one with a wrong clock": partial(self._replace, clock_shifts=(-4, 4)),
             "worker frozen": lambda: self._last(rig.frozen(self._chance.choice(self._workers))),
-            "scripts flushed": rig.redis.script_flush,
+            "scripts flushed": lambda: rig.redis.script_flush(),
             "replies lost": self._lose_replies,
             "messages delivered twice": self._deliver_again,
+            "pause and resume": self._pause,
+            "Sentinel failover": self._fail_over,
         }
         for outage in REDIS_OUTAGES + [rabbit_down] * restarts_rabbit:
             self._faults[outage.__name__.replace("_", " ")] = lambda outage=outage: self._last(outage(rig))
-        rig.deploy(lease=LEASE, heartbeat_timeout=HEARTBEAT_TIMEOUT)
+        self._sentinel = rig.helpers.enter_context(SentinelServer(rig.folder / "sentinel", rig.server))
+        through_sentinel = THROUGH_SENTINEL.format(port=self._sentinel.port, timeout=1, lease=LEASE)
+        setup = SETUP.format(lease=LEASE, through_sentinel=through_sentinel)
+        rig.deploy(lease=LEASE, heartbeat_timeout=HEARTBEAT_TIMEOUT, kinds=tuple(ALL_KINDS), setup=setup)
+        self._senders = [None, rig.helpers.enter_context(release.sender(rig)).enqueue] if release else [None]
+        self._is_old = [itertools.cycle([True, False]), itertools.repeat(True), itertools.repeat(False)]
+        self._refusing = itertools.cycle(name for name, kind in ALL_KINDS.items() if kind.refuses)
         self._workers = [self._start(place) for place in range(3)]
 
     def run(self, jobs, faults, progress=lambda text: None):
@@ -76,12 +99,15 @@ class Storm:
         return plan.values()
 
     def _send(self, jobs):
-        for kind, key, script in jobs:
-            self.rig.send(kind, key, **script)
+        for (kind, key, script), through in zip(jobs, itertools.cycle(self._senders)):
+            self.rig.send(kind, key, through=through, **script)
 
     def _start(self, place, clock_shift=0):
-        url = self.proxy.url if place == 0 else self.rig.server.url
-        env = self.rig.redis_at(f"{url}?socket_timeout=1") | {"TEST_CLOCK_SHIFT": str(clock_shift)}
+        env = {"TEST_CLOCK_SHIFT": str(clock_shift)}
+        if place == 0:
+            env |= self.rig.redis_at(f"{self.proxy.url}?socket_timeout=1") | {"TEST_BEHIND_PROXY": "1"}
+        if self.release and next(self._is_old[place]):
+            env |= self.release.env(self.rig)
         worker = self.rig.start(env=env, wait=False)
         self.rig.wait_until(lambda: worker.pids() or worker.process.poll() is not None)
         return worker
@@ -124,6 +150,28 @@ class Storm:
             self.proxy.loses = lambda request: random.random() < 0.3
             self.rig.wait_until(lambda: len(self.proxy.lost) > before + 10 or self._workers[0].process.poll())
             self.proxy.loses = lambda request: False
+
+    def _pause(self):
+        """Of an actor and of a key at once. One of them has a lock or slots that would turn a pile of jobs away."""
+        rig, chance = self.rig, self._chance
+        refusing = next(self._refusing)
+        other = chance.choice([name for name, kind in KINDS.items() if kind.layers and not kind.refuses])
+        # Another thread sends to the usual keys, and those of some kinds must get their jobs in order.
+        keys = {refusing: f"paused-{chance.random()}", other: f"paused-{chance.random()}" if other in SKIPPING else 0}
+        by_actor, by_key = chance.sample(list(keys), 2)
+        with rig.paused(actor=by_actor, key=f"{by_key}-{keys[by_key]}"):
+            with rig.awaiting_workers() as numbers:
+                numbers |= {rig.send(kind, key, seconds=0.05) for kind, key in keys.items() for _ in range(6)}
+            self._last(nullcontext())
+
+    def _fail_over(self):
+        rig, master = self.rig, self.rig.server
+        replica = rig.helpers.enter_context(durable_redis(rig.folder / f"replica-{self.struck.total()}"))
+        self._sentinel.add_replica(master, replica)
+        with rig.fault("Sentinel failover"):
+            self._sentinel.fail_over(master, replica)
+            self.proxy.redis_port = replica.port
+            rig.move_to(replica)
 
     def _deliver_again(self):
         for n in list(self.rig.messages)[-10:]:

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from .checker import Checker, Fault, Sent
+from .checker import Checker, Fault, Pause, Sent
 from .rig import complaints
 
 FORGETFUL = """
@@ -78,6 +78,19 @@ def test_a_store_whose_errors_spend_retries_is_caught(redis_rig):
     assert "retry" in broken_promises(rig)
 
 
+def test_workers_that_ignore_a_pause_are_caught(redis_rig):
+    rig = redis_rig
+    rig.deploy()
+    rig.start()
+    with rig.paused(actor="locked", key="limited-a"):
+        rig.redis.rename(rig.store_key("controls"), "hidden")
+        rig.send("locked"), rig.send("limited"), rig.send("limited", "another")
+        rig.wait_for("end", 3)
+        rig.redis.rename("hidden", rig.store_key("controls"))
+
+    assert {promise: len(lines) for promise, lines in rig.drain().findings().items()} == {"paused": 2}
+
+
 def run(n, started, ended, fence=0, attempt=1, pid=1):
     fields = {"n": n, "pid": pid, "entered": started}
     return [
@@ -86,8 +99,12 @@ def run(n, started, ended, fence=0, attempt=1, pid=1):
     ]
 
 
-def skip(n):
-    return [SimpleNamespace(event="skipped", n=n, duplicate_of=None)]
+def skip(n, at=50):
+    return [SimpleNamespace(event="skipped", n=n, at=at, duplicate_of=None)]
+
+
+def park(n, at):
+    return [SimpleNamespace(event="parked", n=n, at=at)]
 
 
 FREEZE = Fault("worker frozen", 11, 40, pids=[1])
@@ -114,3 +131,31 @@ def test_histories_of_two_jobs_sent_a_second_apart(kind, history, faults, broken
     sent = {n: Sent(kind, "key", {}, f"id-{n}", n, n, False) for n in range(2)}
 
     assert set(Checker(sent, history, faults, set(), [], lease=10).findings()) == broken
+
+
+FIRST_RUNS = park(0, 1.5) + run(0, 21, 22, fence=1)
+
+
+@pytest.mark.parametrize("subject", ["actor", "key"])
+@pytest.mark.parametrize(
+    ("kind", "history", "dead", "broken"),
+    [
+        ("unique", FIRST_RUNS + park(1, 2) + run(1, 23, 24, fence=2), set(), set()),
+        ("unique", run(1, 2, 3) + FIRST_RUNS, set(), {"paused"}),
+        ("unique", FIRST_RUNS + park(1, 2) + skip(1, 21), set(), {"dropped"}),
+        ("unique", FIRST_RUNS + skip(1, 2), set(), {"dropped"}),
+        # It was still in the broker when the pause ended.
+        ("unique", FIRST_RUNS + skip(1, 21), set(), set()),
+        ("skipping_slots", FIRST_RUNS + park(1, 2) + skip(1, 21), set(), {"dropped"}),
+        ("failing_lock", FIRST_RUNS + park(1, 2) + run(1, 23, 24, fence=2, attempt=2), set(), {"dropped"}),
+        ("failing_lock", FIRST_RUNS + park(1, 2), {1}, {"dropped"}),
+        # The first job may have been woken just before the pause.
+        ("locked", run(0, 3, 4) + run(1, 21, 22, fence=1), set(), set()),
+        ("locked", run(0, 5, 6) + run(1, 21, 22, fence=1), set(), {"paused"}),
+    ],
+)
+def test_histories_of_a_job_sent_before_a_pause_and_one_sent_during_it(subject, kind, history, dead, broken):
+    sent = {n: Sent(kind, "key", {}, f"id-{n}", n, n, False) for n in range(2)}
+    pause = Pause(kind, None, 0.5, 20) if subject == "actor" else Pause(None, "key", 0.5, 20)
+
+    assert set(Checker(sent, history, [], dead, [], lease=10, pauses=[pause]).findings()) == broken

@@ -6,35 +6,8 @@ from dramatiq.common import xq_name
 from ..support.servers import RabbitServer, RedisServer
 from .outages import rabbit_down
 from .rig import Rig, complaints
+from .sentinel import THROUGH_SENTINEL, SentinelServer
 from .workload import ATTEMPTS
-
-THROUGH_SENTINEL = """
-    from dramatiq.brokers.redis import RedisBroker
-    from redis import Sentinel
-
-    client = Sentinel([("127.0.0.1", {port})], socket_timeout=5).master_for("jobs")
-    if os.environ["DQ_BROKER_URL"].startswith("amqp"):
-        from dramatiq.brokers.rabbitmq import RabbitmqBroker
-        broker = RabbitmqBroker(url=os.environ["DQ_BROKER_URL"], confirm_delivery=True)
-    else:
-        broker = RedisBroker(client=client, namespace=os.environ["DQ_NAMESPACE"])
-    broker.add_middleware(JobMiddleware(client, lease=60))
-    dramatiq.set_broker(broker)
-"""
-
-
-class SentinelServer(RedisServer):
-    def __init__(self, folder, master):
-        super().__init__(folder, "--sentinel")
-        (self.folder / "sentinel.conf").write_text(
-            f"sentinel monitor jobs 127.0.0.1 {master.port} 1\n"
-            "sentinel down-after-milliseconds jobs 2000\n"
-            "sentinel failover-timeout jobs 5000\n"
-        )
-
-    def command(self):
-        path, *flags = super().command()
-        return [path, "sentinel.conf", *flags]
 
 
 def test_locks_and_waiting_jobs_outlive_a_sentinel_failover(rig, tmp_path):
@@ -42,8 +15,8 @@ def test_locks_and_waiting_jobs_outlive_a_sentinel_failover(rig, tmp_path):
     master.client.config_set("repl-diskless-sync-delay", 0)
     with RedisServer(tmp_path / "replica", "--replicaof", "127.0.0.1", str(master.port)) as replica:
         rig.wait_until(lambda: replica.client.info()["master_link_status"] == "up")
-        with SentinelServer(tmp_path / "sentinel", master) as sentinel:
-            rig.deploy(lease=60, setup=THROUGH_SENTINEL.format(port=sentinel.port))
+        with SentinelServer(tmp_path / "sentinel", master, down_after_milliseconds=2000) as sentinel:
+            rig.deploy(lease=60, setup=THROUGH_SENTINEL.format(port=sentinel.port, timeout=5, lease=60))
             worker = rig.start()
             for _ in range(10):
                 rig.send("locked", "held", gate="failed over")

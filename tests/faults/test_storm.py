@@ -6,8 +6,10 @@ from .storm import Storm
 def test_the_promises_hold_through_one_fault_of_each_kind(rig, proxy):
     # Other tests share this RabbitMQ.
     storm = Storm(rig, proxy, seed=1, restarts_rabbit=False)
-    checker = storm.run(jobs=1400, faults=14)
+    checker = storm.run(jobs=1400, faults=16)
 
-    assert checker.findings() == {}
     assert len(rig.sent) >= 1400
     assert rig.history("trapped")
+    assert len(checker.held()) >= 7
+    assert storm.struck["Sentinel failover"]
+    assert checker.findings() == {}

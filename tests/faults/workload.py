@@ -36,6 +36,8 @@ class Kind(NamedTuple):
     layers: list
     holders: int | None = None
     rate: int | None = None
+    #: What its lock or slots do with a blocked job, if it is not to wait.
+    refuses: str | None = None
 
 
 def _lock():
@@ -54,7 +56,7 @@ def _between(job, next):
 KINDS = {
     "plain": Kind([]),
     "locked": Kind([_lock()], holders=1),
-    "unique": Kind([UniqueJob("{key}")], holders=1),
+    "unique": Kind([UniqueJob("{key}")], holders=1, refuses="skip"),
     "slotted": Kind([ConcurrencyLimit(3, "{key}")], holders=3),
     "limited": Kind([_rate(10)], rate=10),
     "costly": Kind([_rate(40, cost=lambda job: job.arguments["cost"])], rate=40),
@@ -65,6 +67,13 @@ KINDS = {
     "debounced": Kind([Debounce(QUIET, "{key}")]),
 }
 
+#: These turn a blocked job away, unless a pause held it. So only a pause has jobs sent to them.
+REFUSING_KINDS = {
+    "skipping_slots": Kind([ConcurrencyLimit(2, "{key}", on_blocked="skip")], holders=2, refuses="skip"),
+    "failing_lock": Kind([WithoutOverlapping("{key}", on_blocked="fail")], holders=1, refuses="fail"),
+}
+ALL_KINDS = KINDS | REFUSING_KINDS
+
 
 class Flaky(Exception):
     pass
@@ -73,7 +82,7 @@ class Flaky(Exception):
 def declare(queue, kinds=tuple(KINDS)):
     options = {"max_retries": ATTEMPTS - 1, "min_backoff": 20, "max_backoff": 100, "queue_name": queue}
     return {
-        name: dramatiq.actor(work, actor_name=name, middleware=[_observe, *KINDS[name].layers], **options)
+        name: dramatiq.actor(work, actor_name=name, middleware=[_observe, *ALL_KINDS[name].layers], **options)
         for name in kinds
     }
 
@@ -106,6 +115,8 @@ def _observe(job, next):
     try:
         next(job)
     except Exception:
+        if not job.has_started:
+            note("refused", n=n)
         raise
     except BaseException:
         # The job is leaving to wait, and the broker has yet to hear of it.

@@ -33,6 +33,9 @@ from tests.support.history import note, running, wait_for_gate
 # Sites share a RabbitMQ, so each has its own queue.
 QUEUE = os.environ["TEST_QUEUE"]
 actor = partial(dramatiq.actor, queue_name=QUEUE)
+
+if "TEST_SHOW_PACKAGE" in os.environ:
+    print(f"Process {os.getpid()} runs {dq_middleware.__file__}", flush=True)
 """
 
 WITH_RESULTS = """\
@@ -133,6 +136,15 @@ class Site:
             self.wait_until(lambda: len(worker.pids()) == processes or worker.process.poll() is not None, 60)
             assert worker.process.poll() is None, worker.log()
         return worker
+
+    def dqm(self, *arguments, env=None):
+        """Runs the real command, which must succeed, and returns what it printed."""
+        command = [sys.executable, "-m", "dq_middleware", *map(str, arguments)]
+        ran = subprocess.run(
+            command, cwd=self.folder, env=self.environment(**env or {}), capture_output=True, text=True, timeout=120
+        )
+        assert ran.returncode == 0, ran.stdout + ran.stderr
+        return ran.stdout
 
     def logs(self):
         return "".join(worker.log() for worker in self.workers)
