@@ -1,0 +1,199 @@
+"""Workers, senders and `dqm` of the real release, beside today's."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from dq_middleware.cli import commands
+
+from .rig import complaints
+from .storm import Storm
+
+# Each side has its own queue and actors, so a test can choose whose worker meets a shared key.
+TWO_SIDES = """
+    def work(name, gate=None, fails=False, retry_after=0):
+        with running(name=name):
+            if gate:
+                wait_for_gate(gate)
+            if fails:
+                raise KeyError(name)
+            if retry_after:
+                raise RetryAfter(retry_after)
+
+    LAYERS = {
+        "lock": WithoutOverlapping("lock", on_blocked="wait"),
+        "slots": ConcurrencyLimit(1, "slots"),
+        "rate": RateLimited(1, 3600, "rate"),
+        "hold": RateLimited(100, 1, "hold"),
+        "throttle": ThrottlesExceptions(1, 60, "throttle", on_blocked="wait"),
+        "deduplicate": Deduplicate("deduplicate"),
+        "debounce": Debounce(0.1, "debounce"),
+    }
+    for side in ("old", "new"):
+        for guard, layer in LAYERS.items():
+            options = {"queue_name": f"{QUEUE}_{side}", "max_retries": 0, "throws": KeyError}
+            actor(work, actor_name=f"{side}_{guard}", middleware=[layer], **options)
+"""
+
+
+class Side:
+    """The worker, sender and `dqm` of one version."""
+
+    def __init__(self, rig, release, name):
+        self.rig, self.name = rig, name
+        is_old, flags = name == "old", ("--queues", f"{rig.queue}_{name}")
+        self.worker = release.start(rig, *flags) if is_old else rig.start(*flags)
+        self._env = release.env(rig) if is_old else None
+        self._sender = rig.helpers.enter_context(release.sender(rig)) if is_old else rig.app.broker
+
+    def send(self, guard, **script):
+        actor = self.rig.app.broker.get_actor(f"{self.name}_{guard}")
+        return self._sender.enqueue(actor.message(guard, **script))
+
+    def dqm(self, *arguments):
+        return self.rig.dqm(*arguments, env=self._env)
+
+    def started(self):
+        return sorted(entry.name for entry in self.rig.history("start", pid=self.worker.pids()[0]))
+
+    def wait_until_started(self, *guards):
+        self.rig.wait_until(lambda: self.started() == sorted(guards))
+
+
+@pytest.fixture(params=["old first", "new first"])
+def order(request):
+    return ("old", "new") if request.param == "old first" else ("new", "old")
+
+
+@pytest.fixture
+def sides(rig, release, order):
+    rig.deploy(kinds=(), more=TWO_SIDES)
+    return [Side(rig, release, name) for name in order]
+
+
+def stored_format(rig):
+    return int(rig.redis.get(f"{{dq:{rig.namespace}}}:format").split()[0])
+
+
+def steer(rig, *arguments):
+    """Today's `dqm`, without the cost of a process."""
+    with pytest.raises(SystemExit, match="0"):
+        commands.run(["--redis-url", rig.server.url, "--namespace", rig.namespace, *arguments])
+
+
+def test_what_one_version_has_taken_holds_up_the_other(rig, sides):
+    first, second = sides
+    guards = ("lock", "slots", "rate", "throttle", "hold")
+    first.send("lock", gate="done")
+    first.send("slots", gate="done")
+    first.send("rate")
+    first.send("throttle", fails=True)
+    first.send("hold", retry_after=3600)
+    first.wait_until_started(*guards)
+    rig.wait_until(lambda: rig.waiting() == 1 and "tripped" in first.dqm("status", "throttle"))
+    for guard in guards:
+        second.send(guard)
+    rig.wait_until_waiting(1 + len(guards))
+    assert second.started() == []
+
+    rig.open_gate("done")
+    second.wait_until_started("lock", "slots")
+    first.dqm("limit", "rate", "--max", 2)
+    second.wait_until_started("lock", "slots", "rate")
+    assert rig.waiting() == 3
+    assert stored_format(rig) == 1
+
+
+def test_a_pause_and_pending_jobs_of_one_version_count_for_the_other(rig, sides):
+    first, second = sides
+    first.dqm("pause", "--actor", f"{second.name}_lock")
+    first.dqm("pause", "--key", "debounce")
+    second.send("lock")
+    first.send("debounce")
+    second.send("debounce")
+    pending = first.send("deduplicate", gate="done")
+    assert second.send("deduplicate").options["duplicate_of"] == pending.message_id
+    first.wait_until_started("deduplicate")
+    rig.wait_until_waiting(3)
+    assert second.started() == []
+
+    rig.open_gate("done")
+    second.dqm("resume", "--actor", f"{second.name}_lock")
+    second.dqm("resume", "--key", "debounce")
+    second.wait_until_started("lock", "debounce")
+    rig.wait_until_waiting(0)
+    assert first.started() == ["deduplicate"]
+    assert [complaints(side.worker) for side in sides] == [[], []]
+
+
+def test_jobs_that_one_version_put_to_wait_are_finished_by_the_other(rig, release, order):
+    start = {"old": lambda: release.start(rig), "new": rig.start}
+    kinds = ("locked", "slotted", "costly", "layered", "split", "breaker", "deduplicated", "debounced")
+    rig.deploy(lease=600, heartbeat_timeout=600)
+    leaving = start[order[0]]()
+    for kind in kinds:
+        steer(rig, "pause", "--key", f"{kind}-a")
+    with release.sender(rig) as old_sender:
+        senders = (old_sender.enqueue, None)
+        held = [rig.send(kind, through=through) for kind in kinds[:-2] for through in senders]
+        held += [rig.send(kind, through=through) for kind, through in zip(kinds[-2:], senders, strict=True)]
+    snoozer = rig.send("locked", "b", gate="leaving", snooze=0.1)
+    rig.wait_for("start", n=snoozer)
+    held.append(rig.send("locked", "b"))
+    rig.wait_until_waiting(len(held))
+    leaving.process.terminate()
+    rig.wait_until(lambda: "Shutting down" in leaving.log())
+    rig.open_gate("leaving")
+    assert leaving.process.wait(60) == 0
+    assert rig.waiting() == len(held) + 1
+
+    arriving = start[order[1]]()
+    for kind in kinds:
+        steer(rig, "resume", "--key", f"{kind}-a")
+    runs = rig.verify().runs
+    assert [[run.pid for run in runs[n]] for n in held] == [arriving.pids()] * len(held)
+    assert [run.pid for run in runs[snoozer]] == leaving.pids() + arriving.pids()
+    assert complaints(leaving) + complaints(arriving) == []
+    assert stored_format(rig) == 1
+
+
+def test_the_old_dqm_reads_what_new_workers_stored(rig, release):
+    rig.deploy()
+    rig.start()
+    waiter = rig.sent[rig.queue_behind_lock("never")]
+    snoozer = rig.sent[rig.send("limited", snooze=3600)]
+    rig.wait_until_waiting(2)
+    rig.dqm("pause", "--actor", "slotted")
+    rig.dqm("limit", "locked-b", "--max", 7)
+
+    def old(*arguments):
+        return json.loads(release.dqm(rig, *arguments, "--json"), object_hook=lambda fields: SimpleNamespace(**fields))
+
+    assert release.runs_in_dqm(rig)
+    status, why = old("status"), old("why", waiter.message_id)
+    assert (status.waiting, status.locks) == (2, 1)
+    assert {(each.actor, each.queue, each.waiting) for each in status.actors} == {
+        ("locked", rig.queue, 1),
+        ("limited", rig.queue, 1),
+    }
+    assert {(each.actor, each.key, each.max) for each in status.controls} == {
+        ("slotted", None, None),
+        (None, "locked-b", 7),
+    }
+    assert (why.job.state, why.job.key, why.job.args, why.place) == ("waiting", "locked-a", [1, "locked-a"], 1)
+    assert [holder.message_id for holder in why.limits[0].holders] == [rig.sent[0].message_id]
+    assert "snoozing" in release.dqm(rig, "why", snoozer.message_id)
+
+
+@pytest.mark.timeout(400)
+def test_the_promises_hold_through_every_fault_with_both_versions_at_work(rig, proxy, release):
+    checker = Storm(rig, proxy, seed=2, restarts_rabbit=False, release=release).run(jobs=800, faults=16)
+
+    findings = checker.findings()
+    # The release skips or fails the jobs that a pause has piled up.
+    findings.pop("dropped", None)
+    assert findings == {}
+    old_pids = {pid for worker in rig.workers if release.runs_in(worker) for pid in worker.pids()}
+    assert {start.pid in old_pids for start in rig.history("start")} == {True, False}
+    assert stored_format(rig) == 1
