@@ -23,7 +23,7 @@ THROUGH_SENTINEL = """
 
 
 class SentinelServer(RedisServer):
-    """By default it sits out every outage of the master, until `fail_over`."""
+    """By default it sits out the master's outages, until `fail_over`."""
 
     def __init__(self, folder, master, down_after_milliseconds=_AN_HOUR):
         super().__init__(folder, "--sentinel")
@@ -42,8 +42,12 @@ class SentinelServer(RedisServer):
         # Not a flag, so that it is still a master if it is restarted after its promotion.
         replica.client.replicaof("127.0.0.1", master.port)
         wait_until(lambda: _is_following(replica), 60, replica.log)
-        # It forgets earlier masters, and looks for replicas now instead of in ten seconds.
-        self.client.execute_command("SENTINEL", "RESET", "jobs")
+        # Sentinel looks for a new master's replicas at once, and otherwise only every ten seconds.
+        with self.client.pipeline(transaction=False) as together:
+            together.execute_command("SENTINEL", "REMOVE", "jobs")
+            together.execute_command("SENTINEL", "MONITOR", "jobs", "127.0.0.1", master.port, 1)
+            together.execute_command("SENTINEL", "SET", "jobs", "failover-timeout", 5000)
+            together.execute()
         wait_until(lambda: self._knows(replica), 60, self.log)
 
     def fail_over(self, master, replica):
