@@ -86,6 +86,30 @@ def _numbered(message: MessageProxy | None) -> MessageProxy | None:
     return message
 
 
+class RabbitmqRoomConsumer(RoomConsumer):
+    """RabbitMQ moves a rejected message to the dead letters with no confirmation, so a crash can lose it."""
+
+    def __init__(self, station: "Station", inner: Consumer) -> None:
+        super().__init__(station, inner)
+        self._bodies = internals.RabbitmqBodies(inner)
+
+    def __next__(self) -> MessageProxy | None:
+        if (message := super().__next__()) is not None:
+            cast(Any, message).dq_body = self._bodies.latest
+        return message
+
+    def _confirm(self, message: Any) -> None:
+        broker, plan = cast(Any, self._app.broker), self._app.plans.get(message.actor_name)
+        has_promise = plan is not None and plan.has_layers and broker.confirm_delivery
+        if message.failed and has_promise and internals.is_connected(message.dq_consumer):
+            # If that fails, RabbitMQ's own way is left.
+            with suppress(*BROKER_ERRORS):
+                internals.bury(broker, q_name(message.queue_name), message.dq_body)
+                message.dq_consumer.ack(message)
+                return
+        super()._confirm(message)
+
+
 class RedisUpkeep:
     """Has the Redis broker look for dead workers on a timer, by Redis's clock.
 

@@ -23,7 +23,7 @@ from ..store.connection import Connection
 from ..urls import redis_client
 from . import internals, queues
 from .app import NO_REDIS, App
-from .consumer import RedisRoomConsumer, RedisUpkeep, RoomConsumer
+from .consumer import RabbitmqRoomConsumer, RedisRoomConsumer, RedisUpkeep, RoomConsumer
 from .plan import Plan, ThroughLayers, plans_in_process
 from .sender import Sender
 from .station import Station
@@ -221,4 +221,6 @@ def _consume(
         station.app.broker_failed(error)
         raise
     station.waker.serves_more()
-    return RedisRoomConsumer(station, inner, upkeep, queue_name) if upkeep else RoomConsumer(station, inner)
+    if upkeep is not None:
+        return RedisRoomConsumer(station, inner, upkeep, queue_name)
+    return (RabbitmqRoomConsumer if internals.is_rabbitmq(broker) else RoomConsumer)(station, inner)

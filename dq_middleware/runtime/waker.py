@@ -242,7 +242,7 @@ class Waker:
             asked_at = time.monotonic()
             woken = call(room)
             for claim in woken.claims:
-                self._hand_over(claim, asked_at)
+                self._hand_over_or_let_lapse(claim, asked_at)
         finally:
             with self._lock:
                 self._reserved -= room
@@ -251,6 +251,13 @@ class Waker:
             self._app.events.emit(DataSetAside(what, self._app.store.connection.prefix + where))
         self.expect(woken.seconds_until_due)
         return woken
+
+    def _hand_over_or_let_lapse(self, claim: Claim, asked_at: float) -> None:
+        try:
+            self._hand_over(claim, asked_at)
+        except Exception:
+            self.forget(claim)
+            logger.exception("Job %r could not be woken, and waits on.", message_id_of(claim.id))
 
     def _hand_over(self, claim: Claim, asked_at: float) -> None:
         encoded = unpack(claim.payload, claim.id)

@@ -73,5 +73,12 @@ def _own_connection(client: redis.Redis) -> Any:
 
 def drop_idle_connections(client: Client) -> None:
     """They may still lead to a demoted master. A Cluster client, and Sentinel's, see to that themselves."""
-    if isinstance(client, redis.Redis):
-        client.connection_pool.disconnect(inuse_connections=False)
+    if not isinstance(client, redis.Redis):
+        return
+    pool: Any = client.connection_pool
+    if isinstance(pool, redis.BlockingConnectionPool):
+        # In redis-py 6 it can only drop all, those in use too. It lends the one that was used last.
+        (connection := pool.get_connection()).disconnect()
+        pool.release(connection)
+    else:
+        pool.disconnect(inuse_connections=False)

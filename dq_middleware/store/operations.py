@@ -181,9 +181,9 @@ class Store:
         stage: Literal["sending", "sent", "failed"],
         job: str,
         rules: Iterable[str],
-        delay: float,
-        lifetime: float | None,
-        received: tuple[int, int] | None,
+        delay: float = 0,
+        lifetime: float | None = None,
+        received: tuple[int, int] | None = None,
     ) -> list[str]:
         """A worker that stands in for the sender gives `received`: when the job was sent, and its own count."""
         order = "" if received is None else f"{received[0]} {self._worker} {received[1]}"

@@ -96,9 +96,9 @@ def test_a_running_job_is_left_alone(redis_server, dqm):
 
 def test_discard_needs_no_worker_and_leaves_nothing(redis_server, dqm):
     room = Room(redis_server, lease=0.01)
-    unique = Rule("u", "s", "once", span=10**9)
+    unique = Rule("u", "s", "once", max=room.store.now() + 10**9, span=10**9)
     for _ in range(4):
-        job = room.present(unique, rate("a", 1))
+        job = room.present(unique._replace(max=0), rate("a", 1))
     (seat,) = redis_server.client.zrange(f"{room.store.connection.prefix}line:a", -1, -1)
     for stage in ("sending", "sent"):
         room.store.announce(stage, seat[-22:].decode(), [unique.encode()])

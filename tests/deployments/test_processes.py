@@ -1,5 +1,7 @@
 """Other ways of running a worker: spawned, on gevent, and with the app's own encoder."""
 
+import subprocess
+import sys
 from decimal import Decimal
 
 import dramatiq
@@ -14,6 +16,20 @@ def test_use_spawn(redis_site):
 
 def test_gevent(site):
     workload.run(site, program="dramatiq-gevent", threads=100)
+
+
+def test_on_gevent_a_woken_job_can_be_taken_back_from_the_workers_queue():
+    program = """if True:
+        from gevent import monkey; monkey.patch_all()
+        import dramatiq
+        from dramatiq.brokers.stub import StubBroker
+        from dq_middleware.runtime.internals import WorkerPort
+
+        port, message = WorkerPort(dramatiq.Worker(StubBroker([]))), object()
+        port.hand(message)
+        print(port.take_back(message), port.take_back(message))
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True False\n"
 
 
 def test_on_gevent_a_timeout_ends_blocked_calls_and_a_child_stops_code_that_never_yields(redis_site):

@@ -70,10 +70,12 @@ def test_a_store_that_forgets_waiting_jobs_is_caught(redis_rig):
 def test_a_store_whose_errors_spend_retries_is_caught(redis_rig):
     rig = redis_rig
     rig.deploy(on_store_error="fail")
-    rig.redis.set(rig.store_key("l:locked-a"), "not what a lock is")
+    # The store refuses every call, and the broker none.
+    rig.redis.execute_command("ACL", "SETUSER", "default", "resetkeys", f"~{rig.namespace}*")
     rig.start()
     rig.send("locked")
     rig.wait_until(rig.dead_letters)
+    rig.redis.execute_command("ACL", "SETUSER", "default", "allkeys")
 
     assert "retry" in broken_promises(rig)
 

@@ -1,5 +1,8 @@
 """A Sentinel failover, and what RabbitMQ can do to a worker."""
 
+from contextlib import suppress
+
+import pika
 import pytest
 from dramatiq.common import xq_name
 
@@ -90,6 +93,25 @@ def test_waiting_jobs_go_on_while_rabbitmq_restarts_and_their_retries_are_kept(r
     ]
     assert len(about_the_broker) == 1, worker.log()
     assert f"RabbitMQ at 127.0.0.1:{rig.rabbit.port}" in about_the_broker[0]
+
+
+def test_a_dead_letter_is_confirmed_before_its_message_is_acknowledged(rabbit_rig):
+    rig = rabbit_rig
+    rig.deploy()
+    worker = rig.start()
+    rig.wait_for("end", n=rig.send("plain"))
+    # RabbitMQ would drop a rejected message now, as it can when it is killed while moving one.
+    with rig.rabbit.connect() as connection:
+        connection.channel().queue_delete(xq_name(rig.queue))
+    doomed = rig.app.actors["plain"].send_with_options(args=(1, "key"), kwargs={"fails": 1}, max_retries=0)
+
+    def queue_is_back():
+        with rig.rabbit.connect() as connection, suppress(pika.exceptions.ChannelClosedByBroker):
+            return connection.channel().queue_declare(xq_name(rig.queue), passive=True).method.message_count
+
+    rig.wait_until(queue_is_back)
+    assert rig.dead_letters() == [doomed.encode()]
+    assert "is unavailable" not in worker.log()
 
 
 def test_dead_letters_are_kept_when_rabbitmq_comes_back_without_their_queue(rabbit_rig):

@@ -1,6 +1,8 @@
 """Workers, senders and `dqm` of the real release, beside today's."""
 
 import json
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -197,3 +199,46 @@ def test_the_promises_hold_through_every_fault_with_both_versions_at_work(rig, p
     old_pids = {pid for worker in rig.workers if release.runs_in(worker) for pid in worker.pids()}
     assert {start.pid in old_pids for start in rig.history("start")} == {True, False}
     assert stored_format(rig) == 1
+
+
+NEW_DATA = """
+    def work(name):
+        note("start", name=name)
+
+    aged = actor(work, actor_name="aged", middleware=[Deduplicate(), UniqueJob("k")], max_age=600_000)
+    debounced = actor(work, actor_name="debounced", middleware=[Debounce(0.2)])
+"""
+
+
+def test_an_old_worker_finishes_jobs_with_marks_expiries_and_copies(redis_rig, release):
+    rig = redis_rig
+    rig.deploy(kinds=(), more=NEW_DATA)
+    new = rig.start()
+    steer(rig, "pause", "--key", "k")
+    rig.app.broker.enqueue(rig.app.aged.send("aged"))
+    rig.wait_until_waiting(2)
+    assert {key.split(b":")[3] for key in rig.redis.keys(rig.store_key("*"))} >= {b"marks", b"expiries", b"copies"}
+    assert new.stop() == 0
+    old = release.start(rig, threads=1)
+    steer(rig, "resume", "--key", "k")
+
+    rig.wait_for("start", name="aged")
+    rig.wait_until(lambda: not rig.leftovers())
+    assert complaints(old) == []
+
+
+def test_an_edit_does_not_swallow_a_job_that_the_other_version_has_scheduled(redis_rig, release, order):
+    rig = redis_rig
+    rig.deploy(kinds=(), more=NEW_DATA)
+    if order[0] == "new":
+        release.start(rig)
+        rig.app.debounced.send_with_options(args=["scheduled"], delay=4000)
+    else:
+        rig.start()
+        program = f"import {rig.module} as app; app.debounced.send_with_options(args=['scheduled'], delay=4000)"
+        subprocess.run(
+            [sys.executable, "-c", program], cwd=rig.folder, env=rig.environment(**release.env(rig)), check=True
+        )
+    rig.app.debounced.send("edit")
+
+    assert [start.name for start in rig.wait_for("start", 2)] == ["edit", "scheduled"]

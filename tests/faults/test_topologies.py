@@ -3,7 +3,12 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dramatiq
 import pytest
+import redis
+from dramatiq.brokers.redis import RedisBroker
+
+from dq_middleware import Deduplicate, JobMiddleware
 
 from ..support.cluster import Cluster
 from ..support.history import most_at_once
@@ -101,6 +106,28 @@ def test_a_move_of_the_brokers_queues_loses_no_job(site, cluster, ending):
     assert sorted(entry.n for entry in site.wait_for("paced", 9)) == list(range(9))
 
 
+@pytest.mark.parametrize("how", ["FAILOVER", "FAILOVER TAKEOVER"])
+def test_locks_and_waiting_jobs_outlive_a_failover_in_a_cluster(site, cluster, how):
+    master = cluster.node_of(f"{{dq:{site.namespace}}}")
+    with cluster.with_replica(master) as replica:
+        setup = ON_A_CLUSTER.format(port=cluster.nodes[0].port, connections=100)
+        app = site.load(APP, setup.replace('lease=1.5, on_store_error="run"', "lease=60"))
+        site.start(processes=1)
+        for n in range(3):
+            app.locked.send(n)
+        site.wait_until(lambda: site.waiting() == 2)
+        offset = master.client.info()["master_repl_offset"]
+        site.wait_until(lambda: replica.client.info()["master_repl_offset"] >= offset)
+        if how.endswith("TAKEOVER"):
+            master.stop()
+        replica.client.execute_command(f"CLUSTER {how}")
+        site.wait_until(lambda: replica.client.info()["role"] == "master")
+        site.open_gate("moved")
+        site.wait_until(lambda: {end.n for end in site.history("end")} == {0, 1, 2})
+
+    assert most_at_once(site.history()) == 1
+
+
 def test_more_threads_than_the_clients_pool_has_connections_are_no_outage(site, cluster):
     app = site.load(APP, ON_A_CLUSTER.format(port=cluster.nodes[0].port, connections=3).replace("1.5", "60"))
     for n in range(40):
@@ -115,6 +142,19 @@ def test_more_threads_than_the_clients_pool_has_connections_are_no_outage(site, 
     app.broker.join(site.queue, timeout=60_000)
 
     assert "is unavailable" not in site.logs()
+
+
+def test_a_sender_with_a_blocking_pool_follows_a_failover_behind_one_address(tmp_path, server):
+    with RedisServer(tmp_path / "new") as new, LossyProxy(server.port) as address:
+        broker = RedisBroker(client=redis.Redis(connection_pool=redis.BlockingConnectionPool.from_url(address.url)))
+        broker.add_middleware(JobMiddleware())
+        actor = dramatiq.actor(print, broker=broker, middleware=[Deduplicate("k")])
+        actor.send()
+        server.client.replicaof("127.0.0.1", free_port())
+        address.redis_port = new.port
+
+        assert "duplicate_of" not in actor.send().options
+        assert new.client.llen("dramatiq:default") == 1
 
 
 @pytest.mark.parametrize("old_master", ["follows the new one", "is cut off"])

@@ -30,14 +30,32 @@ class Cluster:
     def __exit__(self, *_):
         self._servers.close()
 
+    @contextmanager
+    def with_replica(self, master):
+        options = ("--cluster-enabled", "yes", "--cluster-port", str(free_port()), "--cluster-announce-ip", "127.0.0.1")
+        master.client.config_set("repl-diskless-sync-delay", 0)
+        master_id, bus = master.client.execute_command("CLUSTER MYID"), master.options[3]
+        with RedisServer(self._folder / "replica", *options) as replica:
+            replica.client.execute_command("CLUSTER MEET", "127.0.0.1", master.port, bus)
+            wait_until(lambda: replica.client.cluster("info")["cluster_state"] == "ok", 60)
+            replica.client.execute_command("CLUSTER REPLICATE", master_id)
+            wait_until(lambda: replica.client.info().get("master_link_status") == "up")
+            # A failover needs the other masters' votes.
+            wait_until(lambda: all("slave" in str(node.client.cluster("nodes")) for node in self.nodes), 60)
+            yield replica
+
+    def node_of(self, hash_tag):
+        port = self.client().get_node_from_key(hash_tag).port
+        return next(node for node in self.nodes if node.port == port)
+
     def client(self):
         return redis.RedisCluster("127.0.0.1", self.nodes[0].port)
 
     @contextmanager
     def moving(self, hash_tag, *, goes_first):
         """Moves the tag's slot to another node. The keys that `goes_first` accepts go now, the rest after the block."""
-        slot, port = key_slot(hash_tag.encode()), self.client().get_node_from_key(hash_tag).port
-        old, new, *_ = sorted(self.nodes, key=lambda node: node.port != port)
+        slot, old = key_slot(hash_tag.encode()), self.node_of(hash_tag)
+        new = next(node for node in self.nodes if node is not old)
         old_id, new_id = (node.client.execute_command("CLUSTER MYID") for node in (old, new))
 
         def move(wanted):

@@ -2,10 +2,13 @@
 
 from .brokers import (
     REDIS_ID,
+    RabbitmqBodies,
+    bury,
     check_supported,
     count_on_stub,
     declare_again,
     describe_rabbitmq,
+    is_connected,
     is_rabbitmq,
     messages_to_flush,
     portable,
@@ -35,8 +38,10 @@ from .worker import (
 
 __all__ = [
     "REDIS_ID",
+    "RabbitmqBodies",
     "ThreadCare",
     "WorkerPort",
+    "bury",
     "check_dramatiq",
     "check_supported",
     "count_on_stub",
@@ -48,6 +53,7 @@ __all__ = [
     "guard_scripts",
     "has_unread_messages",
     "import_app",
+    "is_connected",
     "is_rabbitmq",
     "keep_barrier",
     "leave_quietly",

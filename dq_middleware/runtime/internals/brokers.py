@@ -4,7 +4,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import pika
@@ -79,20 +79,44 @@ def _publish(broker: Any, queue: str, body: bytes) -> None:
                 raise
 
 
+class RabbitmqBodies:
+    """Notes the body of each message that a RabbitMQ consumer reads, which Dramatiq does not keep."""
+
+    def __init__(self, consumer: Any) -> None:
+        self.latest = b""
+        self._deliveries, consumer.iterator = consumer.iterator, self
+
+    def __next__(self) -> Any:
+        delivery = next(self._deliveries)
+        self.latest = delivery[2]
+        return delivery
+
+
+def is_connected(rabbitmq_consumer: Any) -> bool:
+    return bool(rabbitmq_consumer.channel.is_open)
+
+
 def declare_again(broker: Any, queue: str) -> None:
     """Has the next use of a queue declare it on RabbitMQ, with its delay and dead-letter queues."""
     if is_rabbitmq(broker):
         broker.queues_pending.add(q_name(queue))
 
 
+def mutex_of(queue: Any) -> AbstractContextManager[object]:
+    """gevent's queues have none, and need none."""
+    return getattr(queue, "mutex", None) or nullcontext()
+
+
 def count_on_stub(broker: Broker, queue: str, change: int) -> None:
     """Changes how many jobs `StubBroker.join` waits for."""
-    if isinstance(broker, StubBroker):
-        tasks = broker.queues[queue]
-        with tasks.all_tasks_done:
-            tasks.unfinished_tasks = max(0, tasks.unfinished_tasks + change)
-            if not tasks.unfinished_tasks:
-                tasks.all_tasks_done.notify_all()
+    if not isinstance(broker, StubBroker):
+        return
+    tasks = broker.queues[queue]
+    if change > 0:
+        with mutex_of(tasks):
+            tasks.unfinished_tasks += change
+    for _ in range(min(-change, tasks.unfinished_tasks)):
+        tasks.task_done()
 
 
 def messages_to_flush(broker: Any, queue: str) -> Iterator[Message[Any]]:

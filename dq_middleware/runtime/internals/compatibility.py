@@ -51,7 +51,7 @@ def _proxy() -> MessageProxy:
 def _has_work_queue(broker: Any, worker: Any) -> bool:
     item, proxy = dramatiq.worker._WorkQueueItem, _proxy()
     is_ordered = item(-1, proxy, 1) < item(-1, proxy, 2) < item(0, proxy)
-    has_parts = all(hasattr(worker.work_queue, name) for name in ("queue", "mutex", "unfinished_tasks"))
+    has_parts = all(hasattr(worker.work_queue, name) for name in ("queue", "unfinished_tasks"))
     return is_ordered and has_parts and item(0, proxy).message is proxy and isinstance(worker.workers, list)
 
 

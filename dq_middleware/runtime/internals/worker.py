@@ -15,7 +15,7 @@ from dramatiq.asyncio import async_to_sync
 from dramatiq.brokers.stub import StubBroker
 from dramatiq.common import q_name
 
-from .brokers import bury, count_on_stub
+from .brokers import bury, count_on_stub, mutex_of
 
 
 def own_function(actor: Actor[..., Any]) -> Callable[..., Any]:
@@ -85,7 +85,7 @@ class WorkerPort:
 
     def take_back(self, message: MessageProxy) -> bool:
         """Undoes `hand`, unless a thread has the message already."""
-        with self._queue.mutex:
+        with mutex_of(self._queue):
             others = [item for item in self._queue.queue if item.message is not message]
             if len(others) == len(self._queue.queue):
                 return False
