@@ -111,7 +111,7 @@ class Sender:
         """`is_new` is false for a retry, and for a message that is only on its way."""
         plan = self._app.plans.get(message.actor_name)
         if self._app.connection is None or not (
-            plan is None or plan.has_layers or SENT in message.options or self._app.here.attempt
+            (plan and plan.has_layers) or SENT in message.options or self._app.here.attempt
         ):
             return self.transport(message, delay=delay)
 

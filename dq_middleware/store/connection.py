@@ -109,8 +109,10 @@ class Connection:
             return caller.send(("EXISTS", self.root))
         try:
             return caller.send(("EVALSHA", script(name).sha, *call))
-        except NoScriptError:
-            return caller.send(("EVAL", script(name).source, *call))
+        except NoScriptError as missing:
+            # Its frames may refer to it, and lead on to those of a job that has failed.
+            missing.__traceback__ = None
+        return caller.send(("EVAL", script(name).source, *call))
 
     def explain(self, error: BaseException) -> StoreError | ScriptError:
         text = str(error)
