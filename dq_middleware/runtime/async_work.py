@@ -1,6 +1,7 @@
 """Follows the tasks and executor calls that an async job starts, since cancelling the job does not end them."""
 
 import asyncio
+import math
 import sys
 import threading
 import time
@@ -18,17 +19,17 @@ _POLL_SECONDS = 0.01
 class AsyncWork:
     def __init__(self) -> None:
         self.tasks: set[asyncio.Task[Any]] = set()
-        #: For each executor call that has not ended, the future that the job awaits.
-        self.calls: dict[Future[Any], asyncio.Future[Any]] = {}
+        #: For each executor call that has not ended: the future that the job awaits, and when it was made.
+        self.calls: dict[Future[Any], tuple[asyncio.Future[Any], float]] = {}
         self.threads: set[int] = set()
 
-    def is_running(self, *, has_failed: bool, since: float | None = None) -> bool:
+    def is_running(self, *, has_failed: bool, since: float = math.inf) -> bool:
         """A job that succeeds may leave work running on purpose, so only what it has cancelled counts then."""
-        waits_for_tasks = has_failed and (since is None or time.monotonic() - since < _LONGEST_WAIT_FOR_TASKS)
-        calls, tasks = self.calls.copy(), self.tasks.copy()
-        return any(not call.done() and (has_failed or awaited.cancelled()) for call, awaited in calls.items()) or any(
-            not task.done() and (waits_for_tasks or task.cancelling()) for task in tasks
-        )
+        deadline = since + _LONGEST_WAIT_FOR_TASKS if has_failed else -math.inf
+        return any(
+            not call.done() and (made_at < deadline or awaited.cancelled())
+            for call, (awaited, made_at) in self.calls.copy().items()
+        ) or any(not task.done() and (time.monotonic() < deadline or task.cancelling()) for task in self.tasks.copy())
 
     def wait(self, *, has_failed: bool) -> None:
         since = time.monotonic()
@@ -52,7 +53,7 @@ class AsyncWork:
             ended = Future()
             awaited = run_in_executor(None, self._perform, ended, *call)
             awaited.add_done_callback(lambda _: ended.cancel())
-        self.calls[ended] = awaited
+        self.calls[ended] = awaited, time.monotonic()
         ended.add_done_callback(self.calls.pop)
         return awaited
 

@@ -23,7 +23,6 @@ from .admission import sent_at
 from .announcing import announcing
 from .async_work import AsyncWork, current_work, watch
 from .by_hand import ByHand
-from .companions import Task
 from .follow_ups import FollowUps
 from .gate import Gate
 from .internals import leave_quietly, plain_message
@@ -31,6 +30,7 @@ from .interrupts import Expired, current_scope, shielded
 from .leaving import Waiting
 from .plan import Plan
 from .timeouts import Timeouts
+from .unfinished import UnfinishedWork
 from .unique_key import UniqueKey
 from .waker import WokenMessage
 
@@ -69,8 +69,7 @@ class Attempt:
         self.subject = Subject(plan.name, message.queue_name, message.message_id)
         self.follow_ups = FollowUps()
         self.unique_key = UniqueKey(self)
-        # The job's code, where it has timed out or been cancelled and still runs.
-        self._left_behind: list[Task] = []
+        self.unfinished = UnfinishedWork(station.companions)
 
     @property
     def gate(self) -> Gate:
@@ -255,7 +254,7 @@ class Attempt:
         if not (self._gate or self._timeouts) or work is None or not work.is_running(has_failed=has_failed):
             return
         task = self.station.companions.start(partial(work.wait, has_failed=has_failed))
-        self.leave_behind(task)
+        self.unfinished.add(task)
         if scope is not None and scope.has_expired:
             self.timeouts.report_if_stuck(task, work.stack)
 
@@ -319,25 +318,6 @@ class Attempt:
             raise
         self.put_back_seconds, self.is_held_up = _PUT_BACK_SECONDS, True
         raise Waiting from None
-
-    def leave_behind(self, task: Task) -> None:
-        self._left_behind.append(task)
-        self.station.companions.left_behind.add(task)
-        task.when_done(partial(self.station.companions.left_behind.discard, task))
-
-    def has_code_running(self) -> bool:
-        """Whether a part of the job that timed out still runs, on a thread other than this."""
-        return bool(self._left_behind) and self._running_elsewhere() is not None
-
-    def _running_elsewhere(self) -> Task | None:
-        return next((task for task in self._left_behind if not task.is_done and not task.is_this_thread()), None)
-
-    def when_code_ends(self, callback: Callable[[], object]) -> None:
-        task = self._running_elsewhere()
-        if task is None:
-            callback()
-        else:
-            task.when_done(partial(self.when_code_ends, callback))
 
     def _end(self, outcome: Outcome) -> None:
         if self._gate is not None:

@@ -108,7 +108,7 @@ class Gate:
     def close(self) -> None:
         """Lets go of whatever an interrupt kept `around` from settling."""
         if self._holds:
-            self._attempt.when_code_ends(partial(self._leave, 0, "ended", None, False))
+            self._attempt.unfinished.when_ended(partial(self._leave, 0, "ended", None, False))
 
     def _enter(self, guards: list[BoundGuard]) -> bool:
         """Returns False if the job is skipped."""
@@ -190,7 +190,7 @@ class Gate:
 
     def _leave(self, first: int, outcome: Outcome, error: BaseException | None, is_last: bool) -> None:
         attempt, holds = self._attempt, self._holds[first:]
-        is_still_running = attempt.has_code_running()
+        is_still_running = attempt.unfinished.is_running()
         now: list[tuple[Hold, str]] = []
         later: list[tuple[Hold, str]] = []
         for hold in holds:
@@ -207,7 +207,7 @@ class Gate:
             elif holder or own_outcome == "failed" or (kind == RATE and outcome == "unused"):
                 now.append((hold, settlement(hold.encoded, own_outcome, holder, hold.granted_at)))
         if later:
-            attempt.when_code_ends(partial(self._settle, later))
+            attempt.unfinished.when_ended(partial(self._settle, later))
         if now:
             self._settle(now, keeps_leases=is_still_running)
         del self._holds[first:]

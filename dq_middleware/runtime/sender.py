@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from dramatiq import Message
 from dramatiq.brokers.redis import RedisBroker
 
 from ..errors import InvalidJobError, ScriptError, StoreError
 from ..events import SendRefused, Subject
-from ..failures import describe_failure, is_temporary
+from ..failures import BROKER_ERRORS, describe_failure, is_temporary
 from ..message_options import DUE, HELD_UP, KEEPS_PLACE, SENT, TICKET
 from .announcing import announcing
 from .app import App
@@ -18,6 +18,14 @@ from .follow_ups import FollowUps
 
 # Further from a message's due time than a difference of clocks would put it.
 _STALE_TICKET = 2_000_000
+
+
+class Outgoing(NamedTuple):
+    message: Message[Any]
+    delay: int | None
+    #: False for a retry, and for a message that is only on its way.
+    is_new: bool
+    is_held_up: bool = False
 
 
 class Sender:
@@ -32,7 +40,7 @@ class Sender:
         if (due := message.options.pop(DUE, None)) is not None and delay is None:
             return self._move_to_queue(message, due * 1000)
         if attempt is None or not attempt.is_over:
-            return self.send(message, delay, is_new=KEEPS_PLACE not in message.options)
+            return self._send(Outgoing(message, delay, is_new=KEEPS_PLACE not in message.options))
 
         follow_ups, is_retry = attempt.follow_ups, message.message_id == attempt.job.message.message_id
         follow_ups.message_ids.append(message.message_id)
@@ -42,21 +50,21 @@ class Sender:
             # The job has ended for good, so its callback is not its duplicate.
             attempt.unique_key.free_soon()
         is_new = not is_retry or attempt.unique_key.was_freed_at_end
-        sent = self._follow_up(follow_ups, attempt.subject, message, delay, is_new=is_new)
+        sent = self._send_now_or_later(follow_ups, attempt.subject, Outgoing(message, delay, is_new))
         if is_retry and follow_ups.retry_seconds is None:
             attempt.proxy.fail()
         return sent
 
     def put_back(self, follow_ups: FollowUps, job: Subject, message: Message[Any], seconds: float) -> None:
         """Sends a job round the delay queue, when the waiting room cannot take it."""
-        follow_ups.retry_seconds, again = seconds, message.copy(options={KEEPS_PLACE: True})
-        follow_ups.unsent.append(partial(self._try, follow_ups, job, again, int(seconds * 1000), is_new=False))
+        follow_ups.retry_seconds = seconds
+        again = Outgoing(message.copy(options={KEEPS_PLACE: True}), int(seconds * 1000), is_new=False)
+        follow_ups.unsent.append(partial(self._send_or_give_up, follow_ups, job, again))
 
     def _move_to_queue(self, message: Message[Any], due: float) -> Message[Any]:
         """A delayed message has fallen due. Dramatiq acknowledges it next, on this thread."""
         options, connection = message.options, self._app.connection
-        if connection is not None and due < connection.held_up_at * 1e6:
-            options[HELD_UP] = True
+        is_held_up = HELD_UP in options or (connection is not None and due < connection.held_up_at * 1e6)
         is_first_delivery = "retries" not in options and KEEPS_PLACE not in options
         if is_first_delivery and options.get(TICKET, due) < due - _STALE_TICKET:
             # The first release gave a delayed message its ticket for the time when it was sent.
@@ -64,51 +72,33 @@ class Sender:
         self._app.here.follow_ups = follow_ups = FollowUps()
         job = Subject(message.actor_name, message.queue_name, message.message_id)
         # Other brokers take a delayed message back when its consumer fails.
-        send = self._follow_up if isinstance(self._app.broker, RedisBroker) else self._try
-        return send(follow_ups, job, message, None, is_new=False, is_held_up=HELD_UP in options)
+        send = self._send_now_or_later if isinstance(self._app.broker, RedisBroker) else self._send_or_give_up
+        return send(follow_ups, job, Outgoing(message, None, is_new=False, is_held_up=is_held_up))
 
-    def _follow_up(
-        self,
-        follow_ups: FollowUps,
-        job: Subject,
-        message: Message[Any],
-        delay: int | None,
-        *,
-        is_new: bool,
-        is_held_up: bool = False,
-    ) -> Message[Any]:
+    def _send_now_or_later(self, follow_ups: FollowUps, job: Subject, outgoing: Outgoing) -> Message[Any]:
         """If the send raised, Dramatiq would acknowledge the job and so lose it, or drop its consumer."""
         if not self._app.broker_outage.just_failed:
-            # Only a temporary error comes out of it.
-            with suppress(Exception):
-                return self._try(follow_ups, job, message, delay, is_new=is_new, is_held_up=is_held_up)
-        later = partial(self._try, follow_ups, job, message.copy(), delay, is_new=is_new, is_held_up=True)
-        follow_ups.unsent.append(later)
-        return message
+            with suppress(*BROKER_ERRORS):
+                return self._send_or_give_up(follow_ups, job, outgoing)
+        later = outgoing._replace(message=outgoing.message.copy(), is_held_up=True)
+        follow_ups.unsent.append(partial(self._send_or_give_up, follow_ups, job, later))
+        return outgoing.message
 
-    def _try(
-        self,
-        follow_ups: FollowUps,
-        job: Subject,
-        message: Message[Any],
-        delay: int | None,
-        *,
-        is_new: bool,
-        is_held_up: bool = False,
-    ) -> Message[Any]:
+    def _send_or_give_up(self, follow_ups: FollowUps, job: Subject, outgoing: Outgoing) -> Message[Any]:
+        """Raises only for an outage."""
         try:
-            return self.send(message, delay, is_new=is_new, is_held_up=is_held_up)
+            return self._send(outgoing)
         except Exception as error:
             if is_temporary(error):
                 raise
-            self._app.events.emit(SendRefused(job, message.actor_name, describe_failure(error)))
+            self._app.events.emit(SendRefused(job, outgoing.message.actor_name, describe_failure(error)))
         follow_ups.is_refused = True
-        if message.message_id == job.message_id:
+        if outgoing.message.message_id == job.message_id:
             follow_ups.retry_seconds = None
-        return message
+        return outgoing.message
 
-    def send(self, message: Message[Any], delay: int | None, *, is_new: bool, is_held_up: bool = False) -> Message[Any]:
-        """`is_new` is false for a retry, and for a message that is only on its way."""
+    def _send(self, outgoing: Outgoing) -> Message[Any]:
+        message, delay, is_new, is_held_up = outgoing
         plan = self._app.plans.get(message.actor_name)
         if self._app.connection is None or not (
             (plan and plan.has_layers) or SENT in message.options or self._app.here.attempt

@@ -75,7 +75,7 @@ class Timeouts:
 
     def close(self) -> None:
         if self._child is not None:
-            self._attempt.when_code_ends(partial(self._station.children.put_back, self._child))
+            self._attempt.unfinished.when_ended(partial(self._station.children.put_back, self._child))
 
     def _on_companion(self, seconds: float, inner: Callable[[], Any]) -> Any:
         outer_deadline, self._companion_deadline = self._companion_deadline, time.monotonic() + seconds
@@ -87,7 +87,7 @@ class Timeouts:
             return task.take_result()
         # A companion that waits for a child notices its interrupt only between waits.
         if not task.wait(_UNWIND_SECONDS + (WAIT_SLICE if self._child else 0)):
-            self._attempt.leave_behind(task)
+            self._attempt.unfinished.add(task)
             self._report_stuck(task, task.stack())
             task.when_done(task.take_error)
         self.fail(seconds, task.take_error())

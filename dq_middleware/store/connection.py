@@ -62,7 +62,7 @@ class Connection:
         began = time.monotonic()
         try:
             if name != "renew" and self.is_moving:
-                self._wait_for_renewals(caller)
+                self._wait_for_renewals(caller, call)
             return self._evaluate_at_most_twice(caller, name, call)
         except StoreError:
             raise
@@ -75,10 +75,11 @@ class Connection:
             if time.monotonic() - began > _STALL_SECONDS and self.clock is None:
                 self.held_up_at = time.time()
 
-    def _wait_for_renewals(self, caller: Caller) -> None:
+    def _wait_for_renewals(self, caller: Caller, call: tuple[Argument, ...]) -> None:
         """No lease could be renewed while the slot moved, so running jobs get theirs back before any other starts."""
         if self._moved_at < self.moving_at:
-            self._evaluate_at_most_twice(caller, "", ())
+            # A script that writes nothing, with only the arguments that all take. It raises if the move goes on.
+            self._evaluate_at_most_twice(caller, "overview", call[:5])
             self._moved_at = time.monotonic()
         if time.monotonic() < self._moved_at + _RENEWALS_FIRST:
             raise StoreError(f"{describe(self.client)}: namespace {self.namespace!r} has just moved.")
@@ -104,15 +105,10 @@ class Connection:
             raise
 
     def _evaluate(self, caller: Caller, name: str, call: tuple[Argument, ...]) -> Any:
-        """With no name, it only asks whether the server has the namespace's slot."""
-        if not name:
-            return caller.send(("EXISTS", self.root))
         try:
             return caller.send(("EVALSHA", script(name).sha, *call))
-        except NoScriptError as missing:
-            # Its frames may refer to it, and lead on to those of a job that has failed.
-            missing.__traceback__ = None
-        return caller.send(("EVAL", script(name).source, *call))
+        except NoScriptError:
+            return caller.send(("EVAL", script(name).source, *call))
 
     def explain(self, error: BaseException) -> StoreError | ScriptError:
         text = str(error)

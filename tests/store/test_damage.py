@@ -2,6 +2,7 @@
 
 import pytest
 
+from dq_middleware.errors import StoreError
 from dq_middleware.store.controls import controls_in_force
 from dq_middleware.store.directory import Directory
 from dq_middleware.store.gauges import read_gauges
@@ -121,6 +122,23 @@ def test_a_rate_limit_whose_count_is_lost_is_full_for_one_window(redis, index):
     redis.client.lset(name(redis, "r60000000:a"), index, "garbage")
 
     assert redis.admit(redis.arrival(), rules) == ["wait", 1, str(60 * SECOND)]
+
+
+def test_without_the_right_to_rename_a_damaged_key_is_deleted(redis):
+    redis.client.execute_command("ACL", "SETUSER", "default", "-rename")
+    redis.client.set(name(redis, "l:b"), "text")
+
+    assert redis.admit(redis.arrival(), RULES)[0] == "run"
+
+
+def test_a_missing_right_is_an_outage_and_sets_nothing_aside(redis):
+    fill(redis, RULES, 1)
+    redis.client.execute_command("ACL", "SETUSER", "default", "-lindex")
+    redis.now += SECOND
+
+    with pytest.raises(StoreError):
+        redis.wake(1)
+    assert not redis.client.exists(name(redis, "set-aside"))
 
 
 def test_an_error_in_one_line_stops_no_other_and_loses_no_job(redis):

@@ -93,6 +93,29 @@ def test_jobs_under_one_lock_never_overlap(redis_site):
     assert "in blocking\n" in site.logs()
 
 
+def test_a_service_that_a_failed_job_has_started_holds_its_lock_for_a_limited_time(redis_site):
+    app = redis_site.load("""
+        if "WORKER" in os.environ:
+            dq_middleware.runtime.async_work._LONGEST_WAIT_FOR_TASKS = 0.5
+        services = []
+
+        async def serve():
+            while True:
+                await asyncio.to_thread(time.sleep, 0.2)
+
+        @actor(middleware=[UniqueJob(on_blocked="wait")], max_retries=0)
+        async def job():
+            note("start")
+            services.append(asyncio.create_task(serve()))
+            raise OSError
+    """)
+    redis_site.start(processes=1, env={"WORKER": "1"})
+    app.job.send(), app.job.send()
+    first, second = redis_site.wait_for("start", 2)
+
+    assert second.at - first.at >= 0.5
+
+
 def test_what_a_job_that_succeeds_leaves_running_holds_no_lock(redis_site):
     app = redis_site.load(APP)
     redis_site.start(processes=1)

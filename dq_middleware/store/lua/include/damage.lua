@@ -13,7 +13,8 @@ end
 
 local function set_key_aside(key)
   local name = string.sub(key, #V + 1)
-  redis.call('RENAME', key, SET_ASIDE .. ':' .. name)
+  -- An ACL may forbid RENAME.
+  if redis.pcall('RENAME', key, SET_ASIDE .. ':' .. name).err then redis.call('DEL', key) end
   redis.call('PEXPIRE', SET_ASIDE .. ':' .. name, ttl(30 * DAY))
   report_damage(name)
   -- A rate limit's count is now unknown, so its window counts as full.
@@ -21,7 +22,7 @@ local function set_key_aside(key)
   if window then redis.call('SET', V .. 'hold:' .. limited, int(now + window), 'PX', ttl(tonumber(window))) end
 end
 
--- The last error that Redis gave for its own state, such as being full or read-only.
+-- The last error that Redis gave for its own state, such as being read-only, or for a missing right.
 local refusal
 
 -- Like redis.call, but a key of the wrong type is set aside and then counts as absent.
@@ -29,9 +30,9 @@ local function call(...)
   local reply = redis.pcall(...)
   if type(reply) ~= 'table' or not reply.err then return reply end
   local problem = tostring(reply.err)
-  if string.find(problem, 'WRONGTYPE', 1, true) or string.find(problem, 'not an integer', 1, true) then
+  if match(problem, 'WRONGTYPE') or match(problem, 'hash value is not an integer') then
     set_key_aside((select(2, ...)))
-  else
+  elseif not match(problem, '^ERR') or match(problem, 'ACL') or match(problem, 'user executing') then
     refusal = reply
   end
   return redis.call(...)
