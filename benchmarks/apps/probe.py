@@ -4,8 +4,7 @@ import os
 import struct
 import threading
 import time
-from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -47,18 +46,18 @@ class _Sent(threading.local):
     count = 0
 
 
-def timed(actor: dramatiq.Actor[..., Any]) -> dramatiq.Actor[..., Any]:
-    """Records the time and the round trips of the actor's function, with its limiters or layers."""
-    inner: Callable[..., Any] = actor.fn
-
-    @wraps(inner)
-    def measured(n: int) -> None:
+class _TimedActor(dramatiq.Actor):
+    def __call__(self, n: int) -> None:
         sent, began = _count_sends().count, time.perf_counter()
-        inner(n)
+        self.fn(n)
         record("seconds", n, time.perf_counter() - began)
         record("trips", n, _count_sends().count - sent)
 
-    actor.fn = measured
+
+def timed(actor: dramatiq.Actor[..., Any]) -> dramatiq.Actor[..., Any]:
+    """Records the time and the round trips of the actor's function, with its limiters or layers."""
+    # A wrapper around `actor.fn` would run inside the layers.
+    actor.__class__ = _TimedActor
     return actor
 
 

@@ -17,8 +17,8 @@ collectgarbage('setpause', 1000)
 collectgarbage = function() end
 
 -- A command costs it more than a script costs Redis, so a read is remembered until its key is written.
-local call, remembered, is_read = redis.call, {}, {}
-for name in ('GET HGET HSTRLEN LINDEX ZCARD ZCOUNT ZRANGE ZRANGEBYLEX ZREVRANGE ZSCORE'):gmatch('%S+') do
+local call, remembered, is_read, was_written = redis.call, {}, {}, {}
+for name in ('GET HGET HLEN HSTRLEN LINDEX ZCARD ZCOUNT ZMSCORE ZRANGE ZRANGEBYLEX ZREVRANGE ZSCORE'):gmatch('%S+') do
   is_read[name] = true
 end
 function redis.call(command, key, ...)
@@ -30,6 +30,8 @@ function redis.call(command, key, ...)
     return values
   end
   if not (is_read[command] or (command == 'EXISTS' and not ...)) then
+    if (command == 'HDEL' or command == 'ZREM') and not was_written[key] then return 0 end
+    if key and command ~= 'DEL' then was_written[key] = true end
     for _, argument in ipairs({key, ...}) do remembered[argument] = nil end
     return call(command, key, ...)
   end
