@@ -97,10 +97,10 @@ class Admission:
             # It has had its turn.
             self._marks -= {PILED_UP, REDELIVERED}
         with self._app.using_store() as store:
-            store.snooze(self._as_it_stands(), encoded, payload, seconds)
+            store.snooze(self._as_it_stands(may_wait=True), encoded, payload, seconds)
 
-    def _as_it_stands(self) -> Arrival:
-        lifetime = seconds_until_too_old(self._app.broker, self._attempt.job.message)
+    def _as_it_stands(self, *, may_wait: bool) -> Arrival:
+        lifetime = seconds_until_too_old(self._app.broker, self._attempt.job.message) if may_wait else None
         if lifetime is None and not self._marks:
             return self.arrival
         # One that AgeLimit has let pass although it is too old is looked at again, less and less often.
@@ -154,8 +154,9 @@ class Admission:
     def _admit(self, passed: list[str], encoded: list[str], payload: bytes, undo: list[str]) -> tuple[float, list[Any]]:
         with self._app.using_store() as store:
             store.report_outage()
+            arrival = self._as_it_stands(may_wait=bool(payload or self._woken))
             asked_at = time.monotonic()
-            return asked_at, store.admit(self._as_it_stands(), passed + encoded, len(passed), payload, undo)
+            return asked_at, store.admit(arrival, passed + encoded, len(passed), payload, undo)
 
     def _payload(self, *, ahead: bool = False) -> bytes:
         message, limit = self._attempt.job.message, self._app.settings.max_message_bytes
