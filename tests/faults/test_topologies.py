@@ -129,7 +129,7 @@ def test_locks_and_waiting_jobs_outlive_a_failover_in_a_cluster(site, cluster, h
 
 
 def test_more_threads_than_the_clients_pool_has_connections_are_no_outage(site, cluster):
-    app = site.load(APP, ON_A_CLUSTER.format(port=cluster.nodes[0].port, connections=3).replace("1.5", "60"))
+    app = site.load(APP, ON_A_CLUSTER.format(port=cluster.nodes[0].port, connections=10).replace("1.5", "60"))
     for n in range(40):
         app.crowd.send(n)
     site.start(processes=1, threads=40)

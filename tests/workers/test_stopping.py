@@ -120,7 +120,8 @@ def test_sigterm_to_every_process_ends_the_worker(site):
     worker.process.terminate()
 
     assert exit_code(site, worker) == 1
-    assert living(processes) == []
+    # Python's fork server, where there is one, ends just after the command does.
+    site.wait_until(lambda: not living(processes), 10)
 
 
 def test_a_stop_does_not_wait_for_jobs_that_have_timed_out(redis_site):

@@ -1,8 +1,10 @@
 """Fixes to Dramatiq's Redis broker. docs/configuration.md lists them for users."""
 
+import threading
 import time
 import uuid
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, cast
 
@@ -12,7 +14,7 @@ from dramatiq.brokers.redis import RedisBroker
 from dramatiq.errors import DecodeError
 from redis.exceptions import MaxConnectionsError, NoScriptError
 
-from ...failures import SMALLEST_REDIS_LIMIT, TooLargeError, redirection
+from ...failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, redirection
 from ...store.caller import drop_idle_connections
 from .brokers import REDIS_ID
 
@@ -27,10 +29,21 @@ def guard_scripts(broker: RedisBroker) -> None:
     """Lets the broker's calls survive a flush of scripts, a failover, a slot's move and a pool that is in full use."""
     # A worker checks that they are there. A sender does without the fixes if they are not.
     if isinstance(scripts := vars(broker).get("scripts"), dict):
-        cast(Any, broker).scripts = {name: partial(_call, broker.client, script) for name, script in scripts.items()}
+        call = partial(_call, broker.client, _turns_on_pool(broker.client))
+        cast(Any, broker).scripts = {name: partial(call, script) for name, script in scripts.items()}
 
 
-def _call(client: Any, script: Any, keys: Sequence[Any] = (), args: Sequence[Any] = ()) -> Any:
+def _turns_on_pool(client: Any) -> AbstractContextManager[object]:
+    """A Cluster client of redis-py 6 takes a full pool for a dead node, and closes the connections that are in use."""
+    if not isinstance(client, redis.RedisCluster):
+        return nullcontext()
+    pool: Any = client.get_redis_connection(client.get_default_node()).connection_pool
+    return threading.Semaphore(max(1, pool.max_connections // 2))
+
+
+def _call(
+    client: Any, turn: AbstractContextManager[object], script: Any, keys: Sequence[Any] = (), args: Sequence[Any] = ()
+) -> Any:
     if keys and isinstance(client, redis.RedisCluster):
         # While a slot moves, both nodes refuse a call with two keys that do not exist. With one, the new node would
         # run it on the keys that have arrived so far.
@@ -38,8 +51,9 @@ def _call(client: Any, script: Any, keys: Sequence[Any] = (), args: Sequence[Any
     deadline, is_first_try = time.monotonic() + _BLOCKED_SECONDS, True
     while True:
         try:
-            return _evaluate(client, script, keys, args)
-        except redis.RedisError as error:
+            with turn:
+                return _evaluate(client, script, keys, args)
+        except REDIS_ERRORS as error:
             is_send = bool(args) and args[COMMAND] == "enqueue"
             if _is_pool_full(error) or (is_send and redirection(error) == "moving"):
                 if time.monotonic() > deadline:
@@ -63,11 +77,14 @@ def _evaluate(client: Any, script: Any, keys: Sequence[Any], args: Sequence[Any]
         return script(keys=keys, args=args)
     except NoScriptError:
         return client.eval(script.script, len(keys), *keys, *args)
+    except (AttributeError, ValueError) as error:
+        # What redis-py raises when another thread has closed the connection, as it does in a failover.
+        raise redis.ConnectionError(repr(error)) from error
 
 
 def _is_pool_full(error: BaseException) -> bool:
-    """redis-py 6 has no class for it outside a Cluster."""
-    return isinstance(error, MaxConnectionsError) or str(error) == "Too many connections"
+    """redis-py 6 has no class for it, or wraps it in another error."""
+    return isinstance(error, MaxConnectionsError) or str(error).endswith("Too many connections")
 
 
 def filter_dispatch(broker: RedisBroker, adjust: Callable[[str, str], tuple[int, bool]]) -> None:
