@@ -1,4 +1,4 @@
-"""`setup()`: a stock broker with safe options, and this package's middleware on it."""
+"""`setup()`: one of Dramatiq's brokers with safe options, and this package's middleware on it."""
 
 from typing import Any
 
