@@ -208,7 +208,8 @@ class Waker:
 
     def serves_more(self) -> None:
         """A consumer has connected, or an actor has been declared."""
-        self.expect(0.02)
+        if self._app.connection is not None:
+            self.expect(0.02)
 
     def _room(self, leaving: MessageProxy | None) -> int:
         """How many jobs this process could start now."""
