@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from dramatiq import MessageProxy
+from dramatiq import Message, MessageProxy
 from dramatiq.asyncio import get_event_loop_thread
 from dramatiq.middleware import SkipMessage
 
@@ -93,8 +93,8 @@ class Attempt:
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Stands in for the actor's function. Raises `SkipMessage` if the job waits or is skipped."""
-        self.has_begun, self._function, message = True, function, self.job.message
-        if not (_are_same(args, message.args) and _are_same([*kwargs.values()], [*message.kwargs.values()])):
+        self.has_begun, self._function = True, function
+        if not _are_the_messages_own(args, kwargs, self.job.message):
             # The actor's class, or a hook, has changed them on the way here.
             self._arguments = args, kwargs
         token = running_job.set(self.job)
@@ -340,5 +340,7 @@ class Attempt:
         return self.gate.admission.take_unused_grant()
 
 
-def _are_same(these: Sequence[Any], those: Sequence[Any]) -> bool:
-    return len(these) == len(those) and all(map(operator.is_, these, those))
+def _are_the_messages_own(args: tuple[Any, ...], kwargs: dict[str, Any], message: Message[Any]) -> bool:
+    if len(args) != len(message.args) or not all(map(operator.is_, args, message.args)):
+        return False
+    return [*kwargs] == [*message.kwargs] and all(map(operator.is_, kwargs.values(), message.kwargs.values()))

@@ -99,3 +99,14 @@ def test_an_actor_class_may_add_arguments(dq):
     dq.drain()
 
     assert job.result == (1, "given")
+
+
+def test_an_actor_class_may_rename_an_argument(dq):
+    class Renaming(dramatiq.Actor):
+        def __call__(self, old):
+            return super().__call__(new=old)
+
+    job = dq[actor_with([RateLimited(1, 1)], lambda new: new, actor_class=Renaming).send(old=1)]
+    dq.drain()
+
+    assert job.result == 1
