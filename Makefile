@@ -6,7 +6,7 @@ JOBS ?= 4
 
 # Between them, these reach every dependency.
 LOWEST_TESTS := tests/layers tests/cli/test_check.py tests/cli/test_refusals.py tests/cli/test_status.py \
-	tests/cli/test_waiting.py tests/test_internals.py \
+	tests/cli/test_waiting.py tests/test_adapters.py \
 	tests/workers/test_isolation.py::test_exceptions_cross_over_with_their_tracebacks \
 	tests/deployments/test_processes.py::test_an_encoder_that_writes_no_json
 
@@ -29,6 +29,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 chaos: $(VENV)/.has-dev
 	$(BIN)/python -m tests.faults.chaos $(ARGS)

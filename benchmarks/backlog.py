@@ -8,9 +8,9 @@ from typing import Any
 import hiredis
 from dramatiq import Message
 
-from dq_middleware.job import Job
-from dq_middleware.message_options import SENT
-from dq_middleware.runtime.middleware import app_of
+from dq_middleware.core.job import Job
+from dq_middleware.core.message_options import SENT
+from dq_middleware.middleware import app_of
 from dq_middleware.store.ids import job_id, route_id
 from dq_middleware.store.operations import Arrival, Store
 from dq_middleware.store.payload import pack
@@ -30,13 +30,13 @@ class Backlog:
     def __init__(self, rig: Rig, job: str) -> None:
         app = app_of(rig.app.broker)
         self.message_bytes = 0
-        self._actor, self._plan = getattr(rig.app, job), app.plans[job]
+        self._actor, self._spec = getattr(rig.app, job), app.actors[job]
         self._root, self._rig = app.connection.root, rig
-        self._store = Store(SimpleNamespace(run=self._queue_call), "benchmark", 10, 2_000_000)
+        self._store = Store(SimpleNamespace(run=self._queue_call, held_up_at=0.0), "benchmark", 10, 2_000_000)
         self._socket = rig.redis.connection_pool.get_connection()
         self._batch: list[bytes] = []
         self._calls = self._unread = self._clock = 0
-        rig.redis.script_load(script("admit").source)
+        rig.redis.script_load(script("worker/admit").source)
 
     def admit(self, jobs: Iterable[tuple[int, int]]) -> None:
         """Each job is its number, and the time on the clock when it arrives."""
@@ -44,9 +44,9 @@ class Backlog:
         for n, self._clock in jobs:
             sent = self._clock - _TIME_ON_THE_BROKER
             message: Message[Any] = self._actor.message_with_options(args=(n,), **{SENT: sent})
-            job, encoded = Job(message, self._plan.target.bind), message.encode()
+            job, encoded = Job(message, self._spec.target.bind), message.encode()
             arrival = Arrival(job_id(message.message_id), route_id("default", job.name), sent, "")
-            rules = [guard.rule_for(job)[1] for guard in self._plan.fixed.guards]
+            rules = [guard.rule_for(job)[1] for guard in self._spec.fixed.guards]
             self._store.admit(arrival, rules, 0, pack(encoded, arrival.id), [])
             self.message_bytes += len(encoded)
         self._flush()
@@ -55,13 +55,15 @@ class Backlog:
     def waiting(self) -> int:
         return self._rig.redis.hlen(f"{self._root}v1:jobs")
 
-    def _queue_call(self, name: str, *arguments: object) -> bytes:
+    def _queue_call(self, name: str, **arguments: object) -> bytes:
         self._calls += 1
-        call = ("EVALSHA", script(name).sha, 1, self._root, "benchmark", self._calls, self._clock, *arguments)
-        self._batch.append(hiredis.pack_command(call))
+        encoded = script(name).encode(
+            arguments | {"caller": "benchmark", "call_number": self._calls, "clock": self._clock}
+        )
+        self._batch.append(hiredis.pack_command(("EVALSHA", script(name).sha, 1, self._root, *encoded)))
         if len(self._batch) == _BATCH:
             self._flush()
-        return b"[]"
+        return b'{"verdict": "wait"}'
 
     def _flush(self) -> None:
         """Reads the replies to the batch before, so that Redis works while the next is built."""

@@ -1,8 +1,8 @@
 """Job flow control for Dramatiq: layers that an actor lists, and that hold across every worker."""
 
 from .bootstrap import setup
-from .dispatchable import Dispatchable
-from .errors import (
+from .core.dispatchable import Dispatchable
+from .core.errors import (
     ConfigurationError,
     JobTimeoutError,
     LockHeldError,
@@ -11,7 +11,7 @@ from .errors import (
     Snooze,
     ThrottledError,
 )
-from .job import Job, Middleware, current_job
+from .core.job import Job, Middleware, current_job
 from .layers.concurrency_limit import ConcurrencyLimit
 from .layers.debounce import Debounce
 from .layers.deduplicate import Deduplicate
@@ -22,7 +22,7 @@ from .layers.timeout import Timeout
 from .layers.unique_job import UniqueJob
 from .layers.without_overlapping import WithoutOverlapping
 from .metrics.middleware import Metrics
-from .runtime.middleware import JobMiddleware
+from .middleware import JobMiddleware
 
 __all__ = [
     "ConcurrencyLimit",

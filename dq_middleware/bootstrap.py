@@ -3,14 +3,13 @@
 from typing import Any
 
 import dramatiq
-from dramatiq.brokers.redis import RedisBroker
 from dramatiq.middleware import AsyncIO
 
-from .errors import ConfigurationError
+from .adapters.brokers import broker_from_url
+from .core.settings import DEFAULT_NAMESPACE, from_environment
 from .metrics.middleware import Metrics
-from .runtime.middleware import JobMiddleware, app_of
-from .settings import DEFAULT_NAMESPACE, from_environment
-from .urls import AMQP_SCHEMES, DEFAULT_REDIS_URL, REDIS_SCHEMES, checked_scheme, redis_client
+from .middleware import JobMiddleware, app_of
+from .store.urls import DEFAULT_REDIS_URL, redis_client
 
 
 def setup(
@@ -33,30 +32,10 @@ def setup(
     middleware = JobMiddleware(redis_url and redis_client(redis_url, "redis_url"), namespace=namespace, **options)
     metrics = Metrics(host=metrics_host, port=metrics_port)
 
-    broker: dramatiq.Broker
-    if checked_scheme(broker_url.partition(";amqp")[0], name, REDIS_SCHEMES + AMQP_SCHEMES) in AMQP_SCHEMES:
-        broker = _rabbitmq_broker(broker_url, name)
-    else:
-        broker = RedisBroker(client=redis_client(broker_url, name), namespace=namespace)
+    broker = broker_from_url(broker_url, name, namespace)
     broker.add_middleware(middleware)
     broker.add_middleware(metrics)
     broker.add_middleware(AsyncIO())
     app_of(broker)
     dramatiq.set_broker(broker)
-    return broker
-
-
-def _rabbitmq_broker(url: str, name: str) -> dramatiq.Broker:
-    from dramatiq.brokers.rabbitmq import RabbitmqBroker
-
-    # Dramatiq takes several servers, with ";" between them.
-    for server in url.split(";"):
-        checked_scheme(server, name, AMQP_SCHEMES)
-    try:
-        broker = RabbitmqBroker(url=url, confirm_delivery=True)
-    except Exception:
-        raise ConfigurationError(f"{name} has a user without a password, or an option that pika refuses.") from None
-    for parameters in broker.parameters if isinstance(broker.parameters, list) else [broker.parameters]:
-        # A broker that is out of memory would otherwise block a send for ever.
-        parameters.blocked_connection_timeout = parameters.blocked_connection_timeout or 30
     return broker

@@ -5,7 +5,7 @@ import pytest
 import redis
 from dramatiq.errors import ConnectionClosed
 
-from dq_middleware.failures import is_temporary
+from dq_middleware.adapters.failures import is_temporary
 from tests.support.polling import wait_until
 from tests.support.servers import free_port
 

@@ -8,13 +8,14 @@ from typing import Annotated
 
 import typer
 
-from ..errors import StoreError
-from ..layers.base import BoundGuard
-from ..rules import DEBOUNCE, LOCK, RATE, SLOTS, THROTTLE
-from ..runtime.app import App
-from ..runtime.plan import Plan
+from ..app import App
+from ..core.built_in import BoundGuard
+from ..core.errors import StoreError
+from ..core.kinds import DEDUPLICATE, LOCK
+from ..execution.actor_spec import ActorSpec
+from ..layers.timeout import Timeout
+from ..store.admin.server import server_facts
 from ..store.connection import Connection, describe
-from ..store.server import server_facts
 from .options import Json, load_app
 from .terminal import Exit, counted, out, print_json, say
 
@@ -33,8 +34,8 @@ def check(
 ) -> None:
     """List every actor's layers, and warn of traps."""
     app = load_app(broker, modules or ())
-    plans = sorted(app.plans.values(), key=lambda plan: plan.name)
-    traps = [trap for plan in plans for trap in _timing_traps(app, plan)] + list(_disagreements(plans))
+    specs = sorted(app.actors.values(), key=lambda spec: spec.name)
+    traps = [trap for spec in specs for trap in _timing_traps(app, spec)] + list(_disagreements(specs))
     failure = None
     if not offline:
         try:
@@ -44,34 +45,34 @@ def check(
 
     actors = [
         {
-            "actor": plan.name,
-            "queue": app.broker.actors[plan.name].queue_name,
-            "layers": [_as_written(layer) for layer in plan.fixed.layers],
-            "dynamic": plan.is_dynamic,
+            "actor": spec.name,
+            "queue": app.broker.actors[spec.name].queue_name,
+            "layers": [_as_written(layer) for layer in spec.fixed.layers],
+            "dynamic": spec.is_dynamic,
         }
-        for plan in plans
+        for spec in specs
     ]
     if as_json:
         print_json({"actors": actors, "warnings": traps})
     else:
-        _show(app, plans, traps)
+        _show(app, specs, traps)
     if failure is not None:
         raise failure
     if traps:
         raise typer.Exit(Exit.NO)
 
 
-def _show(app: App, plans: list[Plan], traps: list[Trap]) -> None:
-    for plan in plans:
-        say(f"{plan.name} (queue {app.broker.actors[plan.name].queue_name})", "bold")
-        for layer in plan.fixed.layers:
+def _show(app: App, specs: list[ActorSpec], traps: list[Trap]) -> None:
+    for spec in specs:
+        say(f"{spec.name} (queue {app.broker.actors[spec.name].queue_name})", "bold")
+        for layer in spec.fixed.layers:
             say(f"  {_as_written(layer)}")
-        if plan.is_dynamic or not plan.has_layers:
-            say("  layers built for each job, which cannot be checked" if plan.is_dynamic else "  no layers", "dim")
+        if spec.is_dynamic or not spec.has_layers:
+            say("  layers built for each job, which cannot be checked" if spec.is_dynamic else "  no layers", "dim")
     out.line()
     for trap in traps:
         say(f"Warning ({trap.code}): {trap.text}", "yellow")
-    say(f"{counted(len(plans), 'actor')}, {counted(len(traps), 'warning')}.", "bold")
+    say(f"{counted(len(specs), 'actor')}, {counted(len(traps), 'warning')}.", "bold")
 
 
 def _as_written(layer: object) -> str:
@@ -95,37 +96,37 @@ def _value(value: object) -> str:
     return _name(value) if callable(value) else repr(value).replace("datetime.", "")
 
 
-def _timing_traps(app: App, plan: Plan) -> Iterator[Trap]:
-    timeout = min((layer._seconds for layer in plan.fixed.timeouts), default=None)
-    time_limit = (app.broker.actors[plan.name].options.get("time_limit") or 0) / 1000
+def _timing_traps(app: App, spec: ActorSpec) -> Iterator[Trap]:
+    timeout = min((step._seconds for step in spec.fixed.steps if isinstance(step, Timeout)), default=None)
+    time_limit = (app.broker.actors[spec.name].options.get("time_limit") or 0) / 1000
     if timeout and 0 < time_limit < timeout:
         yield Trap(
             "time-limit",
-            f"{plan.name} has a time_limit of {time_limit:g} s, which stops it before its Timeout of {timeout:g} s.",
+            f"{spec.name} has a time_limit of {time_limit:g} s, which stops it before its Timeout of {timeout:g} s.",
         )
     longest_run = min(filter(None, (timeout, time_limit)), default=0)
-    for guard in plan.fixed.guards:
+    for guard in spec.fixed.guards:
         if guard.rule.kind == LOCK and 0 < guard.rule.span / 1e6 < longest_run:
             yield Trap(
                 "release-after",
-                f"{plan.name} may run for {longest_run:g} s, but lets go of its lock after "
+                f"{spec.name} may run for {longest_run:g} s, but lets go of its lock after "
                 f"{guard.rule.span / 1e6:g} s, so two jobs can overlap. Raise release_after, or set it to None.",
             )
 
 
-def _disagreements(plans: list[Plan]) -> Iterator[Trap]:
+def _disagreements(specs: list[ActorSpec]) -> Iterator[Trap]:
     """Limits that share one count, and hold it against different numbers."""
-    users: defaultdict[object, list[tuple[Plan, BoundGuard]]] = defaultdict(list)
-    for plan in plans:
-        for guard in plan.fixed.guards:
-            if guard.rule.kind in (RATE, SLOTS, THROTTLE, DEBOUNCE):
-                key = guard.layer._key or plan.name
+    users: defaultdict[object, list[tuple[ActorSpec, BoundGuard]]] = defaultdict(list)
+    for spec in specs:
+        for guard in spec.fixed.guards:
+            if guard.rule.kind not in (LOCK, DEDUPLICATE):
+                key = guard.layer._key or spec.name
                 # Templates give the same keys whatever their parameters are called.
                 shape = re.sub(r"\{[^{}]+\}", "{}", key) if isinstance(key, str) else id(key)
-                users[guard.rule._replace(key="").resource, shape].append((plan, guard))
+                users[guard.rule._replace(key="").resource, shape].append((spec, guard))
     for sharing in users.values():
         if len({(guard.rule.max, guard.rule.span) for _, guard in sharing}) > 1:
-            uses = "; ".join(f"{plan.name} has {_as_written(guard.layer)}" for plan, guard in sharing)
+            uses = "; ".join(f"{spec.name} has {_as_written(guard.layer)}" for spec, guard in sharing)
             yield Trap("key-conflict", f"One key has different limits, which share one count: {uses}.")
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..errors import ConfigurationError, ScriptError, StoreError
+from ..core.errors import ConfigurationError, ScriptError, StoreError
 from . import controls, repairs, status, waiting
 from .check import check
 from .demo.show import demo

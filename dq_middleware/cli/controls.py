@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from ..keys import readable_key
-from ..rules import RATE, SLOTS
-from ..runtime.plan import fingerprint_of
-from ..store import controls
-from ..store.directory import Directory, window_of
-from ..values import LARGEST_COUNT
+from ..core.keys import readable_key
+from ..core.kinds import RATE, SLOTS
+from ..core.values import LARGEST_COUNT
+from ..execution.actor_spec import fingerprint_of
+from ..store.admin import controls
+from ..store.admin.directory import Directory, window_of
 from . import durations
 from .options import ActorOption, Json, KeyArgument, KeyOption, known_actor, place_of
 from .tables import control_phrase

@@ -4,7 +4,7 @@ import re
 
 import typer
 
-from ..values import seconds_of
+from ..core.values import seconds_of
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _PART = re.compile(r"(\d+(?:\.\d+)?)([dhms])", re.ASCII)

@@ -12,15 +12,15 @@ from typing import Annotated
 
 import typer
 
-from ..errors import ConfigurationError
-from ..keys import stored_key
-from ..runtime.app import App
-from ..runtime.internals import import_app
-from ..runtime.middleware import app_of
-from ..settings import DEFAULT_NAMESPACE, checked_namespace, from_environment
+from ..adapters.worker import import_app
+from ..app import App
+from ..core.errors import ConfigurationError
+from ..core.keys import stored_key
+from ..core.settings import DEFAULT_NAMESPACE, checked_namespace, from_environment
+from ..middleware import app_of
+from ..store.admin.directory import Directory
 from ..store.connection import Connection, describe
-from ..store.directory import Directory
-from ..urls import DEFAULT_REDIS_URL, redis_client
+from ..store.urls import DEFAULT_REDIS_URL, redis_client
 from .terminal import CommandError, Exit
 
 _HASHED_KEY = re.compile(r"[!-~]{60}%%[0-9a-f]{32}")
@@ -78,7 +78,7 @@ class Place:
     def open(self) -> Directory:
         """Refuses a namespace that no worker has used, which is most likely a slip."""
         directory = Directory(self.connection)
-        if not directory.is_known:
+        if not directory.overview.is_known:
             raise CommandError(f"No worker has run in {self}. Check the URL and the namespace.")
         return directory
 

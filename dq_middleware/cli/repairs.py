@@ -2,11 +2,11 @@
 
 import typer
 
-from ..keys import readable_key
-from ..rules import DEDUPLICATE, RATE, THROTTLE
-from ..store.controls import clear
-from ..store.directory import HOLD
-from ..store.views import Limit
+from ..core.keys import readable_key
+from ..core.kinds import DEBOUNCE, LOCK, SLOTS
+from ..store.admin.controls import clear
+from ..store.admin.directory import HOLD
+from ..store.admin.views import Limit
 from .options import Json, KeyArgument, Yes, place_of
 from .tables import holder_phrase, limit_name, number
 from .terminal import CommandError, confirm, counted, print_json, say, warn
@@ -40,7 +40,7 @@ def unlock(context: typer.Context, key: KeyArgument, yes: Yes = False, as_json: 
 def reset(context: typer.Context, key: KeyArgument, yes: Yes = False, as_json: Json = False) -> None:
     """Forget what a key has counted. That is its starts and failures, RetryAfter hold and Deduplicate owner."""
     directory = place_of(context).open()
-    counters = (each for each in directory.resources_of(key) if each[0] in (RATE, THROTTLE, DEDUPLICATE, HOLD))
+    counters = (each for each in directory.resources_of(key) if each[0] not in (LOCK, SLOTS, DEBOUNCE))
     limits = {each: limit for each, limit in directory.describe(counters, []).items() if limit.used or each[0] == HOLD}
     if not limits:
         raise CommandError(f"Key {readable_key(key)!r} has nothing to reset. For a lock, use `dqm unlock`.")

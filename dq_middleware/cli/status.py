@@ -10,11 +10,11 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from ..errors import NewerFormatError, StoreError
+from ..core.errors import NewerFormatError, StoreError
+from ..store.admin.directory import Directory
+from ..store.admin.survey import Survey
+from ..store.admin.views import Status
 from ..store.connection import describe
-from ..store.directory import Directory
-from ..store.survey import Survey
-from ..store.views import Status
 from . import tables
 from .options import Json, OptionalKeyArgument, Place, place_of
 from .terminal import counted, out, plain, print_json, warn

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.table import Table
 from rich.text import Text
 
-from ..store.views import Backlog, Control, Holder, Limit
+from ..store.admin.views import Backlog, Control, Holder, Limit
 from .durations import exact, rough
 from .terminal import plain, table
 

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from ..keys import readable_key
-from ..store import waiting
-from ..store.controls import controls_in_force
-from ..store.views import WaitingJob
+from ..core.keys import readable_key
+from ..store.admin import waiting
+from ..store.admin.controls import controls_in_force
+from ..store.admin.views import WaitingJob
 from .durations import rough
 from .options import ActorOption, Json, KeyOption, Yes, place_of
 from .terminal import CommandError, Exit, confirm, counted, out, print_json, say, table, warn

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ..store.views import Explanation
-from ..store.waiting import explain
+from ..store.admin.views import Explanation
+from ..store.admin.waiting import explain
 from . import tables
 from .durations import rough
 from .options import Json, place_of

@@ -1,1 +1,1 @@
-"""The built-in layers. They describe what is wanted; the runtime carries it out."""
+"""The built-in layers, one per file. They describe what is wanted, and `execution` carries it out."""

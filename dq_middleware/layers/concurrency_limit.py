@@ -1,9 +1,10 @@
 from dataclasses import dataclass
 
-from ..keys import Key
-from ..rules import SLOTS, Rule
-from ..values import count_of
-from .base import BlockingGuard
+from ..core.built_in import BlockingGuard
+from ..core.keys import Key
+from ..core.kinds import SLOTS
+from ..core.rules import Rule
+from ..core.values import count_of
 
 
 @dataclass(frozen=True)

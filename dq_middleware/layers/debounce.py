@@ -1,12 +1,13 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..job import Job
-from ..keys import Key
-from ..message_options import TICKET
-from ..rules import DEBOUNCE, Rule, microseconds
-from ..values import optional_seconds_of, seconds_of
-from .base import BoundGuard, Duration, Guard
+from ..core.built_in import BoundGuard, Duration, Guard
+from ..core.job import Job
+from ..core.keys import Key
+from ..core.kinds import DEBOUNCE
+from ..core.message_options import TICKET
+from ..core.rules import Action, Rule, microseconds
+from ..core.values import optional_seconds_of, seconds_of
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Debounce(Guard):
         quiet, longest = seconds_of(self.seconds, "seconds"), optional_seconds_of(self.max_wait, "max_wait")
         if 0 < longest < quiet:
             raise ValueError(f"max_wait must be at least seconds ({quiet:g}), not {longest:g}")
-        return Rule(DEBOUNCE, "w", "", max=microseconds(longest), span=microseconds(quiet))
+        return Rule(DEBOUNCE, Action.WAIT, "", max=microseconds(longest), span=microseconds(quiet))
 
     def _bind(self, actor_name: str, parameters: Collection[str] | None) -> BoundGuard:
         keyed = super()._bind(actor_name, parameters)

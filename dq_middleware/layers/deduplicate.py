@@ -2,12 +2,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from ..job import Job
-from ..keys import Key, arguments_key
-from ..message_options import COPY, UNIQUE_KEY, UNIQUE_UNTIL
-from ..rules import DEDUPLICATE, Rule, microseconds
-from ..values import check_choice, seconds_of
-from .base import BoundGuard, Duration, Guard
+from ..core.built_in import BoundGuard, Duration, Guard
+from ..core.job import Job
+from ..core.keys import Key, arguments_key
+from ..core.kinds import DEDUPLICATE
+from ..core.message_options import COPY, UNIQUE_KEY, UNIQUE_UNTIL
+from ..core.rules import Action, Rule, microseconds
+from ..core.values import check_choice, seconds_of
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Deduplicate(Guard):
     def _rule(self) -> Rule:
         check_choice(self.until, "until", ("start", "finish"))
         ttl = microseconds(seconds_of(self.ttl, "ttl"))
-        return Rule(DEDUPLICATE, "s", "", span=ttl, extra=int(self.until == "start"))
+        return Rule(DEDUPLICATE, Action.SKIP, "", span=ttl, extra=int(self.until == "start"))
 
     def _bind(self, actor_name: str, parameters: Collection[str] | None) -> BoundGuard:
         rule = self._rule()

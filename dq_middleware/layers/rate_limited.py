@@ -3,12 +3,16 @@ from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 
-from ..errors import InvalidJobError, RateLimitExceededError
-from ..job import Job
-from ..keys import Key
-from ..rules import COST_SCALE, RATE, Rule, microseconds
-from ..values import check_function, count_of, seconds_of
-from .base import BlockingGuard, BoundGuard, Duration
+from ..core.built_in import BlockingGuard, BoundGuard, Duration
+from ..core.errors import InvalidJobError, RateLimitExceededError
+from ..core.job import Job
+from ..core.keys import Key, readable_key
+from ..core.kinds import RATE
+from ..core.rules import Rule, microseconds
+from ..core.values import check_function, count_of, seconds_of
+
+#: Rate limits count in thousandths, so that costs may be fractions.
+COST_SCALE = 1000
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,20 @@ class RateLimited(BlockingGuard):
             return keyed.rule_for(job)[0]._replace(cost=cost)
 
         return BoundGuard(self, keyed.rule, make_rule)
+
+    def _check_beside(self, rule: Rule, other: BoundGuard) -> None:
+        if (other.layer._key, other.rule.span) == (self.key, rule.span) and getattr(
+            other.layer, "cost", 1
+        ) != self.cost:
+            raise ValueError("two limits with one key and window would mix their costs; give each its own key")
+
+    def _merged(self, rule: Rule, same: list[Rule], job: Job) -> Rule:
+        if any(other.cost != rule.cost for other in same):
+            raise InvalidJobError(
+                f"Two rate limits of {job.name!r} have key {readable_key(rule.key)!r} and one window, "
+                "but different costs."
+            )
+        return rule
 
     def _scaled(self, cost: object) -> int:
         if isinstance(cost, bool) or not isinstance(cost, int | float | Decimal) or not cost >= 0:

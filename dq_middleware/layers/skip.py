@@ -1,9 +1,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..job import Job
-from ..values import check_function
-from .base import BuiltIn
+from ..core.built_in import BuiltIn
+from ..core.job import Job
+from ..core.values import check_function
 
 
 @dataclass(frozen=True)

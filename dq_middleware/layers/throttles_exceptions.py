@@ -3,11 +3,12 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ..errors import ThrottledError
-from ..keys import Key
-from ..rules import THROTTLE, OnBlocked, Rule, microseconds
-from ..values import check_function, count_of, seconds_of
-from .base import BlockingGuard, Duration
+from ..core.built_in import BlockingGuard, Duration
+from ..core.errors import ThrottledError
+from ..core.keys import Key
+from ..core.kinds import THROTTLE
+from ..core.rules import OnBlocked, Rule, microseconds
+from ..core.values import check_function, count_of, seconds_of
 
 logger = logging.getLogger("dq_middleware")
 

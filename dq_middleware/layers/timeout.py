@@ -3,8 +3,8 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias, get_args
 
-from ..values import check_choice, seconds_of
-from .base import BuiltIn, Duration
+from ..core.built_in import BuiltIn, Duration
+from ..core.values import check_choice, seconds_of
 
 Isolation: TypeAlias = Literal["thread", "process", "none"]
 
@@ -16,6 +16,8 @@ class Timeout(BuiltIn):
     seconds: Duration
     _: KW_ONLY
     isolation: Isolation = "thread"
+
+    _lets_guards_out = True
 
     @cached_property
     def _seconds(self) -> float:

@@ -1,8 +1,9 @@
 from dataclasses import KW_ONLY, dataclass
 
-from ..keys import Key
-from ..rules import LOCK, OnBlocked, Rule
-from .base import BlockingGuard
+from ..core.built_in import BlockingGuard
+from ..core.keys import Key
+from ..core.kinds import LOCK
+from ..core.rules import OnBlocked, Rule
 
 
 @dataclass(frozen=True)

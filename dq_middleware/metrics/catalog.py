@@ -1,9 +1,6 @@
-"""Every metric of this package. A series is a tuple: the metric's name, then its label values."""
+"""Every metric of this package."""
 
-from typing import Literal, NamedTuple, TypeAlias
-
-Series: TypeAlias = tuple[str, ...]
-Values: TypeAlias = dict[Series, float]
+from typing import Literal, NamedTuple
 
 RUN_BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0)
 WAIT_BUCKETS = (0.025, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 21600.0, 86400.0)
@@ -13,7 +10,6 @@ class Family(NamedTuple):
     kind: Literal["counter", "gauge", "histogram"]
     labels: tuple[str, ...]
     help: str
-    #: A histogram's series end in a bucket's index, or in `sum`.
     buckets: tuple[float, ...] = ()
 
 

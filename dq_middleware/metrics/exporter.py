@@ -12,8 +12,9 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any, cast
 
-from ..runtime.app import App
-from ..runtime.internals import WorkerPort
+from ..adapters.worker import WorkerAdapter
+from ..app import App
+from .job_metrics import JobMetrics
 from .pages import Pages
 from .reporter import Reporter
 from .siblings import ANSWER_SECONDS, Siblings
@@ -40,6 +41,8 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 class _Request(BaseHTTPRequestHandler):
+    """prometheus-client's server has no probes, and cannot hand its port to another process."""
+
     timeout = 10
 
     def do_GET(self) -> None:
@@ -60,11 +63,17 @@ class _Request(BaseHTTPRequestHandler):
         pass
 
 
+def exporter_for(app: App, worker: WorkerAdapter, host: str, port: int) -> "Exporter":
+    siblings = Siblings()
+    reporter = Reporter(JobMetrics(app.events), worker, app.adapter, app.store.outage, app.settings.max_stuck, siblings)
+    return Exporter(siblings, reporter, Pages(app.actors, app.store, app.adapter, siblings), host, port)
+
+
 class Exporter:
-    def __init__(self, app: App, worker: WorkerPort, host: str, port: int) -> None:
-        self._siblings = Siblings()
-        self.reporter = Reporter(app, worker, self._siblings)
-        self._pages = Pages(app, self._siblings)
+    def __init__(self, siblings: Siblings, reporter: Reporter, pages: Pages, host: str, port: int) -> None:
+        self._siblings = siblings
+        self.reporter = reporter
+        self._pages = pages
         self._host, self._port = host, port
         self._is_serving = self._has_complained = self._is_closed = False
         self._selector = selectors.DefaultSelector()
@@ -77,11 +86,10 @@ class Exporter:
 
     def close(self) -> None:
         self.reporter.save_counts()
-        if "prometheus_client" in sys.modules:
-            # On a thread, since a collector of the app's that hangs must not keep the worker from ending.
-            saving = threading.Thread(target=self.reporter.save_app_metrics, daemon=True)
-            saving.start()
-            saving.join(ANSWER_SECONDS)
+        # On a thread, since a collector of the app's that hangs must not keep the worker from ending.
+        saving = threading.Thread(target=self.reporter.save_app_metrics, daemon=True)
+        saving.start()
+        saving.join(ANSWER_SECONDS)
         self._is_closed = True
         with socket.socket(socket.AF_UNIX) as alarm, suppress(OSError):
             alarm.connect(self._siblings.address)

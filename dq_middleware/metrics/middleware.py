@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import dramatiq
 from dramatiq import Broker, Worker
 
-from ..errors import ConfigurationError
-from ..runtime.internals import WorkerPort
-from ..runtime.middleware import app_of
-from ..settings import from_environment
+from ..adapters.worker import WorkerAdapter
+from ..core.errors import ConfigurationError
+from ..core.settings import from_environment
+from ..middleware import app_of
 
 if TYPE_CHECKING:
     from .exporter import Exporter
@@ -41,11 +41,11 @@ class Metrics(dramatiq.Middleware):
             return
         if sum(isinstance(other, Metrics) for other in broker.middleware) > 1:
             raise ConfigurationError("The broker has Metrics twice; setup() adds it already.")
-        # A program that only sends jobs never pays for this import.
-        from .exporter import Exporter
+        # Only now: Dramatiq's Prometheus middleware must import prometheus-client first, and a sender never needs it.
+        from .exporter import exporter_for
 
         try:
-            self._exporter = Exporter(app_of(broker), WorkerPort(worker), self._host, self._port)
+            self._exporter = exporter_for(app_of(broker), WorkerAdapter(worker), self._host, self._port)
         except OSError as error:
             logger.error("Metrics and probes are off. They need a writable TMPDIR with a short path: %s", error)
 

@@ -1,36 +1,35 @@
 """What `/metrics`, `/healthz` and `/readyz` say, for the whole command."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from http import HTTPStatus
-from itertools import accumulate
-from typing import TYPE_CHECKING
 
-from ..runtime.app import App
-from . import app_metrics
-from .catalog import CATALOG, Values
-from .readings import Reading, broker_values, store_values
+from prometheus_client import Metric, generate_latest
+
+from ..adapters.broker import BrokerAdapter
+from ..execution.actor_spec import ActorSpec
+from ..store.operations import Store
+from .catalog import CATALOG
+from .job_metrics import zeros
+from .readings import Reading, broker_gauges, store_gauges
+from .registry import snapshot_of
 from .siblings import Siblings
-from .tally import expected_series
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
+from .snapshots import add_up, kept_apart
 
 
 class Pages:
-    def __init__(self, app: App, siblings: Siblings) -> None:
-        self._app = app
+    def __init__(
+        self, actors: Mapping[str, ActorSpec], store: Store, broker: BrokerAdapter, siblings: Siblings
+    ) -> None:
+        self._actors = actors
         self._siblings = siblings
         self._readings = [
-            Reading("dq_store_up", partial(store_values, app)),
-            Reading("dq_broker_up", partial(broker_values, app)),
+            Reading("dq_store_up", partial(store_gauges, store, actors)),
+            Reading("dq_broker_up", partial(broker_gauges, broker)),
         ]
 
     def get(self, path: str) -> tuple[HTTPStatus, bytes]:
         if path == "/metrics":
-            from prometheus_client import generate_latest
-
             return HTTPStatus.OK, generate_latest(self)
         if path not in ("/healthz", "/readyz"):
             return HTTPStatus.NOT_FOUND, b"There are /metrics, /healthz and /readyz.\n"
@@ -41,46 +40,14 @@ class Pages:
         )
         return (HTTPStatus.SERVICE_UNAVAILABLE, problems.encode()) if problems else (HTTPStatus.OK, b"ok\n")
 
-    def collect(self) -> Iterator["Metric"]:
+    def collect(self) -> Iterator[Metric]:
         """Makes this a collector to prometheus-client."""
         readings = [reading.start() for reading in self._readings]
         answers = self._siblings.ask(b"m")
         gauges = {pid: answer.gauges for pid, answer in answers.items() if answer.gauges is not None}
-
-        values: Values = defaultdict(float, dict.fromkeys(expected_series(self._app), 0.0))
-        for pairs in (*self._siblings.saved("counts").values(), *gauges.values()):
-            for series, value in pairs:
-                values[tuple(series)] += value
-        for finish in readings:
-            values.update(finish())
-
-        own = list(_families(values))
-        yield from own
+        counts = zeros(list(self._actors.values())), *self._siblings.saved("counts").values()
+        yield from add_up([*counts, *gauges.values(), *(snapshot_of(finish()) for finish in readings)])
         # One name twice would spoil the whole page.
-        taken = {family.name for family in own}
-        merged = app_metrics.merge(self._siblings.saved("app"), living=gauges)
-        yield from (family for family in merged if family.name not in taken)
-
-
-def _families(values: Values) -> Iterator["Metric"]:
-    from prometheus_client import core
-
-    by_name: defaultdict[str, Values] = defaultdict(dict)
-    for series in sorted(values):
-        by_name[series[0]][series[1:]] = values[series]
-
-    for name, (kind, labels, help, buckets) in CATALOG.items():
-        own = by_name[name]
-        if kind == "histogram":
-            histogram = core.HistogramMetricFamily(name, help, labels=labels)
-            bounds = [*map(str, buckets), "+Inf"]
-            for job in (series[:-1] for series in own if series[-1] == "sum"):
-                counts = accumulate(own.get((*job, str(index)), 0) for index in range(len(bounds)))
-                histogram.add_metric(job, list(zip(bounds, counts, strict=True)), own[*job, "sum"])
-            yield histogram
-        else:
-            family = core.CounterMetricFamily if kind == "counter" else core.GaugeMetricFamily
-            metric = family(name, help, labels=labels)
-            for series, value in own.items():
-                metric.add_metric(series, value)
-            yield metric
+        taken = {name.removesuffix("_total") for name in CATALOG}
+        of_app = add_up(kept_apart(self._siblings.saved("app"), living=gauges))
+        yield from (family for family in of_app if family.name not in taken)

@@ -3,18 +3,15 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from typing import Any
 
-from dramatiq.brokers.redis import RedisBroker
-
-from ..runtime.app import App
-from ..runtime.internals import is_rabbitmq
-from ..store.gauges import read_gauges, read_queue_depths
-from .catalog import Values
+from ..adapters.broker import BrokerAdapter
+from ..execution.actor_spec import ActorSpec
+from ..store.admin.gauges import read_gauges
+from ..store.operations import Store
+from .registry import Gauges
 from .siblings import ANSWER_SECONDS
-from .tally import actors_of
 
 logger = logging.getLogger("dq_middleware")
 
@@ -22,13 +19,13 @@ logger = logging.getLogger("dq_middleware")
 class Reading:
     """Runs on a thread of its own, one at a time, so that a silent server costs a scrape only these gauges."""
 
-    def __init__(self, up: str, read: Callable[[], Values]) -> None:
+    def __init__(self, up: str, read: Callable[[], Gauges]) -> None:
         self._up = up
         self._read = read
         self._lock = threading.Lock()
-        self._latest: Future[Values] | None = None
+        self._latest: Future[Gauges] | None = None
 
-    def start(self) -> Callable[[], Values]:
+    def start(self) -> Callable[[], Gauges]:
         """Gives what waits for the values."""
         deadline = time.monotonic() + ANSWER_SECONDS
         with self._lock:
@@ -38,7 +35,7 @@ class Reading:
             future = self._latest
         return lambda: future.result() if wait([future], max(0, deadline - time.monotonic())).done else {}
 
-    def _fill(self, future: "Future[Values]") -> None:
+    def _fill(self, future: "Future[Gauges]") -> None:
         try:
             future.set_result({**self._read(), (self._up,): 1})
         except Exception:
@@ -47,18 +44,18 @@ class Reading:
             future.set_result({})
 
 
-def store_values(app: App) -> Values:
-    if app.connection is None:
+def store_gauges(store: Store, actors: Mapping[str, ActorSpec]) -> Gauges:
+    if not store.has_redis:
         return {}
-    gauges = read_gauges(app.connection)
-    values: Values = {
+    gauges = read_gauges(store.connection)
+    values: Gauges = {
         ("dq_tripped_throttles",): gauges.tripped_throttles,
         ("dq_paused_keys",): gauges.paused_keys,
         ("dq_limit_overrides",): gauges.limit_overrides,
     }
     # Also of actors that this worker lacks: their jobs may be waiting for a worker that never comes.
-    own = [(plan.name, queue) for plan, queue in actors_of(app)]
-    for job in {*own, *gauges.waiting, *gauges.locks, *gauges.slots}:
+    own = [(spec.name, spec.actor.queue_name) for spec in list(actors.values())]
+    for job in sorted({*own, *gauges.waiting, *gauges.locks, *gauges.slots}):
         values["dq_waiting_jobs", *job] = gauges.waiting.get(job, 0)
         values["dq_oldest_waiting_seconds", *job] = gauges.oldest_seconds.get(job, 0)
         values["dq_locks_held", *job] = gauges.locks[job]
@@ -67,20 +64,8 @@ def store_values(app: App) -> Values:
     return values
 
 
-def broker_values(app: App) -> Values:
-    broker: Any = app.broker
-    queues = sorted(broker.get_declared_queues())
-    depths = []
-    if isinstance(broker, RedisBroker):
-        depths = read_queue_depths(broker.client, broker.namespace, queues)
-    elif is_rabbitmq(broker):
-        try:
-            depths = [broker.get_queue_message_counts(queue) for queue in queues]
-        finally:
-            del broker.connection
-    names = "dq_ready_messages", "dq_delayed_messages", "dq_dead_messages"
+def broker_gauges(adapter: BrokerAdapter) -> Gauges:
+    depths = adapter.queue_depths(sorted(adapter.broker.get_declared_queues()))
     return {
-        (name, queue): count
-        for queue, counts in zip(queues, depths, strict=False)
-        for name, count in zip(names, counts, strict=True)
+        (f"dq_{kind}_messages", queue): count for queue in depths for kind, count in depths[queue]._asdict().items()
     }

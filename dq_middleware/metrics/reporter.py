@@ -4,28 +4,41 @@ import json
 import logging
 import socket
 import threading
+from collections import Counter
 from contextlib import suppress
 
-from ..runtime.app import App
-from ..runtime.internals import WorkerPort, is_rabbitmq
-from . import app_metrics
-from .catalog import CATALOG, Values
+from prometheus_client import REGISTRY
+
+from ..adapters.broker import BrokerAdapter
+from ..adapters.worker import WorkerAdapter
+from ..core.outage import Outage
+from .job_metrics import JobMetrics
+from .registry import Gauges, snapshot_of
 from .siblings import ANSWER_SECONDS, Answer, Siblings
-from .tally import Tally
+from .snapshots import snapshot
 
 logger = logging.getLogger("dq_middleware")
 
 
 class Reporter:
-    def __init__(self, app: App, port: WorkerPort, siblings: Siblings) -> None:
+    def __init__(
+        self,
+        jobs: JobMetrics,
+        worker: WorkerAdapter,
+        broker: BrokerAdapter,
+        store_outage: Outage,
+        max_stuck: int,
+        siblings: Siblings,
+    ) -> None:
         #: Dramatiq's worker and consumer threads.
         self.threads: list[threading.Thread] = []
         self.is_stopping = False
-        self._app = app
-        self._port = port
+        self._jobs = jobs
+        self._worker = worker
+        self._broker = broker
+        self._store_outage = store_outage
+        self._max_stuck = max_stuck
         self._siblings = siblings
-        self._tally = Tally(app.events)
-        self._saved: Values = {}
         self._saving = threading.Lock()
         self._collecting = threading.Lock()
 
@@ -35,19 +48,18 @@ class Reporter:
             wants_metrics = line.recv(1) == b"m"
             if wants_metrics:
                 self.save_counts()
-            answer = Answer(self._unhealthy(), self._unready(), list(self._gauges().items()) if wants_metrics else [])
+            answer = Answer(self._unhealthy(), self._unready(), snapshot_of(self._gauges()) if wants_metrics else [])
             line.sendall(json.dumps(answer).encode() + b"\n")
             if wants_metrics:
                 self.save_app_metrics()
 
     def save_counts(self) -> None:
         with self._saving:
-            counts = {series: value for series, value in self._tally.values().items() if not _is_gauge(series[0])}
-            if counts != self._saved:
+            if self._jobs.has_changed:
                 # A failure is not repeated until there is more to save.
-                self._saved = counts
+                self._jobs.has_changed = False
                 try:
-                    self._siblings.save("counts", list(counts.items()))
+                    self._siblings.save("counts", self._jobs.registry.snapshot())
                 except OSError as error:
                     logger.warning("The metrics of this process are not up to date: %s", error)
 
@@ -55,27 +67,26 @@ class Reporter:
         # The app's collectors may hang, and must not gather a thread at each scrape.
         if self._collecting.acquire(timeout=ANSWER_SECONDS):
             try:
-                self._siblings.save("app", app_metrics.collect())
+                self._siblings.save("app", snapshot(REGISTRY.collect()))
             except Exception:
                 logger.exception("The app's own metrics could not be collected.")
             finally:
                 self._collecting.release()
 
-    def _gauges(self) -> Values:
-        gauges = {series: value for series, value in self._tally.values().items() if _is_gauge(series[0])}
+    def _gauges(self) -> Gauges:
+        gauges: Gauges = dict(Counter(("dq_stuck_jobs", job.actor, job.queue) for job in self._jobs.stuck.copy()))
         gauges["dq_processes",] = 1
-        gauges["dq_threads",] = self._port.threads
-        gauges["dq_busy_threads",] = self._port.load()[0]
-        if is_rabbitmq(self._app.broker):
-            for queue, count in self._port.delayed_counts().items():
+        gauges["dq_threads",] = self._worker.threads
+        gauges["dq_busy_threads",] = self._worker.load()[0]
+        if not self._broker.counts_prefetched_messages:
+            for queue, count in self._worker.delayed_counts().items():
                 gauges["dq_prefetched_delayed_messages", queue] = count
         return gauges
 
     def _unhealthy(self) -> list[str]:
         """What only a restart would mend."""
         has_lost_thread = not all(thread.is_alive() for thread in self.threads)
-        stuck = sum(count for series, count in self._tally.values().items() if series[0] == "dq_stuck_jobs")
-        most = self._app.settings.max_stuck
+        stuck, most = len(self._jobs.stuck), self._max_stuck
         reasons = {
             "has lost a thread": has_lost_thread,
             f"has reached max_stuck ({most}): timed-out jobs are still in blocked calls": stuck >= most,
@@ -85,12 +96,8 @@ class Reporter:
     def _unready(self) -> list[str]:
         reasons = {
             "is shutting down": self.is_stopping,
-            "cannot use Redis": self._app.store_outage.is_on,
-            "cannot use the broker": self._app.broker_outage.is_on,
-            "consumes no queue": not self._port.queues(),
+            "cannot use Redis": self._store_outage.is_on,
+            "cannot use the broker": self._broker.outage.is_on,
+            "consumes no queue": not self._worker.queues(),
         }
         return [reason for reason, holds in reasons.items() if holds]
-
-
-def _is_gauge(name: str) -> bool:
-    return CATALOG[name].kind == "gauge"

@@ -26,7 +26,7 @@ Question: TypeAlias = Literal[b"m", b"h"]
 class Answer(NamedTuple):
     unhealthy: list[str]
     unready: list[str]
-    #: `[series, value]` pairs, or None from a process that is alive and did not answer.
+    #: A snapshot, or None from a process that is alive and did not answer.
     gauges: list[Any] | None
 
 

@@ -9,8 +9,8 @@ from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError
 from redis.retry import Retry
 
-from ..failures import redirection
-from ..urls import SOCKET_TIMEOUT
+from .failures import redirection
+from .urls import SOCKET_TIMEOUT
 
 Client: TypeAlias = redis.Redis | redis.RedisCluster
 

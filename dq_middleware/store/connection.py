@@ -4,19 +4,16 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import redis
 from redis.exceptions import NoScriptError
 
-from ..errors import NewerFormatError, ScriptError, StoreError
-from ..failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, is_temporary, redirection
+from ..core.errors import NewerFormatError, ScriptError, StoreError
 from .caller import Caller, Client, drop_idle_connections
-from .scripts import script
-
-Argument: TypeAlias = str | bytes | int
-
-FORMAT = 1
+from .failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, is_outage, redirection
+from .format import FORMAT, Format, Key
+from .scripts import Argument, script
 
 # A Redis that stands still for this long has piled up jobs as an outage does.
 _STALL_SECONDS = 1.0
@@ -34,7 +31,7 @@ class Connection:
         self.namespace = namespace
         self.clock = clock
         self.root = f"{{dq:{namespace}}}:"
-        self.prefix = f"{self.root}v{FORMAT}:"
+        self.prefix = self.root + Format.PREFIX
         #: The last time that Redis or the broker was known to hold jobs up, by `time.time()`.
         self.held_up_at = 0.0
         #: The last time that the namespace's slot was seen moving, by `time.monotonic()`.
@@ -49,8 +46,8 @@ class Connection:
         """Whether a Cluster is moving the namespace to another node, or has only just done so."""
         return time.monotonic() < max(self.moving_at + _POLLED_WITHIN, self._moved_at + _RENEWALS_FIRST)
 
-    def run(self, name: str, *arguments: Argument) -> Any:
-        """Runs the named script. Its reply is bytes, or a list of them."""
+    def run(self, name: str, /, **arguments: Any) -> Any:
+        """Runs `lua/NAME.lua` with the arguments that it declares. Its reply is bytes, or a list of them."""
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
         try:
@@ -58,12 +55,11 @@ class Connection:
         except IndexError:
             caller = Caller(self.client, self.root)
         caller.calls += 1
-        call = (1, self.root, caller.name, caller.calls, self.clock() if self.clock else "", *arguments)
         began = time.monotonic()
         try:
-            if name != "renew" and self.is_moving:
-                self._wait_for_renewals(caller, call)
-            return self._evaluate_at_most_twice(caller, name, call)
+            if name != "worker/renew" and self.is_moving:
+                self._wait_for_renewals(caller)
+            return self._evaluate_at_most_twice(caller, name, arguments)
         except StoreError:
             raise
         except REDIS_ERRORS as error:
@@ -75,16 +71,18 @@ class Connection:
             if time.monotonic() - began > _STALL_SECONDS and self.clock is None:
                 self.held_up_at = time.time()
 
-    def _wait_for_renewals(self, caller: Caller, call: tuple[Argument, ...]) -> None:
+    def _wait_for_renewals(self, caller: Caller) -> None:
         """No lease could be renewed while the slot moved, so running jobs get theirs back before any other starts."""
         if self._moved_at < self.moving_at:
-            # A script that writes nothing, with only the arguments that all take. It raises if the move goes on.
-            self._evaluate_at_most_twice(caller, "overview", call[:5])
+            # A script that writes nothing. It raises if the move goes on.
+            self._evaluate_at_most_twice(caller, "admin/overview", {"routes": []})
             self._moved_at = time.monotonic()
         if time.monotonic() < self._moved_at + _RENEWALS_FIRST:
             raise StoreError(f"{describe(self.client)}: namespace {self.namespace!r} has just moved.")
 
-    def _evaluate_at_most_twice(self, caller: Caller, name: str, call: tuple[Argument, ...]) -> Any:
+    def _evaluate_at_most_twice(self, caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
+        arguments.update(caller=caller.name, call_number=caller.calls, clock=self.clock and self.clock())
+        call = script(name).encode(arguments)
         try:
             return self._evaluate(caller, name, call)
         except redis.RedisError as error:
@@ -104,11 +102,11 @@ class Connection:
                 raise TooLargeError(size) from None
             raise
 
-    def _evaluate(self, caller: Caller, name: str, call: tuple[Argument, ...]) -> Any:
+    def _evaluate(self, caller: Caller, name: str, call: list[Argument]) -> Any:
         try:
-            return caller.send(("EVALSHA", script(name).sha, *call))
+            return caller.send(("EVALSHA", script(name).sha, 1, self.root, *call))
         except NoScriptError:
-            return caller.send(("EVAL", script(name).source, *call))
+            return caller.send(("EVAL", script(name).source, 1, self.root, *call))
 
     def explain(self, error: BaseException) -> StoreError | ScriptError:
         text = str(error)
@@ -120,10 +118,10 @@ class Connection:
             )
         if redirection(error) == "moving":
             return StoreError(f"{describe(self.client)}: namespace {self.namespace!r} is moving to another node.")
-        kind = StoreError if is_temporary(error) else ScriptError
+        kind = StoreError if is_outage(error) else ScriptError
         return kind(f"{describe(self.client)}: {type(error).__name__}: {text}")
 
-    def nudges(self, tick: float) -> Iterator[tuple[str, float] | None]:
+    def notifications(self, tick: float) -> Iterator[tuple[str, float] | None]:
         """Yields a route and the seconds until it is due, whenever that moves earlier; None each idle `tick`.
 
         It ends when a master has been demoted, since its connection may still lead there.
@@ -133,7 +131,7 @@ class Connection:
             if failovers:
                 drop_idle_connections(self.client)
             with self.client.pubsub(ignore_subscribe_messages=True) as channel:
-                channel.subscribe(f"{self.prefix}nudges")
+                channel.subscribe(self.prefix + Key.NOTIFICATIONS)
                 while failovers == self._failovers:
                     message = channel.get_message(timeout=tick)
                     route, _, wait = os.fsdecode(message["data"] if message else "").partition(" ")

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import redis
 
-from ..errors import ConfigurationError
+from ..core.errors import ConfigurationError
 
 NOT_INSTALLED = "The embedded Redis is not installed: install this package with its extra `embedded`."
 

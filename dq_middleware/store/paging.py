@@ -26,7 +26,9 @@ class Scan:
         self._cursor = b"0"
 
     def _page(self) -> list[tuple[str, str]]:
-        self._cursor, *items = self._connection.run("page", self._name, self._cursor, self._pattern, _PAGE)
+        self._cursor, *items = self._connection.run(
+            "admin/page", name=self._name, cursor=self._cursor, pattern=self._pattern, count=_PAGE
+        )
         self.is_done = self._cursor == b"0"
         return [item.decode(errors="replace").partition("\t")[::2] for item in items]
 

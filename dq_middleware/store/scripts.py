@@ -1,28 +1,100 @@
-"""Loads the Lua scripts. A line `--include NAME` stands for `include/NAME.lua`, the first time."""
+"""Builds the Lua scripts from their files, and puts their arguments in order.
+
+| In a file | Means |
+|---|---|
+| `--arg NAME TYPE` | An argument. Python passes it by that name, and Lua reads `args.NAME`. |
+| `--include NAME` | The text of `lib/NAME.lua`, the first time |
+| `--kinds at_start`, `--kinds at_send` | The files in `guards/` of the kinds that do not, or do, act at a send |
+| `Kind.RATE`, `State.IN_LINE` and so on | The value of that constant in Python. `State.ALL` joins them all. |
+"""
 
 import hashlib
+import json
 import re
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-_INCLUDE = re.compile(r"^--include (\w+)$", re.MULTILINE)
+from ..core import kinds
+from ..core.rules import Action, microseconds
+from .format import Format, Key, Mark, State
+
+Argument: TypeAlias = str | bytes | int
 
 
-class Script(NamedTuple):
-    source: str
-    sha: str
+class Encoded(str):
+    """JSON text, for a `json` argument that is quicker to build by hand."""
+
+
+class _Type(NamedTuple):
+    #: None if the value goes as it is.
+    encode: Callable[[Any], Argument] | None
+    #: The Lua that reads it.
+    decode: str
+
+
+# A number or duration may be None, which is nil. A duration is seconds in Python, and microseconds in Lua.
+_TYPES = {
+    "text": _Type(None, "{}"),
+    "number": _Type(None, "tonumber({})"),
+    "duration": _Type(microseconds, "tonumber({})"),
+    "flag": _Type(int, "{} == '1'"),
+    "json": _Type(lambda value: str(value) if type(value) is Encoded else json.dumps(value), "cjson.decode({})"),
+}
+_CONSTANTS = {"Kind": kinds, "Action": Action, "State": State, "Mark": Mark, "Key": Key, "Format": Format}
+
+_ARGUMENT = re.compile(r"^--arg (\w+) +(\w+)", re.MULTILINE)
+_INCLUDE = re.compile(r"^--(include|kinds) (\w+)$", re.MULTILINE)
+_CONSTANT = re.compile(rf"\b({'|'.join(_CONSTANTS)})\.([A-Z_]+)\b")
+
+
+class Script:
+    def __init__(self, name: str) -> None:
+        text = _CONSTANT.sub(_constant, _read(name, set()))
+        types = {argument: _TYPES[kind] for argument, kind in _ARGUMENT.findall(text)}
+        fields = (f"{each} = {types[each].decode.format(f'ARGV[{place}]')}" for place, each in enumerate(types, 1))
+        self.name = name
+        self.source = f"local args = {{{', '.join(fields)}}}\n{text}"
+        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+        self._encoders = {argument: kind.encode for argument, kind in types.items()}
+
+    def encode(self, values: Mapping[str, Any]) -> list[Argument]:
+        if values.keys() != self._encoders.keys():
+            raise TypeError(
+                f"Script {self.name} lacks, or does not take, {sorted(values.keys() ^ self._encoders.keys())}"
+            )
+        return [
+            "" if (value := values[argument]) is None else value if encode is None else encode(value)
+            for argument, encode in self._encoders.items()
+        ]
+
+
+script = cache(Script)
 
 
 def _read(name: str, included: set[str]) -> str:
     if name in included:
         return ""
     included.add(name)
-    text = (files(__package__) / "lua" / f"{name}.lua").read_text(encoding="utf-8")
-    return _INCLUDE.sub(lambda found: _read(f"include/{found[1]}", included), text)
+
+    def expand(found: re.Match[str]) -> str:
+        if found[1] == "include":
+            return _read(f"lib/{found[2]}", included)
+        wanted = {letter: kind for letter, kind in kinds.KINDS.items() if kind.acts_at_send == (found[2] == "at_send")}
+        return "".join(
+            _read(f"guards/{kind.name}", included) + _registration(each, kind) for each, kind in wanted.items()
+        )
+
+    return _INCLUDE.sub(expand, (files(__package__) / "lua" / f"{name}.lua").read_text(encoding="utf-8"))
 
 
-@cache
-def script(name: str) -> Script:
-    source = _read(name, set())
-    return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
+def _registration(letter: str, kind: kinds.Kind) -> str:
+    traits = "".join(f"{kind.name}.{trait} = true\n" for trait, value in kind._asdict().items() if value is True)
+    return f"KINDS.{letter} = {kind.name}\n{traits}"
+
+
+def _constant(found: re.Match[str]) -> str:
+    """Written into the text, since a local would cost each call of each function that uses it."""
+    values = {name: value for name, value in vars(_CONSTANTS[found[1]]).items() if name.isupper()}
+    return repr("".join(values.values()) if found[2] == "ALL" else values[found[2]])

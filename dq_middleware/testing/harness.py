@@ -10,18 +10,21 @@ import dramatiq
 from dramatiq import Broker, Message, MessageProxy
 from dramatiq.threading import Interrupt
 
-from ..errors import ConfigurationError
-from ..events import AttemptEnded, Refused
-from ..keys import stored_key
-from ..rules import LOCK, Rule, microseconds
-from ..runtime.consumer import RoomConsumer
-from ..runtime.internals import process_here
-from ..runtime.middleware import app_of, job_middleware_of
-from ..runtime.station import Station
+from ..adapters.broker import BrokerConsumer
+from ..adapters.worker import process_here
+from ..core.errors import ConfigurationError
+from ..core.events import AttemptEnded, Refused
+from ..core.keys import stored_key
+from ..core.kinds import LOCK
+from ..core.rules import Action, Rule, microseconds
+from ..core.values import LONGEST_SECONDS, check_choice, seconds_of
+from ..middleware import app_of, job_middleware_of
 from ..store.connection import Connection
 from ..store.ids import route_id
-from ..store.operations import Arrival, settlement
-from ..values import LONGEST_SECONDS, check_choice, seconds_of
+from ..store.operations import Arrival
+from ..store.replies import Refusal
+from ..store.settlements import settlement
+from ..worker.consumer import WorkerConsumer
 from .quick_store import quick_client
 from .record import JobRecord, Recorder, State
 from .stand_ins import keep_jobs_on_this_thread, middleware_without_servers
@@ -54,12 +57,15 @@ class Harness:
             exits.callback(app.connect, app.connection)
             # No worker dies here, and no thread renews a lease while the clock jumps.
             exits.enter_context(patch.object(app, "settings", replace(app.settings, lease=LONGEST_SECONDS)))
+            exits.enter_context(patch.object(app, "transport", self._transport.enqueue))
+            # The harness keeps the records.
+            for name in ("dead_letter", "count_waiting", "woken_job_ended"):
+                exits.enter_context(patch.object(app.adapter, name, lambda *_: None))
             app.connect(Connection(quick_client(), "test", lambda: self._clock))
-            self._station = Station(app, middleware._sender, self._transport)
-            exits.callback(self._station.stop)
-            self._consumer = RoomConsumer(self._station, self._transport)
-            exits.enter_context(patch.object(middleware, "_station", self._station))
-            exits.enter_context(patch.multiple(middleware._sender, transport=self._transport.enqueue, _last_stamp=0))
+            self._worker = worker = app.new_process(self._transport)
+            exits.callback(worker.stop)
+            self._consumer = WorkerConsumer(BrokerConsumer(app.adapter, self._transport), worker.runtime.complete)
+            exits.enter_context(patch.object(middleware, "_process", worker))
             stack = [*middleware_without_servers(self._broker, exits), self._recorder]
             exits.enter_context(patch.object(self._broker, "middleware", stack))
             keep_jobs_on_this_thread(exits)
@@ -106,7 +112,10 @@ class Harness:
         end = self._clock + microseconds(seconds_of(seconds, "seconds", allow_zero=True))
         if not self._transport.is_running:
             self._test_context = copy_context()
-        with patch.object(self._app.here, "attempt", None), patch.object(self._transport, "is_running", False):
+        other_worker = patch.multiple(
+            self._app.this_thread, delivery=None, unstarted=None, outcome=None, follow_ups=None
+        )
+        with other_worker, patch.object(self._transport, "is_running", False):
             while (due := self._run_what_is_due()) <= end:
                 self._clock = max(self._clock, int(due))
         self._clock = max(self._clock, end)
@@ -115,23 +124,22 @@ class Harness:
     def hold_lock(self, key: str) -> Iterator[None]:
         """Holds the lock of `UniqueJob` and `WithoutOverlapping` on `key`, as a job on another worker would."""
         store = self._app.store
-        rule, route = Rule(LOCK, "f", stored_key(key), max=1).encode(), route_id("test", "test")
+        rule, route = Rule(LOCK, Action.FAIL, stored_key(key), max=1).encode(), route_id("test", "test")
         answer = store.admit(Arrival(".held-by-test", route, self._clock, ""), [rule], 0, b"", [])
-        if answer[0] != "run":
+        if isinstance(answer, Refusal):
             raise RuntimeError(f"The lock on {key!r} is held or waited for already.")
         try:
             yield
         finally:
-            store.release([settlement(rule, "ended", answer[2])], route, 0)
+            store.release([settlement(rule, "ended", answer.holder)], route, 0)
 
     def _run_what_is_due(self) -> float:
         """Gives the next time at which something is."""
-        waker = self._station.waker
-        waker.enrol()
+        self._worker.routes.register()
         for _ in range(_MOST_STEPS_AT_ONE_TIME + 4 * len(self._recorder.records)):
             if (message := next(self._consumer)) is not None:
                 self._process(message)
-            elif not (woken := waker.wake()).claims and woken.seconds_until_due > 0:
+            elif not (woken := self._worker.dispatcher.wake()).claims and woken.seconds_until_due > 0:
                 return min(self._clock + microseconds(woken.seconds_until_due), self._transport.next_delay_end())
         raise RuntimeError("Jobs keep sending or snoozing with no delay, so the queue never drains.")
 

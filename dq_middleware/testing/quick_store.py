@@ -7,7 +7,7 @@ import redis
 from ..store.embedded import embedded_client
 from ..store.scripts import script
 
-_BUSIEST_SCRIPTS = ("admit", "wake", "release")
+_BUSIEST_SCRIPTS = ("worker/admit", "worker/wake", "worker/release")
 
 # Each part spares fakeredis some work, and none changes what a script decides.
 _PRELUDE = """
@@ -55,7 +55,7 @@ def quick_client() -> redis.Redis:
     client: Any = embedded_client()
     client.eval(_PRELUDE, 0)
     known_scripts = client.connection_pool.connection_kwargs["server"].script_cache
-    for source, sha in map(script, _BUSIEST_SCRIPTS):
+    for source, sha in ((each.source, each.sha) for each in map(script, _BUSIEST_SCRIPTS)):
         client.eval(f"redis.compiled['{sha}'] = function()\n{source}\nend", 0)
         known_scripts[sha.encode()] = f"return redis.compiled['{sha}']()".encode()
     return client  # type: ignore[no-any-return]

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 
 from dramatiq import Broker, Message, MessageProxy, Middleware
 
-from ..events import AttemptEnded, Refused
-from ..keys import readable_key
+from ..core.events import AttemptEnded, Refused
+from ..core.keys import readable_key
 
 State: TypeAlias = Literal["queued", "running", "waiting", "retrying", "completed", "skipped", "failed"]
 

@@ -10,10 +10,10 @@ from dramatiq.rate_limits.backends import StubBackend as StubRateLimits
 from dramatiq.results import Results
 from dramatiq.results.backends import StubBackend as StubResults
 
-from ..job import Job
+from ..core.job import Job
+from ..core.pipeline import Pipeline
+from ..execution.actor_spec import ActorSpec
 from ..layers.timeout import Timeout
-from ..pipeline import Pipeline
-from ..runtime.plan import Plan
 
 # Dramatiq's works only under the `dramatiq` command, and django-dramatiq's would close the test's transaction.
 _LEFT_OUT = ("Prometheus", "DbConnectionsMiddleware")
@@ -36,11 +36,11 @@ def middleware_without_servers(broker: Broker, exits: ExitStack) -> list[Middlew
 
 def keep_jobs_on_this_thread(exits: ExitStack) -> None:
     """Another thread would miss the test's transaction. A child would miss its mocks, and use the real broker."""
-    pipeline_for = Plan.pipeline_for
+    pipeline_for = ActorSpec.pipeline_for
 
-    def without_isolation(plan: Plan, job: Job) -> Pipeline:
-        pipeline = pipeline_for(plan, job)
+    def without_isolation(actor: ActorSpec, job: Job) -> Pipeline:
+        pipeline = pipeline_for(actor, job)
         steps = [replace(step, isolation="none") if isinstance(step, Timeout) else step for step in pipeline.steps]
-        return replace(pipeline, steps=steps, timeouts=[step for step in steps if isinstance(step, Timeout)])
+        return replace(pipeline, steps=steps)
 
-    exits.enter_context(patch.object(Plan, "pipeline_for", without_isolation))
+    exits.enter_context(patch.object(ActorSpec, "pipeline_for", without_isolation))

@@ -8,11 +8,11 @@ from typing import Any
 
 from dramatiq import Broker, Consumer, Message, MessageProxy
 
-from ..message_options import DUE
+from ..core.message_options import DUE
 
 
 class Transport(Consumer):
-    """Serves as the station's port, and as the consumer that messages are acknowledged to."""
+    """Serves as the worker's threads, and as the consumer that messages are acknowledged to."""
 
     threads = 1
 
@@ -49,10 +49,7 @@ class Transport(Consumer):
     def ack(self, message: MessageProxy) -> None:
         """The harness keeps the records."""
 
-    nack = went_to_room = left_room = ack
-
-    def bury(self, queue: str, encoded: bytes) -> None:
-        """The harness keeps the records."""
+    nack = ack
 
     def queues(self) -> list[str]:
         return sorted(self._broker.get_declared_queues() - self._broker.get_declared_delay_queues())

@@ -4,8 +4,8 @@ import uuid
 
 import dramatiq
 
-from dq_middleware.keys import stored_key
-from dq_middleware.rules import Rule, microseconds
+from dq_middleware.core.keys import stored_key
+from dq_middleware.core.rules import Rule, microseconds
 from dq_middleware.store.connection import Connection
 from dq_middleware.store.ids import actor_id, job_id, queue_id, route_id
 from dq_middleware.store.operations import Arrival, Store
@@ -26,7 +26,7 @@ class Room:
         self.env = {"DQ_REDIS_URL": server.url, "DQ_NAMESPACE": self.namespace}
         self.store = Store(Connection(server.client, self.namespace), "host:1", lease, 10**7)
         names = [(queue_id("default"), "default"), *((actor_id(actor), actor) for actor in actors)]
-        self.store.enrol(names, [(actor_id(actor), "fingerprint") for actor in actors], False)
+        self.store.register(names, [(actor_id(actor), "fingerprint") for actor in actors], False)
         self._served = f" {' '.join(short for short, _ in names)} "
         self._sent = self.store.now()
 

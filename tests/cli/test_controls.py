@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from dq_middleware.store import controls
+from dq_middleware.store.admin import controls
 
 from ..support.history import most_at_once
 from .room import Room, lock, rate

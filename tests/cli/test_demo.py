@@ -122,7 +122,7 @@ def test_its_own_server_and_workers_end_with_it(demo, number, code):
 
 
 def test_layers_that_do_nothing_break_every_promise(demo, tmp_path):
-    sabotage = "from dq_middleware.pipeline import Pipeline\nPipeline._add_built_in = lambda *_: None"
+    sabotage = "from dq_middleware.core.pipeline import Pipeline\nPipeline._add_built_in = lambda *_: None"
     output = demo.start(**with_startup_code(tmp_path, sabotage)).finish(1)
     assert demo.verdicts() == dict.fromkeys(LAYERS, "BROKEN")
     assert f"Promises broken: {', '.join(LAYERS)}." in output

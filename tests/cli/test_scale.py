@@ -2,8 +2,8 @@
 
 import pytest
 
-from dq_middleware.store.directory import Directory
-from dq_middleware.store.survey import Survey
+from dq_middleware.store.admin.directory import Directory
+from dq_middleware.store.admin.survey import Survey
 
 from .room import Room, rate
 

@@ -2,7 +2,7 @@
 
 import dramatiq
 
-from dq_middleware.rules import Rule
+from dq_middleware.core.rules import Rule
 
 from ..support.polling import wait_until
 from ..support.site import WITH_RESULTS

@@ -11,7 +11,6 @@ from dramatiq.results import Results
 from dramatiq.results.backends import StubBackend
 
 from dq_middleware import ConfigurationError, JobMiddleware, RateLimited, UniqueJob
-from dq_middleware.runtime import internals
 
 
 @pytest.fixture
@@ -96,7 +95,7 @@ def test_a_stub_broker_needs_a_redis_only_for_guards():
 
 
 def test_a_worker_does_not_start_without_its_layers(ours, monkeypatch):
-    monkeypatch.delattr(internals, "WorkerPort")
+    monkeypatch.delattr("dq_middleware.adapters.worker.WorkerAdapter.queues")
     worker = dramatiq.Worker(StubBroker([ours()]))
     with pytest.raises(ConfigurationError, match="could not start: AttributeError"):
         worker.start()

@@ -23,9 +23,9 @@ def test_on_gevent_a_woken_job_can_be_taken_back_from_the_workers_queue():
         from gevent import monkey; monkey.patch_all()
         import dramatiq
         from dramatiq.brokers.stub import StubBroker
-        from dq_middleware.runtime.internals import WorkerPort
+        from dq_middleware.adapters.worker import WorkerAdapter
 
-        port, message = WorkerPort(dramatiq.Worker(StubBroker([]))), object()
+        port, message = WorkerAdapter(dramatiq.Worker(StubBroker([]))), object()
         port.hand(message)
         print(port.take_back(message), port.take_back(message))
     """

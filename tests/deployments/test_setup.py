@@ -9,8 +9,8 @@ from dramatiq.brokers.redis import RedisBroker
 from dramatiq.middleware import AsyncIO
 
 from dq_middleware import ConfigurationError, JobMiddleware, Metrics, setup
-from dq_middleware.runtime.middleware import app_of
-from dq_middleware.settings import Settings
+from dq_middleware.core.settings import Settings
+from dq_middleware.middleware import app_of
 from dq_middleware.store.connection import describe
 
 PASSWORD = "s3cret"

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from dramatiq.common import dq_name
 
-from dq_middleware.failures import BROKER_ERRORS
+from dq_middleware.adapters.failures import BROKER_ERRORS
 
 from ..support.polling import wait_until
 from ..support.servers import RedisServer

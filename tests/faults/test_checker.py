@@ -8,12 +8,12 @@ from .checker import Checker, Fault, Pause, Sent
 from .rig import complaints
 
 FORGETFUL = """
-    from dq_middleware.runtime.middleware import app_of
+    from dq_middleware.middleware import app_of
     from dq_middleware.store.connection import Connection
 
     class Forgetful(Connection):
-        def run(self, *call):
-            reply = super().run(*call)
+        def run(self, name, **arguments):
+            reply = super().run(name, **arguments)
             for pattern in {patterns}:
                 for key in self.client.keys(self.prefix + pattern):
                     self.client.delete(key)

@@ -15,7 +15,7 @@ CHANGES_WRITTEN = range(1, 8)
 def kill_while_a_job_is_put_to_wait(server, redis, changes):
     """Returns that job. No reply has reached its worker, so the broker still has it."""
     first, job = redis.arrival(), redis.arrival()
-    assert [redis.admit(each, RULES)[0] for each in (first, job)] == ["run", "wait"]
+    assert [redis.admit(each, RULES).verdict for each in (first, job)] == ["run", "wait"]
     server.stop()
     (file,) = server.folder.glob("appendonlydir/*.incr.aof")
     before, multi, commands = file.read_bytes().rpartition(b"MULTI\r\n")
@@ -25,7 +25,7 @@ def kill_while_a_job_is_put_to_wait(server, redis, changes):
 
 def deliver_again_and_restart(server, redis, job):
     redis.now += SECOND
-    assert redis.admit(job, RULES)[0] == "run"
+    assert redis.admit(job, RULES).verdict == "run"
     server.stop()
     server.start()
 
@@ -39,7 +39,7 @@ def test_half_a_script_holds_up_no_later_job(server, changes, route):
     deliver_again_and_restart(server, redis, job)
 
     later, started = [redis.arrival(route) for _ in range(2)], []
-    assert [redis.admit(each, RULES)[0] for each in later] == ["wait", "wait"]
+    assert [redis.admit(each, RULES).verdict for each in later] == ["wait", "wait"]
     for _ in range(5):
         redis.now += SECOND
         for claim in redis.wake(1).claims:

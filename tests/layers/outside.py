@@ -4,9 +4,9 @@ from contextlib import contextmanager
 
 import dramatiq
 
-from dq_middleware.runtime.middleware import app_of
-from dq_middleware.store import controls, waiting
-from dq_middleware.store.directory import Directory
+from dq_middleware.middleware import app_of
+from dq_middleware.store.admin import controls, waiting
+from dq_middleware.store.admin.directory import Directory
 
 
 def directory():

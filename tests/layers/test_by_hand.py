@@ -21,7 +21,7 @@ from .timelines import actor_with, failing_if
 
 
 def locks():
-    return directory().overview["locks"]
+    return directory().overview.locks
 
 
 def as_function(function):

@@ -10,8 +10,8 @@ import pytest
 from pydantic import RootModel
 
 from dq_middleware import Debounce, Deduplicate, Dispatchable, UniqueJob
-from dq_middleware.errors import InvalidJobError
-from dq_middleware.keys import arguments_key, key_maker, stored_key
+from dq_middleware.core.errors import InvalidJobError
+from dq_middleware.core.keys import arguments_key, key_maker, stored_key
 
 from .timelines import actor_with
 

@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from dq_middleware import RateLimited, UniqueJob
-from dq_middleware.keys import LONGEST_KEY, arguments_key, key_maker, readable_key, stored_key
+from dq_middleware.core.keys import LONGEST_KEY, arguments_key, key_maker, readable_key, stored_key
 
 from .timelines import actor_with, play
 

@@ -12,7 +12,7 @@ from dq_middleware import (
     WithoutOverlapping,
     current_job,
 )
-from dq_middleware.store import controls
+from dq_middleware.store.admin import controls
 
 from .outside import directory, pass_without_workers, paused
 from .timelines import actor_with, failing_if, outcome, taking, through

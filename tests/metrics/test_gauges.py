@@ -4,9 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from dq_middleware.rules import RATE, SLOTS, Rule
+from dq_middleware.core.kinds import RATE, SLOTS
+from dq_middleware.core.rules import Rule
+from dq_middleware.store.admin.gauges import read_gauges
 from dq_middleware.store.connection import Connection
-from dq_middleware.store.gauges import read_gauges
 from dq_middleware.store.ids import actor_id, queue_id, route_id
 from dq_middleware.store.operations import Arrival, Store
 
@@ -23,7 +24,7 @@ class Room:
         self.now = 1_700_000_000 * SECOND
         self.connection = Connection(server.client, namespace, lambda: self.now)
         self._store = Store(self.connection, "host:1", lease=10, max_waiting=10**6)
-        self._store.enrol([(queue_id("default"), "default"), (actor_id("mail"), "mail")], [], False)
+        self._store.register([(queue_id("default"), "default"), (actor_id("mail"), "mail")], [], False)
         self._sent = 0
 
     def send(self, count, rule_for):

@@ -7,7 +7,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from dq_middleware.store.connection import FORMAT
+from dq_middleware.store.format import FORMAT
 
 from ..support.servers import RedisServer
 from ..support.site import Site

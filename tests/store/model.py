@@ -5,10 +5,12 @@ from collections import defaultdict
 
 from hypothesis import HealthCheck, settings
 
-from dq_middleware.rules import LOCK, RATE, SLOTS, THROTTLE, Rule
+from dq_middleware.core.kinds import LOCK, RATE, SLOTS, THROTTLE
+from dq_middleware.core.rules import Rule
 from dq_middleware.store.connection import Connection
 from dq_middleware.store.ids import route_id, split_route
-from dq_middleware.store.operations import Arrival, Store, settlement
+from dq_middleware.store.operations import Arrival, Store
+from dq_middleware.store.settlements import settlement
 
 MILLISECOND, SECOND = 1000, 1_000_000
 LEASE = 10 * SECOND
@@ -64,7 +66,8 @@ class ClockedStore:
             settlement(rule.encode(), outcome, holder if rule.kind in (LOCK, SLOTS) else "", granted_at)
             for rule in rules
         ]
-        return self.store.release(items, route, room)
+        woken = self.store.release(items, route, room)
+        return woken, list(woken.findings)
 
     def waiting(self):
         return sum(map(int, self.client.hvals(f"{self.connection.prefix}waiting")))

@@ -2,11 +2,11 @@
 
 import pytest
 
-from dq_middleware.errors import StoreError
-from dq_middleware.store.controls import controls_in_force
-from dq_middleware.store.directory import Directory
-from dq_middleware.store.gauges import read_gauges
-from dq_middleware.store.survey import Survey
+from dq_middleware.core.errors import StoreError
+from dq_middleware.store.admin.controls import controls_in_force
+from dq_middleware.store.admin.directory import Directory
+from dq_middleware.store.admin.gauges import read_gauges
+from dq_middleware.store.admin.survey import Survey
 
 from .model import ROUTES, SECOND, ClockedStore, lock, rate, throttle
 
@@ -24,7 +24,7 @@ def fill(redis, rules, count, route=ROUTES[0]):
     jobs = [redis.arrival(route) for _ in range(count + 1)]
     encoded = [rule.encode() for rule in rules]
     answers = [redis.store.admit(job, encoded, 0, b"zmessage", []) for job in jobs]
-    redis.release(rules, answers[0][2], route)
+    redis.release(rules, answers[0].holder, route)
     return [job.id for job in jobs[1:]]
 
 
@@ -121,14 +121,14 @@ def test_a_rate_limit_whose_count_is_lost_is_full_for_one_window(redis, index):
         redis.admit(redis.arrival(), rules)
     redis.client.lset(name(redis, "r60000000:a"), index, "garbage")
 
-    assert redis.admit(redis.arrival(), rules) == ["wait", 1, str(60 * SECOND)]
+    assert redis.admit(redis.arrival(), rules) == ("wait", 0, 60)
 
 
 def test_without_the_right_to_rename_a_damaged_key_is_deleted(redis):
     redis.client.execute_command("ACL", "SETUSER", "default", "-rename")
     redis.client.set(name(redis, "l:b"), "text")
 
-    assert redis.admit(redis.arrival(), RULES)[0] == "run"
+    assert redis.admit(redis.arrival(), RULES).verdict == "run"
 
 
 def test_a_missing_right_is_an_outage_and_sets_nothing_aside(redis):

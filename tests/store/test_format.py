@@ -2,8 +2,8 @@
 
 import pytest
 
-from dq_middleware.errors import NewerFormatError
-from dq_middleware.store.connection import FORMAT
+from dq_middleware.core.errors import NewerFormatError
+from dq_middleware.store.format import FORMAT
 
 from .fixture import APP, PADDING, UNFINISHED, restore
 from .model import lock, rate, slots, throttle
@@ -34,10 +34,10 @@ def test_workers_drain_what_an_earlier_release_left(redis_site, version):
 def test_an_earlier_releases_locks_and_counts_still_hold(redis, version, guard):
     redis.now = restore(redis.client, redis.connection.namespace, version)
     # Sent before every job that waits, so only the lock or the count can stop it.
-    verdict, _, microseconds = redis.admit(redis.arrival()._replace(sent=1), [guard])
+    verdict, _, seconds = redis.admit(redis.arrival()._replace(sent=1), [guard])
 
     assert verdict == "fail"
-    assert 0 < int(microseconds) <= 5_000_000
+    assert 0 < seconds <= 5
 
 
 def test_a_newer_format_is_refused_and_left_as_it_is(redis):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, initialize, multiple, rule
 from hypothesis.stateful import run_state_machine_as_test as run
 
-from dq_middleware.rules import LOCK, RATE, SLOTS
+from dq_middleware.core.kinds import LOCK, RATE, SLOTS
 from dq_middleware.store.operations import LateStart
 
 from .model import LEASE, MILLISECOND, SECOND, ClockedStore, Limits, lock, rate, seeded, slots, throttle
@@ -50,12 +50,12 @@ class Guards(RuleBasedStateMachine):
         for _ in range(times):
             job = self.redis.arrival()
             answer = self.redis.admit(job, rules)
-            full = [index for index, guard in enumerate(rules, 1) if not self.limits.has_room(guard, now)]
+            full = [index for index, guard in enumerate(rules) if not self.limits.has_room(guard, now)]
             if full:
-                assert answer[:2] == ["fail", full[0]]
+                assert answer[:2] == ("fail", full[0])
                 continue
-            assert answer[0] == "run"
-            if holder := answer[2]:
+            assert answer.verdict == "run"
+            if holder := answer.holder:
                 fence, self.fence = self.fence, int(holder.split()[0])
                 assert self.fence > fence
             self.limits.take(rules, holder, now)
@@ -80,11 +80,11 @@ class Guards(RuleBasedStateMachine):
         starts, now = defaultdict(list), self.redis.now
         for _, rules, _, granted_at in late:
             for guard in (guard for guard in rules if guard.kind == RATE and now - granted_at < guard.span):
-                assert self.redis.admit(self.redis.arrival(), [guard._replace(cost=0)])[0] == "run"
+                assert self.redis.admit(self.redis.arrival(), [guard._replace(cost=0)]).verdict == "run"
                 starts[guard.encode()].append(LateStart(granted_at, now + errors[0], errors[1]))
                 self.limits.starts[guard.resource].remove((granted_at, guard.cost))
                 self.limits.starts[guard.resource].append((now, guard.cost))
-        self.redis.store.restamp(starts)
+        self.redis.store.correct_starts(starts)
 
     @rule(grant=running)
     def renew(self, grant):
@@ -118,7 +118,7 @@ def test_a_long_window_rounds_against_the_caller_by_a_thousandth_at_most(store_c
             for milliseconds in gaps:
                 redis.now += milliseconds * MILLISECOND
                 ages = [(redis.now - at) / SECOND for at in starts]
-                if redis.admit(redis.arrival(), [rate("a", most, window, action="f")])[0] == "run":
+                if redis.admit(redis.arrival(), [rate("a", most, window, action="f")]).verdict == "run":
                     assert sum(age < window for age in ages) < most
                     starts.append(redis.now)
                 else:

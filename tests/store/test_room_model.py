@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run
 
-from dq_middleware.store.operations import Arrival, Claim
+from dq_middleware.store.operations import Arrival
+from dq_middleware.store.replies import Claim
 
 from .model import LEASE, MILLISECOND, ROUTES, SECOND, ClockedStore, Limits, lock, rate, seeded, slots
 
@@ -58,7 +59,7 @@ class Room(RuleBasedStateMachine):
             job = self.waiting.pop(claim.id)
             assert claim.payload == b"message"
             assert job.away_until <= self.redis.now
-            self.start(job, claim.holder, claim)
+            self.start(job, claim.grant.holder, claim)
         return woken
 
     def leave(self, pick, outcome="succeeded", room=0):
@@ -73,10 +74,10 @@ class Room(RuleBasedStateMachine):
         for _ in range(times):
             job = Job(self.redis.arrival(route), rules)
             answer = self.redis.admit(job.arrival, rules)
-            if answer[0] == "run":
-                self.start(job, answer[2])
+            if answer.verdict == "run":
+                self.start(job, answer.holder)
             else:
-                assert answer[0] == "wait"
+                assert answer.verdict == "wait"
                 assert self.waiting or not all(self.limits.has_room(guard, self.redis.now) for guard in rules)
                 self.waiting[job.arrival.id] = job
 
@@ -84,7 +85,7 @@ class Room(RuleBasedStateMachine):
     @rule(pick=st.integers(0, 50))
     def deliver_again(self, pick):
         job = list(self.waiting.values())[pick % len(self.waiting)]
-        assert self.redis.admit(job.arrival, job.rules) == ["elsewhere"]
+        assert self.redis.admit(job.arrival, job.rules).verdict == "elsewhere"
 
     @rule(room=st.integers(0, 3), routes=st.sampled_from([ROUTES, ROUTES[:1], ROUTES[1:]]))
     def wake(self, room, routes):

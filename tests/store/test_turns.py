@@ -7,7 +7,7 @@ from .model import ROUTES, SECOND, ClockedStore, lock, rate
 
 def fill(redis, rules, count, route=ROUTES[0]):
     jobs = [redis.arrival(route) for _ in range(count)]
-    return [job.id for job in jobs if redis.admit(job, rules)[0] == "wait"]
+    return [job.id for job in jobs if redis.admit(job, rules).verdict == "wait"]
 
 
 @pytest.mark.parametrize("routes", [[ROUTES[0]] * 3, [*ROUTES, ROUTES[0]]])
@@ -26,11 +26,11 @@ def test_keys_that_are_due_take_turns(redis, routes, room):
 
 
 def test_a_release_claims_the_next_job_in_the_same_call(redis):
-    holder = redis.admit(redis.arrival(), [lock("a")])[2]
+    holder = redis.admit(redis.arrival(), [lock("a")]).holder
     waiting = fill(redis, [lock("a")], 3)
     woken, _ = redis.release([lock("a")], holder, ROUTES[0], room=1)
 
-    assert [(claim.id, claim.letters) for claim in woken.claims] == [(waiting[0], "l")]
+    assert [(claim.id, claim.grant.taken) for claim in woken.claims] == [(waiting[0], ["lease"])]
 
 
 def test_a_backlog_on_one_key_holds_up_no_other(redis):

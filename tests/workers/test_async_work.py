@@ -96,7 +96,7 @@ def test_jobs_under_one_lock_never_overlap(redis_site):
 def test_a_service_that_a_failed_job_has_started_holds_its_lock_for_a_limited_time(redis_site):
     app = redis_site.load("""
         if "WORKER" in os.environ:
-            dq_middleware.runtime.async_work._LONGEST_WAIT_FOR_TASKS = 0.5
+            dq_middleware.timeouts.async_work._LONGEST_WAIT_FOR_TASKS = 0.5
         services = []
 
         async def serve():

@@ -106,8 +106,8 @@ def test_of_nested_timeouts_the_first_to_run_out_fails_the_job_once(redis_site):
     app = site.load(
         FAILED
         + f"""
-    from dq_middleware.events import TimedOut
-    from dq_middleware.runtime.middleware import app_of
+    from dq_middleware.core.events import TimedOut
+    from dq_middleware.middleware import app_of
 
     app_of(broker).events.listen(TimedOut, lambda event: note("counted", name=event.job.actor))
 

@@ -3,15 +3,15 @@
 import pytest
 
 COUNTING = """
-    from dq_middleware.runtime.middleware import app_of
+    from dq_middleware.middleware import app_of
 
     broker = setup(lease=%d)
     store = app_of(broker).connection
     run = store.run
 
-    def counted(name, *arguments):
-        note("call", name=name, leases=str(arguments[0]).count('["l"'))
-        return run(name, *arguments)
+    def counted(name, **arguments):
+        note("call", name=name.removeprefix("worker/"), leases=str(arguments.get("leases")).count('["l"'))
+        return run(name, **arguments)
 
     store.run = counted
 """
@@ -23,7 +23,9 @@ EVERY_GUARD = """
 
 def calls(site):
     """Without those that a process makes on its own account."""
-    return [call.name for call in site.history("call") if call.name not in ("wake", "enrol", "renew", "restamp")]
+    return [
+        call.name for call in site.history("call") if call.name not in ("wake", "register", "renew", "correct_starts")
+    ]
 
 
 @pytest.mark.parametrize(

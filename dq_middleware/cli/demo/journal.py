@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ...job import Job, Next
+from ...core.job import Job, Next
 
 PATH_VARIABLE = "DQM_DEMO_JOURNAL"
 

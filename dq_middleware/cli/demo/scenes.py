@@ -9,8 +9,13 @@ from typing import ClassVar
 
 import dramatiq
 
-from ... import RateLimited, ThrottlesExceptions, Timeout, UniqueJob, WithoutOverlapping, setup
-from ...layers.base import BuiltIn
+from ...bootstrap import setup
+from ...core.built_in import BuiltIn
+from ...layers.rate_limited import RateLimited
+from ...layers.throttles_exceptions import ThrottlesExceptions
+from ...layers.timeout import Timeout
+from ...layers.unique_job import UniqueJob
+from ...layers.without_overlapping import WithoutOverlapping
 from .journal import Entry, recorded, timed
 
 

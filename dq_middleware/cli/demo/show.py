@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from ...failures import BROKER_ERRORS
+from ...adapters.failures import BROKER_ERRORS
 from ..terminal import CommandError, Exit, out, say, table
 from . import journal
 from .processes import one_interrupt

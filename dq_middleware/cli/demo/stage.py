@@ -7,21 +7,18 @@ import socket
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 import dramatiq
-from dramatiq.brokers.redis import RedisBroker
-from dramatiq.common import dq_name, xq_name
 
-from ...errors import StoreError
-from ...failures import BROKER_ERRORS
-from ...runtime.internals import describe_rabbitmq
-from ...runtime.middleware import app_of
-from ...settings import from_environment
+from ...adapters.broker import BrokerAdapter
+from ...adapters.failures import BROKER_ERRORS
+from ...core.errors import StoreError
+from ...core.settings import from_environment
+from ...middleware import app_of
 from ...store import embedded
+from ...store.admin.server import check_reachable, remove_namespace
 from ...store.connection import Connection, describe
-from ...store.server import check_reachable, remove_namespace
-from ...urls import redis_client
+from ...store.urls import redis_client
 from ..terminal import CommandError, Exit, say, warn
 from . import journal, scenes
 from .processes import Child
@@ -49,12 +46,12 @@ class Stage:
         os.environ.update({"DQ_NAMESPACE": self._namespace, journal.PATH_VARIABLE: str(self.journal)})
         declared = scenes.declare()
 
-        broker = dramatiq.get_broker()
-        store = app_of(broker).store.connection
+        app = app_of(dramatiq.get_broker())
+        store = app.store.connection
         check_reachable(store)
         if not private:
             self._stack.callback(self._remove_keys, store)
-        say(f"Broker:  {f'{self._join(broker)}, from DQ_BROKER_URL' if given else private}")
+        say(f"Broker:  {f'{self._join(app.adapter)}, from DQ_BROKER_URL' if given else private}")
         say(f"Limits:  {describe(store.client) if not (given and private) else private}, namespace {self._namespace}")
         self._start_workers()
         say(f"Workers: dramatiq, {_PROCESSES} processes of {_THREADS} threads")
@@ -88,19 +85,18 @@ class Stage:
         server.wait_until(answers)
         return url, what
 
-    def _join(self, broker: Any) -> str:
+    def _join(self, broker: BrokerAdapter) -> str:
         """Reaches the user's own broker, and arranges to leave it as it was. Gives where it is."""
-        if isinstance(broker, RedisBroker):
-            connection = Connection(broker.client, self._namespace)
-            check_reachable(connection)
+        if (client := broker.own_redis()[0]) is not None:
+            check_reachable(connection := Connection(client, self._namespace))
             self._stack.callback(self._remove_keys, connection)
-            return describe(broker.client)
-        try:
-            broker.connection.process_data_events()
-        except BROKER_ERRORS as error:
-            raise CommandError(f"{describe_rabbitmq(broker)}: {error!r}", Exit.UNAVAILABLE) from None
-        self._stack.callback(self._remove_queues, broker)
-        return describe_rabbitmq(broker)
+        else:
+            try:
+                broker.ping()
+            except BROKER_ERRORS as error:
+                raise CommandError(f"{broker.describe()}: {error!r}", Exit.UNAVAILABLE) from None
+            self._stack.callback(self._remove_queues, broker)
+        return broker.describe()
 
     def _start_workers(self) -> None:
         # An idle worker would otherwise look for messages only once a second.
@@ -117,12 +113,9 @@ class Stage:
         except StoreError as error:
             warn(f"Keys with {self._namespace} in their names are left behind. {error}")
 
-    def _remove_queues(self, broker: Any) -> None:
+    def _remove_queues(self, broker: BrokerAdapter) -> None:
         try:
-            # Ctrl-C may have cut the old connection off in the middle of a call.
-            del broker.connection
-            for queue in (self._namespace, dq_name(self._namespace), xq_name(self._namespace)):
-                broker.channel.queue_delete(queue)
-            broker.close()
+            broker.delete_queue(self._namespace)
+            broker.broker.close()
         except BROKER_ERRORS as error:
-            warn(f"Queues named {self._namespace} are left behind. {describe_rabbitmq(broker)}: {error!r}")
+            warn(f"Queues named {self._namespace} are left behind. {broker.describe()}: {error!r}")

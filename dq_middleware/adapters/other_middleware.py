@@ -1,0 +1,105 @@
+"""What waiting, skipping and timeouts need of Dramatiq's middleware, and of django-dramatiq's."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from dramatiq import Broker, Message, MessageProxy
+from dramatiq.middleware import AgeLimit, GroupCallbacks, TimeLimit
+from dramatiq.results import Results
+
+
+def extend_time_limit(broker: Broker, message: Message[Any], seconds: float) -> None:
+    """Moves Dramatiq's default time limit past a `Timeout`. One that the actor or message sets stands."""
+    milliseconds = (seconds + 60) * 1000
+    for middleware in broker.middleware:
+        if isinstance(middleware, TimeLimit) and middleware.time_limit < milliseconds:
+            if message.options.get("time_limit") or "time_limit" in broker.actors[message.actor_name].options:
+                return
+            middleware.manager.remove_timeout(threading.get_ident())
+            middleware.manager.add_timeout(threading.get_ident(), milliseconds)
+
+
+def seconds_until_too_old(broker: Broker, message: Message[Any]) -> float | None:
+    """Until `AgeLimit` drops the message, or None if it never will."""
+    for middleware in broker.middleware:
+        if isinstance(middleware, AgeLimit) and (actor := broker.actors.get(message.actor_name)):
+            max_age = message.options.get("max_age") or actor.options.get("max_age", middleware.max_age)
+            # AgeLimit itself reports a value that is no number.
+            if max_age and isinstance(max_age, int | float):
+                return (message.message_timestamp + max_age) / 1000 - time.time()
+    return None
+
+
+def settle_skipped(broker: Broker, message: MessageProxy) -> None:
+    """Finishes a skipped job for its group, and the rest of its pipeline for those who await results."""
+    step, is_later_step = message, False
+    while True:
+        for middleware in broker.middleware:
+            if isinstance(middleware, GroupCallbacks):
+                middleware.after_process_message(broker, step)
+            elif isinstance(middleware, Results) and is_later_step:
+                middleware.after_skip_message(broker, step)
+        if not step.options.get("pipe_target"):
+            return
+        step, is_later_step = MessageProxy(Message(**step.options["pipe_target"])), True
+
+
+def _named(broker: Broker, module: str, name: str) -> Iterator[Any]:
+    wanted = getattr(sys.modules.get(module), name, ())
+    return (middleware for middleware in broker.middleware if isinstance(middleware, wanted))
+
+
+def show_waiting_in_django_admin(broker: Broker) -> None:
+    """django-dramatiq would record a waiting job as skipped."""
+    for admin in _named(broker, "django_dramatiq.middleware", "AdminMiddleware"):
+        admin.before_process_message = partial(_record_start, admin)
+        admin.after_skip_message = partial(_record_skip, admin)
+
+
+def _record_start(admin: Any, broker: Broker, message: Any) -> None:
+    from django.utils.timezone import now
+
+    type(admin).before_process_message(admin, broker, message)
+    message.dq_recorded_at = now()
+
+
+def _record_skip(admin: Any, broker: Broker, message: Any) -> None:
+    from django_dramatiq.models import DATABASE_LABEL, Task
+
+    if getattr(message, "dq_is_waiting", False):
+        # Another worker may have woken the job already.
+        task = Task.tasks.using(DATABASE_LABEL).filter(id=message.message_id, updated_at__lte=message.dq_recorded_at)
+        task.update(status=Task.STATUS_DELAYED)
+    else:
+        type(admin).after_skip_message(admin, broker, message)
+
+
+class ThreadHooks:
+    """Does for another thread or process what other middleware does for the worker's own threads."""
+
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._databases = list(_named(broker, "django_dramatiq.middleware", "DbConnectionsMiddleware"))
+
+    def between_jobs(self) -> None:
+        for middleware in self._databases:
+            middleware.after_process_message(self._broker, None)
+
+    def at_exit(self) -> None:
+        for middleware in self._databases:
+            middleware.before_worker_thread_shutdown(self._broker, None)
+
+    @contextmanager
+    def in_child(self, message: Message[Any]) -> Iterator[None]:
+        for middleware in _named(self._broker, "dramatiq.middleware", "CurrentMessage"):
+            middleware.before_process_message(self._broker, MessageProxy(message))
+        self.between_jobs()
+        try:
+            yield
+        finally:
+            self.between_jobs()

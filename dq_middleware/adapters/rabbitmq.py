@@ -1,0 +1,131 @@
+"""Dramatiq's RabbitMQ broker."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+import pika
+from dramatiq import Broker, MessageProxy
+from dramatiq.brokers.rabbitmq import RabbitmqBroker
+from dramatiq.common import dq_name, q_name, xq_name
+
+from ..core.errors import ConfigurationError
+from ..store.urls import AMQP_SCHEMES, checked_scheme
+from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
+from .failures import BROKER_ERRORS, is_temporary
+
+
+def rabbitmq_broker(url: str, name: str) -> Broker:
+    """`name` is what the user called the URL."""
+    # Dramatiq takes several servers, with ";" between them.
+    for server in url.split(";"):
+        checked_scheme(server, name, AMQP_SCHEMES)
+    try:
+        broker = RabbitmqBroker(url=url, confirm_delivery=True)
+    except Exception:
+        raise ConfigurationError(f"{name} has a user without a password, or an option that pika refuses.") from None
+    for parameters in _servers(broker):
+        # A broker that is out of memory would otherwise block a send for ever.
+        parameters.blocked_connection_timeout = parameters.blocked_connection_timeout or 30
+    return broker
+
+
+def _servers(broker: Any) -> list[Any]:
+    return broker.parameters if isinstance(broker.parameters, list) else [broker.parameters]
+
+
+class _RabbitmqConsumer(BrokerConsumer):
+    """RabbitMQ moves a rejected message to the dead letters with no confirmation, so a crash can lose it."""
+
+    def __init__(self, adapter: BrokerAdapter, consumer: Any) -> None:
+        super().__init__(adapter, consumer)
+        # Dramatiq does not keep a message's body, so this stands between it and pika.
+        self._deliveries, consumer.iterator = consumer.iterator, self
+        self._latest_body = b""
+
+    def __next__(self) -> Any:
+        delivery = next(self._deliveries)
+        self._latest_body = delivery[2]
+        return delivery
+
+    def receive(self) -> MessageProxy | None:
+        if (message := super().receive()) is not None:
+            cast(Any, message).dq_body = self._latest_body
+        return message
+
+    def acknowledge(self, message: Any, has_layers: bool) -> None:
+        consumer: Any = self._consumer
+        if message.failed and has_layers and self._adapter.broker.confirm_delivery and consumer.channel.is_open:
+            # If that fails, RabbitMQ's own way is left.
+            with suppress(*BROKER_ERRORS):
+                self._adapter.dead_letter(q_name(message.queue_name), message.dq_body)
+                consumer.ack(message)
+                return
+        super().acknowledge(message, has_layers)
+
+
+class RabbitmqAdapter(BrokerAdapter):
+    counts_prefetched_messages = False
+
+    def describe(self) -> str:
+        return "RabbitMQ at " + ", ".join(f"{server.host}:{server.port}" for server in _servers(self.broker))
+
+    def compatibility_checks(self) -> dict[str, Callable[[], object]]:
+        return {"its RabbitMQ broker's queues": lambda: isinstance(self.broker.queues_pending, set)}
+
+    def consume(self, queue: str, prefetch: int, timeout: int) -> BrokerConsumer:
+        # RabbitMQ can come back without a queue. Dramatiq would not miss the dead-letter one, and would lose rejects.
+        self._declare_again(queue)
+        return _RabbitmqConsumer(self, self._open_consumer(queue, prefetch, timeout))
+
+    def is_redelivered(self, message: MessageProxy) -> bool:
+        return getattr(message, "redelivered", False)
+
+    def set_redelivered(self, woken: Any, is_redelivered: bool) -> None:
+        woken.redelivered = is_redelivered
+
+    def dead_letter(self, queue: str, encoded: bytes) -> None:
+        broker, dead_letters = self.broker, xq_name(queue)
+        # RabbitMQ closes a connection that has been idle, so only a failure on a new one is an outage.
+        for is_last_try in (False, True):
+            try:
+                broker.declare_queue(dead_letters, ensure=True)
+                properties = pika.BasicProperties(delivery_mode=2)
+                broker.channel.basic_publish("", dead_letters, encoded, properties, broker.confirm_delivery)
+                return
+            except pika.exceptions.AMQPError as error:
+                self.close_thread()
+                self._declare_again(queue)
+                if is_last_try or not is_temporary(error):
+                    raise
+
+    def close_thread(self) -> None:
+        del self.broker.connection
+
+    def queue_depths(self, queues: Sequence[str]) -> dict[str, QueueDepth]:
+        try:
+            return {queue: QueueDepth(*self.broker.get_queue_message_counts(queue)) for queue in queues}
+        finally:
+            self.close_thread()
+
+    def ping(self) -> None:
+        self.broker.connection.process_data_events()
+
+    def delete_queue(self, queue: str) -> None:
+        # Ctrl-C may have cut the old connection off in the middle of a call.
+        self.close_thread()
+        for name in (queue, dq_name(queue), xq_name(queue)):
+            self.broker.channel.queue_delete(name)
+
+    def _bodies_to_flush(self, queue: str) -> Iterator[bytes]:
+        for name in (queue, dq_name(queue)):
+            try:
+                while (body := self.broker.channel.basic_get(name, auto_ack=True)[2]) is not None:
+                    yield body
+            except pika.exceptions.AMQPChannelError:
+                # The queue does not exist.
+                del self.broker.channel
+
+    def _declare_again(self, queue: str) -> None:
+        """Has the next use of a queue declare it, with its delay and dead-letter queues."""
+        self.broker.queues_pending.add(q_name(queue))

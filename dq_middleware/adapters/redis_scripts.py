@@ -1,0 +1,121 @@
+"""Fixes to how Dramatiq's Redis broker calls its script. docs/configuration.md lists them for users."""
+
+import re
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, cast
+
+import redis
+from dramatiq.brokers import redis as stock
+from dramatiq.brokers.redis import RedisBroker
+from redis.exceptions import MaxConnectionsError, NoScriptError
+
+from ..store.caller import drop_idle_connections
+from ..store.failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, redirection
+
+#: Where the broker's script has these among its arguments.
+COMMAND, TIME, QUEUE, MAINTAINS = 0, 1, 2, 6
+
+# As long as `setup()` lets RabbitMQ block a send.
+_BLOCKED_SECONDS = 30.0
+
+
+def guard_scripts(broker: RedisBroker) -> None:
+    """Lets the broker's calls survive a flush of scripts, a failover, a slot's move and a pool that is in full use."""
+    # A worker checks that they are there. A sender does without the fixes if they are not.
+    if isinstance(scripts := vars(broker).get("scripts"), dict):
+        is_cluster = isinstance(broker.client, redis.RedisCluster)
+        call = partial(_call, broker.client, _turns_on_pool(broker.client) if is_cluster else None)
+        cast(Any, broker).scripts = {name: partial(call, script) for name, script in scripts.items()}
+
+
+def _turns_on_pool(client: Any) -> threading.Semaphore:
+    """A Cluster client of redis-py 6 takes a full pool for a dead node, and closes the connections that are in use."""
+    pool: Any = client.get_redis_connection(client.get_default_node()).connection_pool
+    return threading.Semaphore(max(1, pool.max_connections // 2))
+
+
+def _call(
+    client: Any,
+    cluster_turns: threading.Semaphore | None,
+    script: Any,
+    keys: Sequence[Any] = (),
+    args: Sequence[Any] = (),
+) -> Any:
+    if keys and cluster_turns is not None:
+        # While a slot moves, both nodes refuse a call with two keys that do not exist. With one, the new node would
+        # run it on the keys that have arrived so far.
+        keys = [*keys, f"{keys[0]}:moving"]
+    deadline, is_first_try = time.monotonic() + _BLOCKED_SECONDS, True
+    while True:
+        try:
+            if cluster_turns is None:
+                return _evaluate(client, script, keys, args)
+            with cluster_turns:
+                return _evaluate(client, script, keys, args)
+        except REDIS_ERRORS as error:
+            is_send = bool(args) and args[COMMAND] == "enqueue"
+            if _is_pool_full(error) or (is_send and redirection(error) == "moving"):
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+                continue
+            if redirection(error) == "demoted":
+                drop_idle_connections(client)
+            elif not (is_send and len(args[-1]) > SMALLEST_REDIS_LIMIT and isinstance(error, redis.ConnectionError)):
+                raise
+            elif client.ping() and not is_first_try:
+                raise TooLargeError(len(args[-1])) from None
+            if not is_first_try:
+                raise
+            is_first_try = False
+
+
+def _evaluate(client: Any, script: Any, keys: Sequence[Any], args: Sequence[Any]) -> Any:
+    """redis-py loads a missing script and then calls it by its hash, which fails if it is flushed in between."""
+    try:
+        return script(keys=keys, args=args)
+    except NoScriptError:
+        return client.eval(script.script, len(keys), *keys, *args)
+    except (AttributeError, ValueError) as error:
+        # What redis-py raises when another thread has closed the connection, as it does in a failover.
+        raise redis.ConnectionError(repr(error)) from error
+
+
+def _is_pool_full(error: BaseException) -> bool:
+    """redis-py 6 has no class for it, or wraps it in another error."""
+    return isinstance(error, MaxConnectionsError) or str(error).endswith("Too many connections")
+
+
+def filter_dispatch(broker: RedisBroker, adjust: Callable[[str, str], tuple[int, bool]]) -> None:
+    """Lets `adjust(command, queue)` give each broker call its time in milliseconds, and ask for maintenance."""
+    # Processes that were forked after the import would otherwise pass for one worker.
+    broker.broker_id = str(uuid.uuid4())
+    dispatch = getattr(broker.scripts["dispatch"], "stock", broker.scripts["dispatch"])
+
+    def adjusted(*, args: list[Any], keys: list[str]) -> Any:
+        args[TIME], maintains = adjust(args[COMMAND], args[QUEUE])
+        args[MAINTAINS] = int(maintains)
+        return dispatch(args=args, keys=keys)
+
+    cast(Any, adjusted).stock = dispatch
+    cast(Any, broker.scripts)["dispatch"] = adjusted
+
+
+def has_script_arguments(broker: Any) -> bool:
+    """Both sides: where the broker puts each argument, and where its script reads it."""
+    stand_in: Any = SimpleNamespace(**vars(broker))
+    stand_in._should_do_maintenance, stand_in._max_unpack_size = lambda _: "maintains", int
+    stand_in.scripts = {"dispatch": lambda args, keys: args}
+    sent = RedisBroker._dispatch(stand_in, "fetch")("queue")
+    read = dict(re.findall(r"local (\w+) = ARGV\[(\d+)\]", stock._scripts["dispatch"].decode()))
+    places = {"command": COMMAND, "timestamp": TIME, "queue_name": QUEUE, "do_maintenance": MAINTAINS}
+    return (
+        "dispatch" in broker.scripts
+        and (sent[COMMAND], type(sent[TIME]), sent[QUEUE], sent[MAINTAINS]) == ("fetch", int, "queue", "maintains")
+        and all(read.get(name) == str(place + 1) for name, place in places.items())
+    )

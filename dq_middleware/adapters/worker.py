@@ -1,0 +1,132 @@
+"""Dramatiq's worker, its actors and its command. Private names are looked up only when a worker uses them."""
+
+import heapq
+import itertools
+import logging
+import re
+import sys
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
+from queue import PriorityQueue
+from typing import Any, cast
+
+import dramatiq.worker
+from dramatiq import Actor, Broker, Consumer, Message, MessageProxy, Worker
+from dramatiq.asyncio import async_to_sync
+from dramatiq.common import q_name
+
+
+def own_function(actor: Actor[..., Any]) -> Callable[..., Any]:
+    """The actor's function as it was written: a coroutine function is taken out of Dramatiq's wrapper."""
+    function: Any = actor.fn
+    is_wrapper = getattr(function, "__code__", None) is async_to_sync(cast(Any, lambda: None)).__code__
+    return function.__wrapped__ if is_wrapper else actor.fn
+
+
+def plain_message(proxy: MessageProxy) -> Message[Any]:
+    return proxy._message
+
+
+def worker_imports() -> list[str]:
+    """The broker and modules on the command line, if this process belongs to the `dramatiq` command."""
+    from dramatiq.cli import make_argument_parser
+
+    if not re.search(r"(^|/)dramatiq(-gevent|/__main__\.py)?$", sys.argv[0]):
+        return []
+    arguments = make_argument_parser().parse_args()
+    return [arguments.broker, *arguments.modules]
+
+
+def import_app(broker: str, modules: Collection[str]) -> Broker:
+    """Imports an app as the `dramatiq` command does."""
+    from dramatiq.cli import import_broker, import_object
+
+    found: Broker = import_broker(broker)[1]
+    for module in modules:
+        import_object(module)
+    return found
+
+
+def mutex_of(queue: Any) -> AbstractContextManager[object]:
+    """gevent's queues have none, and need none."""
+    return getattr(queue, "mutex", None) or nullcontext()
+
+
+class WorkerAdapter:
+    """A worker's threads and its queue of messages that are about to run."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.threads = worker.worker_threads
+        self._worker = worker
+        self._queue = worker.work_queue
+        self._order = itertools.count()
+
+    def queues(self) -> list[str]:
+        """The queues whose messages can be acknowledged here."""
+        threads = list(self._worker.consumers.items())
+        return [name for name, thread in threads if thread.consumer is not None and name == q_name(name)]
+
+    def load(self) -> tuple[int, int]:
+        """How many messages are running, and how many are queued."""
+        queued = len(self._queue.queue)
+        workers = self._worker.workers
+        if not workers or workers[0].paused:
+            return self.threads, queued
+        return self._queue.unfinished_tasks - queued, queued
+
+    def has_live_threads(self) -> bool:
+        return any(thread.is_alive() for thread in self._worker.workers)
+
+    def delayed_counts(self) -> dict[str, int]:
+        """By queue, how many delayed messages this process holds in memory."""
+        threads = list(self._worker.consumers.items())
+        return {q_name(name): thread.delay_queue.qsize() for name, thread in threads if name != q_name(name)}
+
+    def hand(self, message: MessageProxy) -> None:
+        """Queues a message ahead of all that came from the broker."""
+        self._queue.put(dramatiq.worker._WorkQueueItem(-sys.maxsize, message, next(self._order)))
+
+    def take_back(self, message: MessageProxy) -> bool:
+        """Undoes `hand`, unless a thread has the message already."""
+        with mutex_of(self._queue):
+            others = [item for item in self._queue.queue if item.message is not message]
+            if len(others) == len(self._queue.queue):
+                return False
+            heapq.heapify(others)
+            self._queue.queue[:] = others
+        self._queue.task_done()
+        return True
+
+
+def process_here(broker: Broker, consumer: Consumer, message: MessageProxy) -> None:
+    """Does on the calling thread what a worker's thread does with one message."""
+    from dramatiq.worker import ConsumerThread, WorkerThread, _WorkQueueItem
+
+    queue: PriorityQueue[_WorkQueueItem] = PriorityQueue()
+    queue.put(_WorkQueueItem(0, message))
+    name = message.queue_name
+    settler = ConsumerThread(broker=broker, queue_name=name, prefetch=1, work_queue=queue, worker_timeout=0)
+    settler.consumer = consumer
+    WorkerThread(broker=broker, consumers={name: settler}, work_queue=queue, worker_timeout=0).process_message(message)
+
+
+def leave_quietly(message: MessageProxy, *, is_waiting: bool) -> None:
+    """Keeps `SkipMessage` from logging a warning and, for a job that waits, from storing a result."""
+    cast(Any, message).dq_is_waiting = is_waiting
+    if is_waiting:
+        message._message = message.copy(options={"store_results": False})
+
+
+def _is_not_our_skip(record: logging.LogRecord) -> bool:
+    return not (record.msg == "Message %s was skipped." and hasattr(cast(Any, record.args)[0], "dq_is_waiting"))
+
+
+logging.getLogger("dramatiq.worker.WorkerThread").addFilter(_is_not_our_skip)
+
+
+def quieten_reconnects(queue: str, is_reported: Callable[[], bool]) -> None:
+    """Drops the lines that a consumer logs at each try to reconnect, during an outage that is on record."""
+    logger = logging.getLogger(f"dramatiq.worker.ConsumerThread({queue})")
+    repeats = ("Consumer encountered a connection error", "Restarting consumer")
+    others = [each for each in logger.filters if getattr(each, "__module__", None) != __name__]
+    logger.filters = [*others, lambda record: not (str(record.msg).startswith(repeats) and is_reported())]

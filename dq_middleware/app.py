@@ -1,0 +1,62 @@
+"""Builds the parts that one broker needs, in a sender as well as in a worker. No part is given the whole."""
+
+import os
+import socket
+import time
+from urllib.parse import quote
+
+from dramatiq import Broker
+
+from .adapters.brokers import adapter_for
+from .core.errors import ConfigurationError
+from .core.events import Events
+from .core.logs import log_events
+from .core.outage import Outage
+from .core.settings import DEFAULT_NAMESPACE, Settings, checked_namespace
+from .execution.actor_spec import ActorSpec
+from .store.caller import Client
+from .store.connection import Connection
+from .store.operations import NO_REDIS, Store
+from .worker import queues
+from .worker.dispatcher import WorkerThreads
+from .worker.process import WorkerProcess
+from .worker.sender import Sender
+from .worker.this_thread import ThisThread
+
+
+class App:
+    def __init__(self, broker: Broker, client: Client | None, namespace: str | None, settings: Settings) -> None:
+        self.broker = broker
+        self.settings = settings
+        self.actors: dict[str, ActorSpec] = {}
+        self.this_thread = ThisThread()
+        self.events = Events()
+        log_events(self.events)
+        self._store_outage = Outage("store", self.events, self._note_hold_up)
+        self.adapter = adapter = adapter_for(broker, Outage("broker", self.events, self._note_hold_up))
+
+        own_client, own_namespace = adapter.own_redis()
+        client = client or own_client
+        namespace = namespace or (DEFAULT_NAMESPACE if own_namespace is None else checked_namespace(own_namespace))
+        if client is None and adapter.needs_store:
+            raise ConfigurationError(NO_REDIS)
+        self.transport, join, flush = broker.enqueue, broker.join, broker.flush
+        self.connect(None if client is None else Connection(client, namespace))
+        adapter.wrap("enqueue", lambda message, *, delay=None: self._sender.enqueue(message, delay=delay))
+        adapter.wrap("join", lambda *args, **options: queues.join(join, adapter, self.store, *args, **options))
+        adapter.wrap("flush", lambda queue_name: queues.flush(flush, adapter, self.store, self.actors, queue_name))
+
+    def connect(self, connection: Connection | None) -> None:
+        """Builds anew the parts that depend on the connection, or on the process's id."""
+        worker = f"{quote(socket.gethostname(), safe='')}:{os.getpid()}"
+        self.connection = connection
+        self.store = Store(connection, worker, self.settings.lease, self.settings.max_waiting, self._store_outage)
+        self._sender = Sender(self.transport, self.adapter, self.store, self.actors, self.this_thread, self.events)
+
+    def new_process(self, worker: WorkerThreads) -> WorkerProcess:
+        resend, here = self._sender.put_back, self.this_thread
+        return WorkerProcess(worker, self.adapter, self.store, self.actors, resend, here, self.events, self.settings)
+
+    def _note_hold_up(self) -> None:
+        if self.connection is not None:
+            self.connection.held_up_at = time.time()

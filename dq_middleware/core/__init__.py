@@ -1,0 +1,1 @@
+"""Jobs, keys, pipelines, outcomes, errors and events, in plain Python."""

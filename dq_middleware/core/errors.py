@@ -1,0 +1,76 @@
+"""What layers raise, and what a job raises to wait."""
+
+from datetime import timedelta
+
+from dramatiq import RateLimitExceeded
+from dramatiq.middleware import MiddlewareError
+
+from .values import seconds_of
+
+
+# Dramatiq logs and ignores any other kind of error from a middleware's hook.
+class ConfigurationError(MiddlewareError, ValueError):
+    """A layer, setting or URL cannot be used as given."""
+
+
+class InvalidJobError(TypeError):
+    """A message does not fit its actor, or a key or cost cannot be worked out for it."""
+
+
+class StoreError(ConnectionError):
+    """Redis could not be used."""
+
+
+class NewerFormatError(StoreError):
+    """Redis holds data that a later release wrote."""
+
+
+class ScriptError(RuntimeError):
+    """Redis works, but has refused one call for good."""
+
+
+class ChildProcessDiedError(RuntimeError):
+    """The process that ran a job under `Timeout(isolation="process")` ended without an answer."""
+
+
+class RefusalError(Exception):
+    """A guard did not let the job start."""
+
+
+class RateLimitExceededError(RefusalError, RateLimitExceeded):
+    """`RateLimited` had no room for the job."""
+
+    def __init__(self, message: str) -> None:
+        RateLimitExceeded.__init__(self, message)
+
+
+class LockHeldError(RefusalError, RuntimeError):
+    """Other jobs hold the lock, or all the slots."""
+
+
+class ThrottledError(RefusalError, RuntimeError):
+    """`ThrottlesExceptions` has seen too many failures."""
+
+
+class WaitingLimitError(RefusalError, RuntimeError):
+    """The job had to wait, and is past `max_message_bytes` or `max_waiting`."""
+
+
+class JobTimeoutError(TimeoutError):
+    """The job ran past its `Timeout`."""
+
+
+class Snooze(Exception):
+    """Raise it to run this job again after `seconds`. No retry is spent."""
+
+    def __init__(self, seconds: float | timedelta) -> None:
+        self.seconds = seconds_of(seconds, f"{type(self).__name__}'s seconds", allow_zero=True)
+        super().__init__(self.seconds)
+
+
+class RetryAfter(Snooze):
+    """A `Snooze` that also holds the job's rate-limit keys for that long, on every worker."""
+
+
+class JobWaits(BaseException):
+    """Unwinds the layers of a job that waits. It is no `Exception`, so that no layer takes it for a failure."""

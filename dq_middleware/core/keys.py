@@ -1,0 +1,193 @@
+"""Turns a layer's `key` and a job into the text that names a limit."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import fields, is_dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import Enum
+from string import Formatter
+from typing import Any, TypeAlias
+from urllib.parse import quote, unquote
+
+from pydantic_core import to_jsonable_python
+
+from .errors import InvalidJobError
+from .job import Job
+from .values import check_function
+
+Key: TypeAlias = str | Callable[[Job], str] | None
+
+LONGEST_KEY = 200
+#: Half of Python's usual recursion limit: each level takes a frame, here and in the message's encoder.
+DEEPEST_ARGUMENT = 500
+
+_FORMATTER = Formatter()
+_SAFE_PUNCTUATION = ":/@=,+()[]!$&';<>^`#"
+_STORED_AS_IS = re.compile(rf"[\w.~{re.escape(_SAFE_PUNCTUATION)}-]{{1,{LONGEST_KEY}}}", re.ASCII)
+_FIELD = re.compile(r"(\w*)(?:\.\w+|\[[^]]+\])*")
+_PLAIN_WORD = re.compile(r"[\w.@-]+")
+_READS_AS_OTHER_VALUE = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?|true|false|null|NaN|-?Infinity")
+_NO_STACK = f"Python's recursion limit leaves too few frames here; each of up to {DEEPEST_ARGUMENT} levels takes one"
+
+
+def stored_key(key: str) -> str:
+    """The key as Redis has it: percent-encoded, so it is plain text in JSON and in the scripts' records."""
+    if _STORED_AS_IS.fullmatch(key):
+        return key
+    encoded = quote(key, safe=_SAFE_PUNCTUATION, errors="surrogatepass")
+    if len(encoded) <= LONGEST_KEY:
+        return encoded
+    # Encoding never gives "%%", so no short key can equal a hashed one.
+    return f"{encoded[:60]}%%{hashlib.blake2b(encoded.encode(), digest_size=16).hexdigest()}"
+
+
+def readable_key(stored: str) -> str:
+    """Undoes `stored_key`. A hashed key stays as it is."""
+    return stored if "%%" in stored else unquote(stored, errors="surrogatepass")
+
+
+def key_maker(key: Key, parameters: Collection[str] | None) -> str | Callable[[Job], str]:
+    """Gives the stored key, or a function of the job if it differs by job.
+
+    Text is a template over `parameters`, or literal if that is None.
+    """
+    if callable(key):
+        check_function(key, "key", "job -> str")
+        return lambda job: _from_callable(key, job)
+    if not isinstance(key, str) or not key:
+        raise ValueError(f"key must be text that is not empty, or a callable `job -> str`, not {key!r}")
+    if parameters is None:
+        return stored_key(key)
+    pieces, ending = _parse_template(key, parameters)
+    if not pieces:
+        return stored_key(ending)
+    return lambda job: _from_template(key, pieces, ending, job)
+
+
+def arguments_key(job: Job) -> str:
+    """A key for the actor and all its arguments."""
+    try:
+        arguments = {name: _normalised(value, set()) for name, value in job.arguments.items()}
+        return stored_key(f"{job.name}:{_as_json(arguments)}")
+    except RecursionError:
+        raise InvalidJobError(f"The arguments of {job.name!r} cannot be made into a key: {_NO_STACK}") from None
+    except ValueError as error:
+        raise InvalidJobError(f"The arguments of {job.name!r} cannot be made into a key: {error}") from error
+
+
+def _from_callable(function: Callable[[Job], str], job: Job) -> str:
+    try:
+        key = function(job)
+    except Exception as error:
+        raise InvalidJobError(f"A key callable of {job.name!r} raised {error!r}") from error
+    if not isinstance(key, str) or not key:
+        raise InvalidJobError(f"A key callable of {job.name!r} must return text that is not empty, not {key!r}")
+    return stored_key(key)
+
+
+def _parse_template(template: str, parameters: Collection[str]) -> tuple[list[tuple[str, str]], str]:
+    """Gives each field with the text before it, and the text after the last."""
+    try:
+        parsed = list(_FORMATTER.parse(template))
+    except ValueError as error:
+        raise ValueError(f"key {template!r} is not a template ({error}); double a literal brace") from None
+    pieces, text = [], ""
+    for literal, field, format_spec, conversion in parsed:
+        text += literal
+        if field is None:
+            continue
+        if format_spec or conversion:
+            raise ValueError(f"key {template!r} formats a field, which can merge keys; use a callable key")
+        if not (path := _FIELD.fullmatch(field)):
+            raise ValueError(
+                f"key {template!r} is not a template; write {{name}}, {{name.attribute}} or {{name[item]}}"
+            )
+        if path[1] not in parameters:
+            known = ", ".join(parameters) or "none"
+            raise ValueError(f"key {template!r} names {field!r}, which is not a parameter (it has: {known})")
+        pieces.append((text, field))
+        text = ""
+    return pieces, text
+
+
+def _from_template(template: str, pieces: list[tuple[str, str]], ending: str, job: Job) -> str:
+    arguments, key, value = job.arguments, "", None
+    try:
+        for text, field in pieces:
+            if value is not None:
+                # Brackets show where a value ends if the text after it does not.
+                key += f"({value})" if text[:1] in value else value
+            key += text
+            found = arguments[field] if field in arguments else _FORMATTER.get_field(field, (), arguments)[0]
+            value = str(found) if type(found) is int else _as_text(_normalised(found, set()))
+    except RecursionError:
+        raise InvalidJobError(f"Key {template!r} of {job.name!r} cannot be made: {_NO_STACK}") from None
+    except (LookupError, AttributeError, TypeError, ValueError) as error:
+        raise InvalidJobError(f"Key {template!r} of {job.name!r} does not fit the arguments: {error!r}") from error
+    return stored_key(f"{key}{value}{ending}")
+
+
+def _as_text(data: object) -> str:
+    """Plain words and numbers stand bare. The rest is JSON, so that "7" and 7 differ."""
+    if isinstance(data, str) and _PLAIN_WORD.fullmatch(data) and not _READS_AS_OTHER_VALUE.fullmatch(data):
+        return data
+    return _as_json(data)
+
+
+def _as_json(data: object) -> str:
+    return json.dumps(data, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+
+
+def _normalised(value: Any, outer: set[int]) -> Any:
+    """The value as JSON data, the same for equal values and on both sides of the broker.
+
+    `outer` has the ids of the containers that it lies in.
+    """
+    if isinstance(value, Enum):
+        return _normalised(value.value, outer)
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Decimal):
+        digits = f"{value:f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    is_collection = isinstance(value, list | tuple | set | frozenset)
+    if not (is_collection or isinstance(value, dict) or is_dataclass(value)):
+        if isinstance(value, datetime) and value.tzinfo:
+            value = value.astimezone(UTC)
+        return _normalised(to_jsonable_python(value, bytes_mode="hex"), outer)
+
+    _enter(value, outer)
+    # Loops, since a comprehension takes a second frame a level before Python 3.12.
+    data: Any
+    if is_collection:
+        data = []
+        for item in value:
+            data.append(_normalised(item, outer))
+        if isinstance(value, set | frozenset) and len(data) > 1:
+            data.sort(key=_as_json)
+    else:
+        data = {}
+        for name, item in _named_items(value):
+            text = name if isinstance(name, str) else _as_text(_normalised(name, outer))
+            data[text] = _normalised(item, outer)
+    outer.remove(id(value))
+    return data
+
+
+def _enter(container: object, outer: set[int]) -> None:
+    if id(container) in outer:
+        raise ValueError(f"a value contains itself, and a key takes {DEEPEST_ARGUMENT} levels at most")
+    if len(outer) == DEEPEST_ARGUMENT:
+        raise ValueError(f"a value is nested more than {DEEPEST_ARGUMENT} levels deep; make the key from an id")
+    outer.add(id(container))
+
+
+def _named_items(value: Any) -> Iterable[tuple[object, object]]:
+    if isinstance(value, dict):
+        return value.items()
+    return ((field.name, getattr(value, field.name)) for field in fields(value))

@@ -1,0 +1,109 @@
+"""Checks a list of layers, and arranges it into the steps that a worker takes."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import dramatiq
+
+from .built_in import BoundGuard, BuiltIn, Guard
+from .errors import ConfigurationError
+from .job import Job, Next
+from .values import is_async, takes
+
+#: A list is neighbouring guards, which one call to Redis decides together.
+Step: TypeAlias = list[BoundGuard] | BuiltIn | Callable[[Job, Next], Any]
+
+
+@dataclass
+class Pipeline:
+    steps: list[Step] = field(default_factory=list)
+    guards: list[BoundGuard] = field(default_factory=list)
+    #: As they were written.
+    layers: list[object] = field(default_factory=list)
+
+    def extended(self, layers: object, actor_name: str, parameters: Collection[str] | None) -> "Pipeline":
+        """Adds layers on the inside. `parameters` is None for a list that is built for each job."""
+        if not isinstance(layers, list | tuple):
+            raise ConfigurationError(
+                f"Actor {actor_name!r}: middleware must be a list of layers, or a callable `job -> list`, "
+                f"not {layers!r}."
+            )
+        pipeline = Pipeline([*self.steps], [*self.guards], [*self.layers, *layers])
+        for layer in layers:
+            with _blaming(actor_name, layer):
+                pipeline._add(layer, actor_name, parameters)
+        return pipeline
+
+    def with_built_in(self, layer: BuiltIn, actor_name: str) -> "Pipeline":
+        """Adds a built-in layer as itself, even if a subclass has its own `handle`."""
+        with _blaming(actor_name, layer):
+            self._add_built_in(layer, actor_name, None)
+        return self
+
+    def _add(self, layer: Any, actor_name: str, parameters: Collection[str] | None) -> None:
+        if isinstance(layer, BuiltIn) and type(layer).handle is BuiltIn.handle:
+            self._add_built_in(layer, actor_name, parameters)
+        else:
+            self.steps.append(_custom_step(layer))
+
+    def _add_built_in(self, layer: BuiltIn, actor_name: str, parameters: Collection[str] | None) -> None:
+        if isinstance(layer, Guard):
+            guard = layer._bind(actor_name, parameters)
+            _check_among(guard, self.guards, is_fixed=parameters is not None)
+            self._add_guard(guard)
+        else:
+            layer._check()
+            self.steps.append(layer)
+
+    def _add_guard(self, guard: BoundGuard) -> None:
+        # Guards take no time, so they go outside the timeouts beside them, to join the guards there.
+        index = len(self.steps)
+        while index and isinstance(outer := self.steps[index - 1], BuiltIn) and outer._lets_guards_out:
+            index -= 1
+        neighbours = self.steps[index - 1] if index else None
+        if isinstance(neighbours, list):
+            self.steps[index - 1] = [*neighbours, guard]
+        else:
+            self.steps.insert(index, [guard])
+        self.guards.append(guard)
+
+
+@contextmanager
+def _blaming(actor_name: str, layer: object) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        name = getattr(layer, "__name__", type(layer).__name__)
+        raise ConfigurationError(f"Actor {actor_name!r}, layer {name}: {error}.") from None
+
+
+def _custom_step(layer: Any) -> Callable[[Job, Next], Any]:
+    if isinstance(layer, type):
+        raise ValueError(f"this is a class; list an instance, such as {layer.__name__}(...)")
+    step: Callable[[Job, Next], Any] = getattr(layer, "handle", layer)
+    if isinstance(layer, dramatiq.Middleware) and step is layer:
+        raise ValueError("this is Dramatiq's own kind of middleware; pass it to broker.add_middleware()")
+    if is_async(step) or inspect.isasyncgenfunction(step):
+        raise ValueError("a layer cannot be async; write it with `def`, for async actors too")
+    if inspect.isgeneratorfunction(step):
+        raise ValueError("a generator would skip every job; call `next(job)` in place of `yield`")
+    if not takes(step, 2):
+        raise ValueError(f"a layer has `handle(job, next)` or is a function `(job, next)`, and {layer!r} is not")
+    return step
+
+
+def _check_among(guard: BoundGuard, others: Sequence[BoundGuard], *, is_fixed: bool) -> None:
+    if guard.kind.acts_at_send and not is_fixed:
+        raise ValueError(
+            "it acts when a job is sent, so it cannot be in a list that is built for each job; put it in "
+            "`middleware=[...]` (a class keyword for a job class), with a key template or callable"
+        )
+    for other in others:
+        if other.kind is not guard.kind:
+            continue
+        if guard.kind.acts_at_send:
+            raise ValueError("an actor can have only one; remove the other")
+        guard.layer._check_beside(guard.rule, other)

@@ -1,0 +1,123 @@
+"""Asks Redis to let one job through its guards, and puts the job in the waiting room if it must wait."""
+
+import time
+
+from ..core.errors import WaitingLimitError
+from ..core.kinds import KINDS
+from ..core.rules import Rule
+from ..core.values import LONGEST_SECONDS
+from ..store.format import Mark
+from ..store.operations import Arrival, Store
+from ..store.payload import pack
+from ..store.replies import Grant, Refusal
+from ..store.settlements import Settlement
+from .delivery import Delivery, sent_at
+
+# A larger message is sent only once Redis has said that the job must wait.
+_LARGEST_SENT_AHEAD = 16384
+# Half of the margin in rate.lua.
+_ALWAYS_FRESH_SECONDS = 0.0025
+
+
+class Admission:
+    def __init__(self, store: Store, max_message_bytes: int, crowded_actors: set[str], delivery: Delivery) -> None:
+        """`crowded_actors` is shared by the process: those whose last new job had to wait."""
+        self._store = store
+        self._max_message_bytes = max_message_bytes
+        self._crowded_actors = crowded_actors
+        self._delivery = delivery
+        message, (id, marks) = delivery.job.message, delivery.id_and_marks()
+        self.route = store.route(message.queue_name, message.actor_name)
+        self._arrival = Arrival(id, self.route, sent_at(message), delivery.claim_token)
+        self._marks = set(marks) - {Mark.INSIDE_FUNCTION}
+        # The job's function may come to use its reservation.
+        self._waited_inside_function = Mark.INSIDE_FUNCTION in marks
+        self.is_in_line = delivery.is_in_line
+        #: Set if the message is no longer as the waiting room may have it.
+        self.has_message_changed = False
+
+    @property
+    def holds_up_others(self) -> bool:
+        """For a job about to start: whether it has a position or a reservation that no guard of it has asked for."""
+        return self.is_in_line or (self._delivery.reservation.is_left and not self._waited_inside_function)
+
+    def ask(self, passed: list[str], rules: list[Rule], encoded: list[str], is_in_function: bool) -> Grant | Refusal:
+        """Decides `rules`, which `encoded` repeats. The job is already through `passed`."""
+        if is_in_function:
+            self._marks.add(Mark.INSIDE_FUNCTION)
+        reservation = self._delivery.reservation
+        if rules and (grant := reservation.peek(encoded)) and not self._is_stale(grant, rules):
+            reservation.use(encoded)
+            return grant
+        answer = self._decide(passed, encoded, reservation.give_back())
+        # Redis or this process stood still.
+        if isinstance(answer, Grant) and self._is_stale(answer, rules):
+            answer = self._decide(passed, encoded, answer.unused(encoded))
+        return answer
+
+    def snooze(self, encoded: list[str], seconds: float, is_held_up: bool, has_started: bool) -> None:
+        # Even if the room has the message: it may have lost it, or let another worker finish it.
+        payload = self._payload()
+        if is_held_up:
+            self._marks.add(Mark.PILED_UP)
+        elif has_started:
+            # It has had its turn.
+            self._marks -= {Mark.PILED_UP, Mark.REDELIVERED}
+        with self._store.tracking_outages():
+            self._store.snooze(self._current_arrival(may_wait=True), encoded, payload, seconds)
+
+    def _decide(self, passed: list[str], encoded: list[str], give_back: list[Settlement]) -> Grant | Refusal:
+        actor, is_stored, payload = self._delivery.subject.actor, self._delivery.is_stored, b""
+        if is_stored and self.has_message_changed:
+            payload = self._payload()
+        elif not is_stored and actor in self._crowded_actors:
+            # Most jobs need not wait, so the message goes along only while this actor's jobs do.
+            payload = self._payload(ahead=True)
+        connection = self._store.connection
+        held_up_at = connection.held_up_at
+        answer = self._admit(passed, encoded, payload, give_back)
+        if answer.verdict in ("skip", "fail") and connection.held_up_at != held_up_at:
+            # Redis stood still during this very call, so the job may be one of a pile.
+            answer = self._admit(passed, encoded, payload, [])
+        if answer.verdict == "unsent":
+            answer = self._admit(passed, encoded, self._payload(), [])
+        self.is_in_line = False
+
+        if answer.verdict == "wait":
+            self._crowded_actors.add(actor)
+        elif answer.verdict == "run" and not is_stored:
+            self._crowded_actors.discard(actor)
+        return answer
+
+    def _admit(
+        self, passed: list[str], encoded: list[str], payload: bytes, give_back: list[Settlement]
+    ) -> Grant | Refusal:
+        arrival = self._current_arrival(may_wait=bool(payload or self._delivery.is_stored))
+        with self._store.tracking_outages():
+            return self._store.admit(arrival, passed + encoded, len(passed), payload, give_back)
+
+    def _current_arrival(self, *, may_wait: bool) -> Arrival:
+        lifetime = self._delivery.seconds_until_too_old() if may_wait else None
+        if lifetime is None and not self._marks:
+            return self._arrival
+        # One that AgeLimit has let pass although it is too old is looked at again, less and less often.
+        lifetime = None if lifetime is None else min(abs(lifetime) + 0.001, LONGEST_SECONDS)
+        return self._arrival._replace(marks="".join(sorted(self._marks)), lifetime=lifetime)
+
+    def _is_stale(self, grant: Grant, rules: list[Rule]) -> bool:
+        """A lease must still be live, and a start well inside its window when its correction arrives."""
+        age = time.monotonic() - grant.asked_at
+        return age > _ALWAYS_FRESH_SECONDS and (
+            age > self._store.lease / 3 or any(KINDS[rule.kind].has_window and age > rule.span / 4e6 for rule in rules)
+        )
+
+    def _payload(self, *, ahead: bool = False) -> bytes:
+        encoded, limit = self._delivery.encode(), self._max_message_bytes
+        if ahead and len(encoded) > min(limit, _LARGEST_SENT_AHEAD):
+            return b""
+        if len(encoded) > limit:
+            raise WaitingLimitError(
+                f"Job {self._delivery.job.name!r} must wait, but its message has {len(encoded):,} bytes and "
+                f"max_message_bytes is {limit:,}."
+            )
+        return pack(encoded, self._arrival.id)

@@ -1,0 +1,116 @@
+"""The sender's part of `Deduplicate` and `Debounce`. A worker does it for a sender that could not."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Literal
+
+from dramatiq import Message
+
+from ..core.errors import ScriptError, StoreError
+from ..core.job import Job, current_job
+from ..core.kinds import DEBOUNCE, DEDUPLICATE
+from ..core.message_options import COPY, DUPLICATE_OF, SENT, TICKET, UNIQUE_KEY, UNIQUE_UNTIL
+from ..core.rules import Action, Rule, microseconds
+from ..store.ids import job_id, message_id_of
+from ..store.operations import Store
+from ..store.replies import Announcement
+from ..store.settlements import Settlement, settlement
+from .actor_spec import ActorSpec
+
+logger = logging.getLogger("dq_middleware")
+
+
+def forget_announcement(message: Message[Any]) -> bool:
+    """For a message that is sent anew. Says whether it had a `Deduplicate` key."""
+    for option in (UNIQUE_UNTIL, COPY, TICKET):
+        message.options.pop(option, None)
+    return message.options.pop(UNIQUE_KEY, None) is not None
+
+
+def key_release(message: Message[Any]) -> list[Settlement]:
+    """The settlement that frees the message's `Deduplicate` key, if it has one."""
+    if (key := message.options.get(UNIQUE_KEY)) is None:
+        return []
+    rule = Rule(DEDUPLICATE, Action.SKIP, key, cost=message.options.get(COPY, 0))
+    return [settlement(rule.encode(), "ended", job_id(message.message_id))]
+
+
+def _unannounced_rules(actor: ActorSpec, message: Message[Any], is_new: bool) -> dict[str, Rule]:
+    """By kind, the rules that have yet to hear of this message. A retry is nobody's duplicate."""
+    options, job = message.options, Job(message, actor.bind)
+    is_known = {
+        DEDUPLICATE: UNIQUE_KEY in options or ("retries" in options and not is_new),
+        DEBOUNCE: TICKET in options,
+    }
+    if DUPLICATE_OF in options:
+        return {}
+    return {guard.rule.kind: guard.rule_for(job)[0] for guard in actor.sender_guards if not is_known[guard.rule.kind]}
+
+
+@contextmanager
+def announcing(
+    store: Store,
+    actor: ActorSpec,
+    message: Message[Any],
+    seconds_until_too_old: Callable[[], float | None],
+    delay: float = 0,
+    *,
+    is_new: bool = False,
+    sent: int | None = None,
+    received: int | None = None,
+) -> Iterator[bool]:
+    """Marks the message in place, and yields whether it did. The block hands it to the broker.
+
+    `is_new` is for a call of `send()`, as against a message that is only on its way. Only a worker gives `sent`
+    and `received`.
+    """
+    had_key = is_new and forget_announcement(message)
+    rules = _unannounced_rules(actor, message, is_new)
+    if not rules:
+        yield False
+        return
+    if is_new and DEDUPLICATE in rules:
+        rules[DEDUPLICATE] = rules[DEDUPLICATE]._replace(cost=message.options[SENT], max=int(had_key))
+
+    def announce(stage: Literal["sending", "sent", "failed"]) -> Announcement:
+        job, encoded = job_id(message.message_id), map(Rule.encode, rules.values())
+        with store.tracking_outages():
+            return store.announce(stage, job, encoded, delay, seconds_until_too_old(), sent, received)
+
+    while (answer := announce("sending")).verdict == "busy":
+        time.sleep(0.005)
+    if answer.verdict == "duplicate":
+        message.options[DUPLICATE_OF] = owner = message_id_of(answer.owner)
+        _warn_of_own_duplicate(actor, owner)
+        yield True
+        return
+
+    ticket, copy = answer.ticket, answer.copy
+    if unique := rules.get(DEDUPLICATE):
+        ends = answer.now + microseconds(delay) + unique.span
+        message.options.update({UNIQUE_KEY: unique.key, UNIQUE_UNTIL: ends} | ({COPY: copy} if copy else {}))
+        rules[DEDUPLICATE] = unique._replace(max=ends, cost=copy)
+    if debounced := rules.get(DEBOUNCE):
+        message.options[TICKET] = ticket
+        rules[DEBOUNCE] = debounced._replace(extra=ticket)
+    stage: Literal["sent", "failed"] = "failed"
+    try:
+        yield True
+        stage = "sent"
+    finally:
+        # If this is lost the key lapses in seconds, and at worst a duplicate runs.
+        with suppress(StoreError, ScriptError):
+            announce(stage)
+
+
+def _warn_of_own_duplicate(actor: ActorSpec, owner: str) -> None:
+    if (job := current_job()) is not None and str(job.message.message_id) == owner:
+        logger.warning(
+            "Job %r of %r has sent a job of %r with its own Deduplicate key, which will be skipped as a duplicate. "
+            'To run again later, raise Snooze(seconds) or use Deduplicate(until="start").',
+            owner,
+            job.name,
+            actor.name,
+        )

@@ -1,0 +1,254 @@
+"""Walks one job through its layers, from the outermost to its function and back."""
+
+import inspect
+import operator
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, TypeAlias, cast
+
+from dramatiq import Message
+from dramatiq.asyncio import get_event_loop_thread
+
+from ..core.built_in import BoundGuard
+from ..core.errors import ConfigurationError, JobWaits, RetryAfter, Snooze
+from ..core.events import Events, Refused
+from ..core.job import Job, Next
+from ..core.outcome import PutBack, Skipped, Waiting
+from ..core.pipeline import Step
+from ..layers.skip import Skip
+from ..layers.timeout import Timeout
+from ..timeouts.async_work import AsyncWork, current_work, watch
+from ..timeouts.interrupts import Expired, current_scope, shielded
+from ..timeouts.threads import TimeoutThreadPool
+from ..timeouts.unfinished import UnfinishedWork
+from .actor_spec import ActorSpec
+from .delivery import Delivery
+from .guard_session import GuardSession
+from .timeout_session import TimeoutSession
+
+
+class Call(NamedTuple):
+    """The actor's function with other middleware's wrappers, and what Dramatiq has called it with."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Snoozed(NamedTuple):
+    """It becomes an outcome once the layers have unwound."""
+
+    #: The name of the class that was raised.
+    cause: str
+    seconds: float
+
+
+EarlyEnd: TypeAlias = Skipped | Snoozed | PutBack | Waiting
+
+# A layer can swallow an exception and go on, so a job may end early twice. The later of these stands.
+_PRECEDENCE = (type(None), Skipped, Snoozed, PutBack, Waiting)
+
+
+class Attempt:
+    """Only its own methods change its state. Defaults stand on the class, to keep a job without layers cheap."""
+
+    early_end: EarlyEnd | None = None
+    is_in_function = False
+    _began = _ended = 0.0
+    _is_closed = False
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None
+    _guards: GuardSession | None = None
+    _timeouts: TimeoutSession | None = None
+
+    def __init__(
+        self,
+        new_guards: Callable[[ActorSpec, Delivery, UnfinishedWork], GuardSession],
+        new_timeouts: Callable[[ActorSpec, Delivery, UnfinishedWork], TimeoutSession],
+        threads: TimeoutThreadPool,
+        events: Events,
+        actor: ActorSpec,
+        delivery: Delivery,
+        call: Call,
+    ) -> None:
+        self.actor = actor
+        self.delivery = delivery
+        self.job = delivery.job
+        self._new_guards, self._new_timeouts = new_guards, new_timeouts
+        self._threads = threads
+        self._events = events
+        self._function = call.function
+        self._unfinished = UnfinishedWork(threads)
+        if not _are_the_messages_own(call.args, call.kwargs, self.job.message):
+            # The actor's class, or a hook, has changed them on the way here.
+            self._arguments = call.args, call.kwargs
+
+    @property
+    def guards(self) -> GuardSession:
+        if self._guards is None:
+            self._guards = self._new_guards(self.actor, self.delivery, self._unfinished)
+        return self._guards
+
+    @property
+    def timeouts(self) -> TimeoutSession:
+        if self._timeouts is None:
+            self._timeouts = self._new_timeouts(self.actor, self.delivery, self._unfinished)
+        return self._timeouts
+
+    @property
+    def run_seconds(self) -> float | None:
+        """None if the function has not started. One that timed out may not have ended."""
+        return (self._ended or time.perf_counter()) - self._began if self._began else None
+
+    def run_steps(self, steps: Sequence[Step], index: int = 0) -> Any:
+        """Gives the job's result, or None if it is skipped. Raises `JobWaits` if it waits."""
+        if index == len(steps):
+            return self.noticing_snooze(self.call_function)
+        return self.run_step(steps[index], partial(self.run_steps, steps, index + 1), is_outermost=index == 0)
+
+    def run_step(self, step: Step, inner: Callable[[], Any], *, is_outermost: bool = False) -> Any:
+        if isinstance(step, list):
+            return self._through_guards(step, inner, is_outermost)
+        if isinstance(step, Timeout):
+            return self.timeouts.around(step, inner)
+        if isinstance(step, Skip):
+            return self._skip(step) if step._skips(self.job) else inner()
+        return self.noticing_snooze(partial(self._through_custom, cast(Any, step), inner))
+
+    def enter_guards(self, guards: list[BoundGuard]) -> bool:
+        """Returns False if the job is skipped."""
+        with shielded():
+            if end := self.guards.enter(guards, self.is_in_function):
+                self._stop(end)
+        return end is None
+
+    def before_start(self) -> None:
+        delivery = self.delivery
+        may_have_guards = self._guards or delivery.is_in_line or delivery.reservation.is_left
+        if may_have_guards and (put_back := self.guards.before_start(self.is_in_function)):
+            self._stop(put_back)
+
+    def call_function(self) -> Any:
+        timeouts = self._timeouts
+        self.before_start()
+        self._began, self._ended, self.is_in_function = time.perf_counter(), 0.0, True
+        try:
+            if timeouts is not None and timeouts.child_seconds is not None:
+                return timeouts.call_in_child(timeouts.child_seconds, self._arguments)
+            args, kwargs = self._arguments or (self.job.message.args, self.job.message.kwargs)
+            # Another middleware's wrapper may have a coroutine function inside it.
+            may_be_async = self.actor.target.is_async or self._function is not self.actor.innermost
+            if may_be_async and (loop_thread := get_event_loop_thread()):
+                watch(loop_thread.loop)
+                return self._following_async_work(partial(self._function, *args, **kwargs))
+            return self._function(*args, **kwargs)
+        finally:
+            self._ended, self.is_in_function = time.perf_counter(), False
+
+    def noticing_snooze(self, function: Callable[[], Any]) -> Any:
+        try:
+            return function()
+        except Snooze as snooze:
+            self.leave_to_snooze(snooze)
+
+    def leave_to_snooze(self, snooze: Snooze) -> NoReturn:
+        """Called while `snooze` is being handled."""
+        if self._is_closed:
+            raise
+        self._record(Snoozed(type(snooze).__name__, snooze.seconds))
+        # Now, and not once the layers have unwound: a lock's release starts the next job.
+        if isinstance(snooze, RetryAfter) and self._guards is not None:
+            self._guards.hold_rate_keys(snooze.seconds)
+        raise JobWaits from None
+
+    def note_async_work(self, *, has_failed: bool) -> None:
+        """The job's locks are kept until the tasks and executor calls that outlast its coroutine have ended."""
+        work, scope = current_work.get(), current_scope.get()
+        if not (self._guards or self._timeouts) or work is None or not work.is_running(has_failed=has_failed):
+            return
+        task = self._threads.start(partial(work.wait, has_failed=has_failed))
+        self._unfinished.add(task)
+        if scope is not None and scope.has_expired:
+            self.timeouts.report_if_stuck(task, work.stack)
+
+    def close(self) -> None:
+        if self._guards is not None:
+            self._guards.close()
+        if self._timeouts is not None:
+            self._timeouts.close()
+        self._is_closed = True
+
+    @property
+    def _will_be_back(self) -> bool:
+        return self.early_end is not None and not isinstance(self.early_end, Skipped)
+
+    def _record(self, end: EarlyEnd) -> None:
+        if _PRECEDENCE.index(type(end)) >= _PRECEDENCE.index(type(self.early_end)):
+            self.early_end = end
+
+    def _stop(self, end: Skipped | PutBack | Waiting) -> None:
+        """The layers outside a skipped job go on as if it had returned None."""
+        self._record(end)
+        if not isinstance(end, Skipped):
+            raise JobWaits
+
+    def _skip(self, layer: Skip) -> None:
+        if self._guards is not None:
+            self._guards.note_refusal()
+        self._events.emit(Refused(self.delivery.subject, type(layer).__name__, "skip", ""))
+        self._stop(Skipped())
+
+    def _through_guards(self, guards: list[BoundGuard], inner: Callable[[], Any], is_outermost: bool) -> Any:
+        session = self.guards
+        checkpoint = session.checkpoint()
+        try:
+            result = inner() if self.enter_guards(guards) else None
+        except BaseException as error:
+            session.leave(checkpoint, error)
+            raise
+        session.leave(checkpoint, None, is_last=is_outermost and not self._will_be_back)
+        return result
+
+    def _through_custom(self, layer: Callable[[Job, Next], Any], inner: Callable[[], Any]) -> Any:
+        results: list[Any] = []
+
+        def go_on(job: Job) -> Any:
+            # A layer that has swallowed one of these does not get to run the job after all.
+            if self._will_be_back:
+                raise JobWaits
+            if (scope := current_scope.get()) and scope.has_expired:
+                raise Expired
+            self.early_end = None
+            results.append(None)
+            results[-1] = inner()
+            return results[-1]
+
+        own = layer(self.job, go_on)
+        if inspect.iscoroutine(own) and not results:
+            own.close()
+            raise ConfigurationError(
+                f"Actor {self.actor.name!r}: a layer has returned a coroutine, which nothing would run. A layer cannot "
+                "be async: give `handle` the layer's own `next`, or await it inside the async actor."
+            )
+        if not results:
+            return self._stop(Skipped())
+        return results[-1] if own is None else own
+
+    def _following_async_work(self, call: Callable[[], Any]) -> Any:
+        token, has_failed = current_work.set(AsyncWork()), True
+        try:
+            result, has_failed = call(), False
+            return result
+        except (Snooze, JobWaits):
+            has_failed = False
+            raise
+        finally:
+            with shielded():
+                self.note_async_work(has_failed=has_failed)
+                current_work.reset(token)
+
+
+def _are_the_messages_own(args: tuple[Any, ...], kwargs: dict[str, Any], message: Message[Any]) -> bool:
+    if len(args) != len(message.args) or not all(map(operator.is_, args, message.args)):
+        return False
+    return [*kwargs] == [*message.kwargs] and all(map(operator.is_, kwargs.values(), message.kwargs.values()))

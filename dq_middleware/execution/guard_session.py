@@ -1,0 +1,225 @@
+"""Takes one job through its guards. Neighbouring guards are entered together, and left together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from ..core.built_in import BoundGuard
+from ..core.errors import ScriptError, StoreError, WaitingLimitError
+from ..core.events import Events, Refused
+from ..core.keys import readable_key
+from ..core.kinds import DEDUPLICATE
+from ..core.message_options import DUPLICATE_OF
+from ..core.outcome import PutBack, Skipped, Waiting
+from ..core.rules import OnBlocked, Rule
+from ..core.settings import OnStoreError
+from ..store.operations import Store
+from ..store.replies import Grant, Refusal
+from ..store.settlements import Ending
+from ..timeouts.interrupts import shielded
+from ..timeouts.unfinished import UnfinishedWork
+from .actor_spec import ActorSpec
+from .admission import Admission
+from .deduplication_key import Write
+from .delivery import Delivery
+from .held_permits import HeldPermits
+from .permit import Permit
+
+#: How long a job stays away when an outage or `max_stuck` keeps it from starting.
+HELD_UP_SECONDS = 1.0
+
+
+@dataclass(eq=False, slots=True)
+class Checkpoint:
+    """How things stood when the job came to a group of guards."""
+
+    passed: int
+    permits: int
+    starts: int
+    refusals: int
+
+
+class GuardSession:
+    """A method that returns an outcome has stopped the job. With None the job goes on, and to fail it they raise."""
+
+    def __init__(
+        self,
+        store: Store,
+        on_store_error: OnStoreError,
+        events: Events,
+        write: Write,
+        new_admission: Callable[[Delivery], Admission],
+        new_permits: Callable[[Delivery, UnfinishedWork, str], HeldPermits],
+        actor: ActorSpec,
+        delivery: Delivery,
+        unfinished: UnfinishedWork,
+    ) -> None:
+        self.admission = new_admission(delivery)
+        self._held = new_permits(delivery, unfinished, self.admission.route)
+        self._store = store
+        self._on_store_error = on_store_error
+        self._events = events
+        self._write = write
+        self._actor = actor
+        self._delivery = delivery
+        # The encoded rules that the job is inside now, and those at the deepest that it has been.
+        self._passed: list[str] = []
+        self._reached: list[str] = []
+        self._rate_keys: set[str] = set()
+        self._starts = self._refusals = 0
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(len(self._passed), len(self._held.permits), self._starts, self._refusals)
+
+    def enter(self, guards: list[BoundGuard], is_in_function: bool) -> Skipped | Waiting | PutBack | None:
+        job = self._delivery.job
+        if DUPLICATE_OF in job.message.options:
+            # At the first guard of any kind: a duplicate must not take a lock from the job that stands for it.
+            for guard in self._actor.sender_guards:
+                if guard.rule.kind == DEDUPLICATE:
+                    self.note_refusal()
+                    self._emit(guard, "skip", "")
+                    return Skipped()
+        rules, encoded = self._rules_of(guards)
+        was_in_line = self.admission.is_in_line
+        try:
+            answer = self.admission.ask(self._passed, rules, encoded, is_in_function)
+        except StoreError:
+            return self.without_store()
+        except (WaitingLimitError, ScriptError):
+            self.note_refusal()
+            raise
+        if isinstance(answer, Refusal):
+            return self._refused(answer, guards[answer.position], rules[answer.position], was_in_line)
+        self._granted(answer, guards, rules, encoded)
+        return None
+
+    def before_start(self, is_in_function: bool) -> PutBack | None:
+        """Called as the job's function is about to run, or a part of it that a guard was applied to by hand."""
+        if self.admission.holds_up_others:
+            self._give_up_position(is_in_function)
+        key = self._delivery.deduplication_key
+        if key.is_freed_at_start and not self._starts:
+            # Not sooner, since the job may yet wait or fail. Not later, or a job sent during its run is dropped.
+            with shielded():
+                try:
+                    key.free_now(key.settlements())
+                except StoreError:
+                    if put_back := self.without_store():
+                        return put_back
+                    key.free_soon()
+        self._held.note_start()
+        self._starts += 1
+        return None
+
+    def leave(self, since: Checkpoint, error: BaseException | None, *, is_last: bool = False) -> None:
+        """`is_last` says that the job has ended for good, with no layer left that could fail it."""
+        has_started = self._starts > since.starts
+        is_refused = not has_started and self._refusals > since.refusals
+        ending: Ending = "unused" if is_refused else "succeeded" if has_started and not error else "ended"
+        with shielded():
+            del self._passed[since.passed :]
+            self._held.release(since.permits, ending, error, is_last)
+
+    def close(self) -> None:
+        self._held.close()
+
+    def note_refusal(self) -> None:
+        """The guards that the job is inside get back what they took, unless it starts after all."""
+        self._refusals += 1
+
+    def snooze(self, seconds: float, *, is_held_up: bool = False, has_started: bool = False) -> Waiting | PutBack:
+        if not self._store.has_redis:
+            return PutBack(seconds, is_held_up)
+        snooze = partial(self.admission.snooze, self._reached, seconds, is_held_up, has_started)
+        try:
+            snooze()
+        except StoreError:
+            return PutBack(seconds, is_held_up, snooze)
+        return Waiting(seconds)
+
+    def hold_rate_keys(self, seconds: float) -> None:
+        """For `RetryAfter`."""
+
+        def hold() -> None:
+            with self._store.tracking_outages():
+                self._store.hold(self._rate_keys, seconds)
+
+        if self._rate_keys:
+            with shielded():
+                self._write([hold])
+
+    def without_store(self) -> PutBack | None:
+        """Follows `on_store_error`. Call it while the `StoreError` is being handled."""
+        # A move is no failure: the limits are all there, and will be again in a moment.
+        policy = "wait" if self._store.connection.is_moving else self._on_store_error
+        if policy == "run":
+            return None
+        self.note_refusal()
+        if policy == "fail":
+            raise
+        return PutBack(HELD_UP_SECONDS, is_held_up=True)
+
+    def _rules_of(self, guards: list[BoundGuard]) -> tuple[list[Rule], list[str]]:
+        job, rules, encoded = self._delivery.job, [], []
+        for guard in guards:
+            rule, text = guard.rule_for(job)
+            rules.append(rule)
+            encoded.append(text)
+        if len(rules) > 1 and len({(rule.kind, rule.key) for rule in rules}) < len(rules):
+            rules = [
+                guard.layer._merged(rule, [other for other in rules if other.resource == rule.resource], job)
+                for guard, rule in zip(guards, rules, strict=True)
+            ]
+            encoded = [rule.encode() for rule in rules]
+        return rules, encoded
+
+    def _granted(self, grant: Grant, guards: list[BoundGuard], rules: list[Rule], encoded: list[str]) -> None:
+        delivery = self._delivery
+        self._passed += encoded
+        self._reached = self._passed.copy()
+        for guard, rule, text, taken, is_over in zip(
+            guards, rules, encoded, grant.taken, grant.over_limit, strict=True
+        ):
+            if is_over:
+                self._emit(guard, "run", rule.key)
+            if guard.kind.has_window:
+                self._rate_keys.add(rule.key)
+            if rule.kind == DEDUPLICATE and rule.extra:
+                delivery.deduplication_key.is_freed_at_start = True
+            elif taken != "nothing" or rule.kind == DEDUPLICATE:
+                holder = grant.holder if taken == "lease" else ""
+                self._held.add(Permit(delivery.subject, guard, rule, text, taken, grant, holder, grant.asked_at))
+                if holder and guard.kind.is_exclusive:
+                    delivery.job.fence = int(holder.partition(" ")[0])
+
+    def _refused(self, refusal: Refusal, guard: BoundGuard, rule: Rule, was_in_line: bool) -> Skipped | Waiting:
+        self.note_refusal()
+        verdict = refusal.verdict
+        if verdict in ("wait", "elsewhere"):
+            if verdict == "wait" and not was_in_line:
+                self._emit(guard, "wait", rule.key)
+            return Waiting(is_second_delivery=verdict == "elsewhere")
+        self._emit(guard, "skip" if verdict == "skip" else "fail", rule.key)
+        if verdict == "skip":
+            return Skipped()
+        blocked = f"Job {self._delivery.job.name!r} is blocked by {guard.name} on key {readable_key(rule.key)!r}"
+        if verdict == "crowded":
+            raise WaitingLimitError(f"{blocked}, where max_waiting ({self._store.max_waiting:,}) jobs wait already.")
+        if verdict == "expired":
+            raise guard.layer._error(f"{blocked}, and has waited its max_wait of {rule.max_wait / 1e6:g} s.")
+        raise guard.layer._error(f"{blocked}.")
+
+    def _give_up_position(self, is_in_function: bool) -> None:
+        """A deploy has taken away guards that the job waited for."""
+        with shielded():
+            try:
+                self.admission.ask(self._passed, [], [], is_in_function)
+            except StoreError:
+                pass
+            except (WaitingLimitError, ScriptError):
+                self.note_refusal()
+                raise
+
+    def _emit(self, guard: BoundGuard, action: OnBlocked, key: str) -> None:
+        self._events.emit(Refused(self._delivery.subject, guard.name, action, key))

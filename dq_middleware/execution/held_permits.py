@@ -1,0 +1,115 @@
+"""The permits that one job holds, from their grant until Redis has settled them."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from dramatiq import RateLimitExceeded, Retry
+from dramatiq.middleware import Shutdown, SkipMessage
+
+from ..core.errors import InvalidJobError, JobTimeoutError, JobWaits, RefusalError, ScriptError, StoreError
+from ..core.events import Events, ThrottleTripped
+from ..core.kinds import DEDUPLICATE
+from ..store.replies import Finding
+from ..store.settlements import Ending, Settlement, settlement
+from ..timeouts.interrupts import Expired
+from ..timeouts.unfinished import UnfinishedWork
+from .deduplication_key import Write
+from .delivery import Delivery
+from .permit import Permit, Renewer
+
+#: The worker's `Dispatcher.release`.
+Release = Callable[[Sequence[Settlement], str, Delivery | None], Sequence[Finding]]
+
+_NOT_FAILURES = (
+    JobWaits, Shutdown, Retry, RefusalError, RateLimitExceeded, SkipMessage, StoreError, ScriptError, InvalidJobError,
+)  # fmt: skip
+
+
+class HeldPermits:
+    def __init__(
+        self,
+        renewer: Renewer,
+        release: Release,
+        write: Write,
+        events: Events,
+        delivery: Delivery,
+        unfinished: UnfinishedWork,
+        route: str,
+    ) -> None:
+        #: From the outermost guard in.
+        self.permits: list[Permit] = []
+        self._renewer = renewer
+        self._release = release
+        self._write = write
+        self._events = events
+        self._key = delivery.deduplication_key
+        self._unfinished = unfinished
+        self._route = route
+        # Until the job has left its thread, a release may claim the next job for that thread.
+        self._leaving: Delivery | None = delivery
+
+    def add(self, permit: Permit) -> None:
+        self.permits.append(permit)
+        if permit.holder:
+            self._renewer.leases.add(permit)
+
+    def note_start(self) -> None:
+        for permit in self.permits:
+            if permit.taken == "start" and not permit.started_at:
+                permit.started_at = time.monotonic()
+                if permit.started_at - permit.grant.asked_at > permit.allowed_delay:
+                    self._renewer.report_late_start(permit)
+                    permit.started_at = time.monotonic()
+
+    def release(self, first: int, ending: Ending, error: BaseException | None = None, is_last: bool = False) -> None:
+        """Settles those from index `first` on. A lease stays for as long as a part of the job is still running."""
+        is_still_running = self._unfinished.is_running()
+        now: list[tuple[Permit, Settlement]] = []
+        later: list[tuple[Permit, Settlement]] = []
+        for permit in self.permits[first:]:
+            holder = permit.holder
+            own_ending = "failed" if error is not None and _counts(permit, error) else ending
+            if holder and is_still_running:
+                later.append((permit, settlement(permit.encoded, "ended", holder)))
+                holder = ""
+            if permit.rule.kind == DEDUPLICATE:
+                # The executor would free it next, in a call of its own.
+                now += [(permit, each) for each in self._key.settlements() if is_last]
+            elif holder or own_ending == "failed" or (permit.taken == "start" and ending == "unused"):
+                now.append((permit, settlement(permit.encoded, own_ending, holder, permit.grant.granted_at)))
+        if later:
+            self._unfinished.when_ended(partial(self._settle, later))
+        if now:
+            self._settle(now, keeps_leases=is_still_running)
+        del self.permits[first:]
+
+    def close(self) -> None:
+        """Lets go of whatever an interrupt has kept from being released."""
+        if self.permits:
+            self._unfinished.when_ended(partial(self.release, 0, "ended"))
+        self._leaving = None
+
+    def _settle(self, items: list[tuple[Permit, Settlement]], *, keeps_leases: bool = False) -> None:
+        """A failure here never fails the job: the call is made again later, and leases lapse anyway."""
+        ended_at = time.monotonic()
+        permits, settlements = zip(*items, strict=True)
+        if not keeps_leases:
+            self._renewer.leases.difference_update(permits)
+
+        def call() -> None:
+            for permit, finding in zip(permits, self._release(settlements, self._route, self._leaving), strict=True):
+                if permit.rule.kind == DEDUPLICATE:
+                    self._key.is_freed = True
+                elif finding == "lost":
+                    self._renewer.report_unheld_at_release(permit, ended_at)
+                elif finding == "tripped":
+                    self._events.emit(ThrottleTripped(permit.job, permit.rule.key))
+
+        self._write((call,))
+
+
+def _counts(permit: Permit, error: BaseException) -> bool:
+    if isinstance(error, Expired):
+        error = JobTimeoutError("The job ran past its timeout.")
+    return not isinstance(error, _NOT_FAILURES) and permit.guard.layer._counts(error)

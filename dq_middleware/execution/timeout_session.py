@@ -1,0 +1,145 @@
+"""Carries out one job's `Timeout` layers."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+from ..core.errors import JobTimeoutError
+from ..core.events import Events, JobStuck, JobUnstuck, TimedOut
+from ..layers.timeout import Timeout
+from ..timeouts.interrupts import Expired, InterruptScope, current_scope
+from ..timeouts.processes import START_SECONDS, ChildProcess, ChildProcessPool
+from ..timeouts.threads import WAIT_SLICE, ThreadTask, TimeoutThreadPool
+from ..timeouts.unfinished import UnfinishedWork
+from .actor_spec import ActorSpec
+from .delivery import Delivery
+
+# An interrupted job that ends within this is not called stuck, and frees its locks before its retry is sent.
+_UNWIND_SECONDS = 0.05
+
+
+class TimeoutSession:
+    def __init__(
+        self,
+        threads: TimeoutThreadPool,
+        processes: ChildProcessPool,
+        events: Events,
+        actor: ActorSpec,
+        delivery: Delivery,
+        unfinished: UnfinishedWork,
+    ) -> None:
+        #: Set inside a `Timeout(isolation="process")`: how long the job's function has.
+        self.child_seconds: float | None = None
+        self._threads = threads
+        self._processes = processes
+        self._events = events
+        self._delivery = delivery
+        self._unfinished = unfinished
+        self._module = actor.module
+        self._worker_thread = threading.get_ident()
+        self._child: ChildProcess | None = None
+        self._thread_deadline = math.inf
+
+    def around(self, timeout: Timeout, inner: Callable[[], Any]) -> Any:
+        seconds = timeout._seconds
+        self._allow(seconds)
+        if timeout.isolation != "process" and time.monotonic() + seconds >= self._thread_deadline:
+            # An outer timeout comes first, and should find the job itself on the thread that it interrupts.
+            return inner()
+        if timeout.isolation == "thread":
+            return self._on_other_thread(seconds, inner)
+        if timeout.isolation == "none":
+            return self._on_this_thread(seconds, inner)
+        outer_seconds = self.child_seconds
+        self.child_seconds = min(seconds, outer_seconds or seconds)
+        try:
+            return inner()
+        finally:
+            self.child_seconds = outer_seconds
+
+    def _allow(self, seconds: float) -> None:
+        if threading.get_ident() == self._worker_thread:
+            self._delivery.extend_time_limit(seconds)
+
+    def warm_child(self) -> ChildProcess:
+        if self._child is None or not self._child.is_alive:
+            self._allow(START_SECONDS)
+            self._child = self._processes.take(self._module)
+        return self._child
+
+    def call_in_child(self, seconds: float, arguments: tuple[tuple[Any, ...], dict[str, Any]] | None) -> Any:
+        job = self._delivery.job
+        message = job.message if arguments is None else job.message.copy(args=arguments[0], kwargs=arguments[1])
+        try:
+            return self.warm_child().run((self._module, message, job.fence), seconds)
+        except Expired:
+            scope = current_scope.get()
+            if scope is not None and scope.has_expired:
+                raise
+            self.fail(seconds, None)
+
+    def close(self) -> None:
+        if self._child is not None:
+            self._unfinished.when_ended(partial(self._processes.put_back, self._child))
+
+    def _on_other_thread(self, seconds: float, inner: Callable[[], Any]) -> Any:
+        outer_deadline, self._thread_deadline = self._thread_deadline, time.monotonic() + seconds
+        task = self._threads.start(inner)
+        is_in_time = task.wait(seconds) or not task.scope.interrupt(Expired)
+        self._thread_deadline = outer_deadline
+        if is_in_time:
+            task.wait(math.inf)
+            return task.take_result()
+        # A thread that waits for a child notices its interrupt only between waits.
+        if not task.wait(_UNWIND_SECONDS + (WAIT_SLICE if self._child else 0)):
+            self._unfinished.add(task)
+            self._report_stuck(task, task.stack())
+            task.when_done(task.take_error)
+        self.fail(seconds, task.take_error())
+
+    def report_if_stuck(self, task: ThreadTask, stack: Callable[[], str]) -> None:
+        """For work that outlasts a coroutine that has timed out."""
+
+        def report() -> None:
+            if not task.wait(_UNWIND_SECONDS):
+                self._report_stuck(task, stack())
+
+        # Not on this thread, which would itself pass for stuck.
+        self._threads.start(report)
+
+    def _report_stuck(self, task: ThreadTask, stack: str) -> None:
+        stuck, emit, job = self._threads.stuck, self._events.emit, self._delivery.subject
+        stuck.add(task)
+        emit(JobStuck(job, stack))
+        task.when_done(partial(stuck.discard, task))
+        task.when_done(partial(emit, JobUnstuck(job)))
+
+    def _on_this_thread(self, seconds: float, inner: Callable[[], Any]) -> Any:
+        scope = InterruptScope(current_scope.get())
+        token = current_scope.set(scope)
+        is_over = self._threads.watch(scope, seconds)
+        try:
+            try:
+                scope.open()
+                result = inner()
+            finally:
+                scope.close()
+        except BaseException as error:
+            scope.close()
+            if not scope.has_expired:
+                raise
+            self.fail(seconds, error)
+        finally:
+            is_over.set()
+            current_scope.reset(token)
+        if scope.has_expired:
+            self.fail(seconds, None)
+        return result
+
+    def fail(self, seconds: float, cause: BaseException | None) -> NoReturn:
+        """The cause's traceback shows where the job was."""
+        self._events.emit(TimedOut(self._delivery.subject, seconds))
+        raise JobTimeoutError(f"Job {self._delivery.job.name!r} ran past its timeout of {seconds:g} s.") from cause

@@ -1,0 +1,185 @@
+"""The Dramatiq middleware: its hooks check each actor's layers, start a worker's parts, and hand them its messages."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import dramatiq
+import redis as redis_py
+from dramatiq import Actor, Broker, MessageProxy, Worker
+from dramatiq.asyncio import get_event_loop_thread
+
+from .adapters.compatibility import check_dramatiq
+from .adapters.exiting import exit_without_unfinished_jobs, make_event_loop_a_daemon
+from .adapters.other_middleware import settle_skipped, show_waiting_in_django_admin
+from .adapters.worker import WorkerAdapter, own_function
+from .app import App
+from .core.errors import ConfigurationError
+from .core.job import Layers
+from .core.message_options import DUE
+from .core.outcome import Skipped
+from .core.settings import OnStoreError, checked_namespace, checked_settings, from_environment
+from .execution.actor_spec import ActorSpec, ThroughLayers, actors_in_process
+from .store.caller import Client
+from .store.operations import NO_REDIS
+from .store.urls import redis_client
+from .worker.process import WorkerProcess
+
+
+class JobMiddleware(dramatiq.Middleware):
+    """Runs the layers that actors list in `middleware=`.
+
+    Args:
+        redis: A URL or client for locks, counters and waiting jobs. Default: `DQ_REDIS_URL`, else the broker's Redis.
+        namespace: Apps share limits within one. Default: `DQ_NAMESPACE`, else the Redis broker's, else `dramatiq`.
+        default: Layers that go outside every actor's own.
+        on_store_error: What becomes of a guarded job while Redis is unreachable.
+        lease: How long a dead worker's locks and woken jobs stay its own.
+        max_waiting: The most jobs that may wait on one key.
+        max_message_bytes: The largest message that may wait.
+        max_stuck: With this many timed-out jobs still running, a process starts no more under `Timeout`.
+    """
+
+    def __init__(
+        self,
+        redis: str | Client | None = None,
+        *,
+        namespace: str | None = None,
+        default: Layers = (),
+        on_store_error: OnStoreError = "wait",
+        lease: float | timedelta = 10,
+        max_waiting: int = 2_000_000,
+        max_message_bytes: int = 16 * 2**20,
+        max_stuck: int = 64,
+    ) -> None:
+        if isinstance(redis, str):
+            redis = redis_client(redis, "The Redis URL")
+        elif redis is None and (url := from_environment("DQ_REDIS_URL")):
+            redis = redis_client(url, "DQ_REDIS_URL")
+        elif not isinstance(redis, redis_py.Redis | redis_py.RedisCluster | None):
+            kind = f"{type(redis).__module__}.{type(redis).__name__}"
+            raise ConfigurationError(f"JobMiddleware takes a Redis URL or a redis-py client (not async), not a {kind}.")
+        namespace = from_environment("DQ_NAMESPACE") if namespace is None else namespace
+        self._client = redis
+        self._namespace = None if namespace is None else checked_namespace(namespace)
+        self._default = default
+        self._settings = checked_settings(on_store_error, lease, max_waiting, max_message_bytes, max_stuck)
+        self._app: App | None = None
+        self._process: WorkerProcess | None = None
+        self._declaring: dict[str, ActorSpec] = {}
+        make_event_loop_a_daemon()
+
+    @property
+    def actor_options(self) -> set[str]:
+        return {"middleware"}
+
+    def _attach(self, broker: Broker) -> App:
+        """Middleware first meets its broker in a hook."""
+        if self._app is not None:
+            if self._app.broker is not broker:
+                raise ConfigurationError("One JobMiddleware serves one broker; give this broker its own.")
+            return self._app
+        if sum(isinstance(middleware, JobMiddleware) for middleware in broker.middleware) > 1:
+            raise ConfigurationError("The broker has JobMiddleware twice; setup() adds it already.")
+        self._app = App(broker, self._client, self._namespace, self._settings)
+        return self._app
+
+    def before_declare_actor(self, broker: Broker, actor: Actor[..., Any]) -> None:
+        # Only an error from this hook reaches the import that declares the actor.
+        self._attach(broker)
+        with _never_ignored(f"Actor {actor.actor_name!r} cannot be given its layers"):
+            self._declaring[actor.actor_name] = self._spec_of(actor)
+
+    def after_declare_actor(self, broker: Broker, actor: Actor[..., Any]) -> None:
+        app = self._attach(broker)
+        spec = self._declaring.pop(actor.actor_name, None) or self._spec_of(actor)
+        app.actors[spec.name] = actors_in_process[spec.name] = spec
+        if self._process is not None:
+            self._process.dispatcher.serves_more()
+
+    def _spec_of(self, actor: Actor[..., Any]) -> ActorSpec:
+        spec = ActorSpec(actor, own_function(actor), self._default)
+        actor.fn = spec.innermost
+        return spec
+
+    def before_worker_boot(self, broker: Broker, worker: Worker) -> None:
+        try:
+            with _never_ignored("JobMiddleware could not start"):
+                self._boot(broker, worker)
+        except ConfigurationError:
+            # AsyncIO's thread would keep the process alive, with no worker in it.
+            if loop_thread := get_event_loop_thread():
+                loop_thread.stop()
+            raise
+
+    def _boot(self, broker: Broker, worker: Worker) -> None:
+        app = self._attach(broker)
+        check_dramatiq(app.adapter, worker)
+        if app.connection is None and any(spec.fixed.guards for spec in app.actors.values()):
+            raise ConfigurationError(NO_REDIS)
+        # A server that forks after importing the app has a new process id by now.
+        app.connect(app.connection)
+        app.adapter.start_worker(app.store.now)
+        self._process = app.new_process(WorkerAdapter(worker))
+        app.adapter.wrap("consume", self._process.consume)
+        show_waiting_in_django_admin(broker)
+        self._process.start()
+
+    def after_worker_boot(self, broker: Broker, worker: Worker) -> None:
+        if (process := self._process) is not None:
+            exit_without_unfinished_jobs(
+                lambda: bool(process.threads.left_behind) or WorkerAdapter(worker).has_live_threads(),
+                process.processes.close,
+            )
+
+    def before_worker_shutdown(self, broker: Broker, worker: Worker) -> None:
+        if self._process is not None:
+            self._process.dispatcher.close()
+
+    def after_worker_shutdown(self, broker: Broker, worker: Worker) -> None:
+        if self._process is not None:
+            self._process.stop()
+
+    def before_process_message(self, broker: Broker, message: MessageProxy) -> None:
+        if self._app is None or self._process is None:
+            return
+        # Only now, since other middleware may wrap the function at any time before.
+        if (spec := self._app.actors.get(message.actor_name)) and not isinstance(spec.actor.fn, ThroughLayers):
+            spec.actor.fn = ThroughLayers(spec.actor.fn, partial(self._call_actor, spec))
+        self._process.runtime.receive(message)
+
+    def _call_actor(self, spec: ActorSpec, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
+        if self._process is None:
+            return function(*args, **kwargs)
+        return self._process.runtime.execute(spec, function, args, kwargs)
+
+    def before_delay_message(self, broker: Broker, message: MessageProxy) -> None:
+        message.options[DUE] = message.options["eta"]
+
+    def after_skip_message(self, broker: Broker, message: MessageProxy) -> None:
+        if isinstance(self._attach(broker).this_thread.outcome, Skipped):
+            settle_skipped(broker, message)
+
+
+def job_middleware_of(broker: Broker) -> JobMiddleware:
+    for middleware in broker.middleware:
+        if isinstance(middleware, JobMiddleware):
+            return middleware
+    raise ConfigurationError("The broker has no JobMiddleware: call dq_middleware.setup(), or add it.")
+
+
+def app_of(broker: Broker) -> App:
+    return job_middleware_of(broker)._attach(broker)
+
+
+@contextmanager
+def _never_ignored(what: str) -> Iterator[None]:
+    """Dramatiq would log any other kind of error from a hook, and then run jobs without their layers."""
+    try:
+        yield
+    except ConfigurationError:
+        raise
+    except Exception as error:
+        raise ConfigurationError(f"{what}: {error!r}") from error

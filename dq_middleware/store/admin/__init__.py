@@ -1,0 +1,1 @@
+"""What operators and metrics read and change in Redis."""

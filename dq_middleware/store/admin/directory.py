@@ -1,0 +1,122 @@
+"""Turns the short ids and rows that scripts return into what operators are shown."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from ...core.keys import readable_key
+from ...core.kinds import KINDS
+from ..connection import Connection
+from ..ids import message_id_of, split_route
+from ..paging import KEYSPACE, Scan, batches, literal
+from ..replies import Usage, decode_overview, decode_usages
+from .views import Holder, Limit
+
+#: `hold:KEY` is not a guard, and is shown like one.
+HOLD = "h"
+#: The name of a key in Redis that is a limit's state.
+RESOURCE = re.compile(rf"(?:[{''.join(KINDS)}]\d*|hold):(\S+)")
+
+_LIMITS_A_CALL = 10
+
+
+class Lease(NamedTuple):
+    #: As `held` lists it.
+    member: str
+    resource: str
+    max: int
+    route: str
+    holder: Holder
+
+
+def kind_and_key(resource: str) -> tuple[str, str]:
+    return "retry_after" if resource[0] == HOLD else KINDS[resource[0]].name, readable_key(resource.partition(":")[2])
+
+
+class Directory:
+    """A namespace at one moment. Make a new one for each look."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.overview = decode_overview(connection.run("admin/overview", routes=[]))
+        self.now = int(self.overview.now)
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return dict(Scan(self.connection, "names"))
+
+    def name(self, queue_or_actor_id: str) -> str:
+        return self._names.get(queue_or_actor_id, f"#{queue_or_actor_id}")
+
+    def actor_and_queue(self, route: str) -> tuple[str, str]:
+        queue, actor = split_route(route)
+        return self.name(actor), self.name(queue)
+
+    def actors(self) -> dict[str, str]:
+        """The fingerprint of each actor that a worker has had, by name."""
+        return {self.name(actor): fingerprint for actor, fingerprint in Scan(self.connection, "fingerprints")}
+
+    def leases(self, held: Iterable[tuple[str, str]]) -> list[Lease]:
+        """Reads members of `held`, leaving out those that have lapsed."""
+        leases = []
+        for member, expiry in dict(held).items():
+            if float(expiry) > self.now:
+                resource, limit, fence, job, route, worker = member.split(" ")
+                # A fence is the time at which its lease was taken.
+                age = max(0, self.now - int(fence)) / 1e6
+                holder = Holder(message_id_of(job), self.actor_and_queue(route)[0], readable_key(worker), age)
+                leases.append(Lease(member, resource, int(limit), route, holder))
+        return sorted(leases, key=lambda lease: -(lease.holder.age or 0))
+
+    def leases_on(self, key: str) -> list[Lease]:
+        return self.leases(Scan(self.connection, "held", f"?:{literal(key)} *"))
+
+    def resources_at_hand(self, key: str) -> list[str]:
+        """The limits on a stored key that take no search to find. A rate limit is one only if jobs wait on the key."""
+        return [resource.decode() for resource in self.connection.run("admin/resources", key=key)]
+
+    def resources_of(self, key: str) -> Iterator[str]:
+        """All that have a count, a holder or a waiting job. One may come twice."""
+        yield from self.resources_at_hand(key)
+        # A window is part of its limit's name.
+        for name, _ in Scan(self.connection, KEYSPACE, f"?[0-9]*:{literal(key)}"):
+            if (found := RESOURCE.fullmatch(name)) and found[1] == key:
+                yield name
+
+    def describe(self, resources: Iterable[str], leases: list[Lease]) -> dict[str, Limit]:
+        """By resource, leaving out those with nothing to show."""
+        known_max = {lease.resource: lease.max for lease in leases}
+        rows = []
+        for batch in batches(dict.fromkeys(resources), _LIMITS_A_CALL):
+            limits = [{"resource": resource, "max": known_max.get(resource, 0)} for resource in batch]
+            rows += decode_usages(self.connection.run("admin/limits", limits=limits))
+        rows = [row for row in rows if row.used or row.waiting or row.room_in]
+        return {row.resource: limit for row, limit in zip(rows, limits_of(rows, leases), strict=True)}
+
+
+def limits_of(rows: Iterable[Usage], leases: Iterable[Lease]) -> list[Limit]:
+    holders = defaultdict(list)
+    for lease in leases:
+        holders[lease.resource].append(lease.holder)
+
+    return [
+        Limit(
+            *kind_and_key(row.resource),
+            window=window_of(row.resource),
+            state=row.state,
+            used=row.used,
+            max=row.max,
+            configured_max=row.configured_max,
+            waiting=row.waiting,
+            room_in=row.room_in,
+            holders=[Holder(message_id_of(row.owner))] if row.owner else holders[row.resource],
+        )
+        for row in rows
+    ]
+
+
+def window_of(resource: str) -> float | None:
+    window = resource[1 : resource.index(":")]
+    return int(window) / 1e6 if window.isdigit() else None

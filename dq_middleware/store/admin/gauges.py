@@ -1,0 +1,61 @@
+"""Reads what the metrics show, at a cost that does not grow with the backlog."""
+
+from collections import Counter
+from typing import NamedTuple, TypeAlias
+
+from ...core.kinds import LOCK, SLOTS
+from ..connection import Connection
+from ..ids import actor_id, split_route
+from ..replies import GaugePage, decode
+
+#: An actor's name, and its queue's.
+Route: TypeAlias = tuple[str, str]
+
+
+class Gauges(NamedTuple):
+    waiting: dict[Route, int]
+    oldest_seconds: dict[Route, int]
+    locks: Counter[Route]
+    slots: Counter[Route]
+    tripped_throttles: int
+    #: The fields of controls.lua that are in force.
+    controls: set[str]
+
+    @property
+    def paused_keys(self) -> int:
+        return sum(field.startswith("pause:") for field in self.controls)
+
+    @property
+    def limit_overrides(self) -> int:
+        return sum(field.startswith("max:") for field in self.controls)
+
+    def is_paused(self, actor: str) -> bool:
+        return f"actor:{actor_id(actor)}" in self.controls
+
+
+def read_gauges(connection: Connection) -> Gauges:
+    names: dict[str, str] = {}
+    held: set[str] = set()
+    cursor = "0"
+    while True:
+        page = decode(GaugePage, connection.run("admin/gauges", cursor=cursor))
+        names.update(page.names)
+        held.update(page.held)
+        if (cursor := page.cursor) == "0":
+            break
+
+    def named(route: str) -> Route:
+        queue, actor = split_route(route)
+        return names[actor], names[queue]
+
+    def holders(kind: str) -> Counter[Route]:
+        return Counter(named(member.rsplit(" ", 2)[1]) for member in held if member.startswith(kind))
+
+    return Gauges(
+        {named(route): int(count) for route, count in dict(page.waiting).items()},
+        {named(route): int(age) for route, age in dict(page.oldest_seconds).items()},
+        holders(LOCK),
+        holders(SLOTS),
+        int(page.tripped),
+        set(page.controls),
+    )

@@ -1,0 +1,86 @@
+"""Finds the limits that are in use. Redis keeps no list of them, since every job would pay for one."""
+
+import math
+from collections.abc import Iterator
+
+from ...core.kinds import THROTTLE
+from ..connection import Connection
+from ..format import Key
+from ..paging import KEYSPACE, Scan, batches
+from ..replies import decode_overview
+from .controls import controls_in_force
+from .directory import RESOURCE, Directory
+from .views import Backlog, Limit, Status
+
+_ROUTE_LENGTH = 10
+_ROUTES_A_CALL = 50
+# What one look reads of each source at most, unless it is to be complete.
+_ENOUGH, _PAGES, _KEYSPACE_PAGES = 250, 8, 200
+_REMEMBERED = 200
+
+
+class Survey:
+    """Each look searches on from where the last one stopped, and keeps the busiest limits in sight."""
+
+    def __init__(self, connection: Connection, *, is_exhaustive: bool = False) -> None:
+        self._connection = connection
+        self._effort = math.inf if is_exhaustive else 1
+        self._keyspace: Scan | None = None
+        self._remembered: list[str] = []
+
+    def look(self, directory: Directory, key: str | None = None) -> Status:
+        """With a stored `key`, gives only its limits."""
+        routes = [route for route, _ in Scan(self._connection, "waiting")]
+        if key is None:
+            limits, is_complete = self._sample(directory, routes)
+        else:
+            limits, is_complete = directory.describe(directory.resources_of(key), directory.leases_on(key)), True
+        ranked = sorted(limits, key=lambda resource: _urgency(limits[resource]))
+        self._remembered = ranked[:_REMEMBERED]
+        backlogs = sorted(self._backlogs(directory, routes), key=lambda each: (-each.waiting, each.actor))
+        return Status(
+            namespace=self._connection.namespace,
+            waiting=sum(backlog.waiting for backlog in backlogs),
+            locks=directory.overview.locks,
+            tripped=directory.overview.tripped,
+            actors=backlogs,
+            limits=[limits[resource] for resource in ranked],
+            controls=list(controls_in_force(directory).values()),
+            complete=is_complete,
+        )
+
+    def _sample(self, directory: Directory, routes: list[str]) -> tuple[dict[str, Limit], bool]:
+        scans = []
+
+        def some(name: str, pattern: str = "*", share: int = 1) -> list[tuple[str, str]]:
+            scans.append(Scan(self._connection, name, pattern))
+            return scans[-1].some(_ENOUGH * self._effort / share, _PAGES * self._effort / share)
+
+        leases = directory.leases(some("held"))
+        resources = [*self._remembered, *(lease.resource for lease in leases)]
+        # Lines of two jobs or more. They are a sample's best chance of holding the long ones.
+        resources += (field[_ROUTE_LENGTH:] for field, _ in some("common"))
+        resources += (f"{THROTTLE}:{key}" for key, _ in some("tripped"))
+        for route in routes:
+            lines = some(Key.SCHEDULE + route, "[a-z]*", len(routes))
+            resources += (resource for resource, _ in lines)
+
+        if self._keyspace is None or self._keyspace.is_done:
+            self._keyspace = Scan(self._connection, KEYSPACE)
+            scans.append(self._keyspace)
+        keys = self._keyspace.some(4 * _ENOUGH * self._effort, _KEYSPACE_PAGES * self._effort)
+        resources += (name for name, _ in keys if RESOURCE.fullmatch(name))
+        is_complete = self._keyspace in scans and all(scan.is_done for scan in scans)
+        return directory.describe(resources, leases), is_complete
+
+    def _backlogs(self, directory: Directory, routes: list[str]) -> Iterator[Backlog]:
+        for batch in batches(set(routes), _ROUTES_A_CALL):
+            for row in decode_overview(self._connection.run("admin/overview", routes=batch)).routes:
+                yield Backlog(
+                    *directory.actor_and_queue(row.route), row.waiting, row.oldest, row.overdue, row.is_paused
+                )
+
+
+def _urgency(limit: Limit) -> tuple[object, ...]:
+    is_calm = limit.state in ("open", "pending")
+    return -limit.waiting, is_calm, limit.kind == "deduplicate", limit.key, limit.kind, limit.window or 0

@@ -1,0 +1,42 @@
+-- Reads what the metrics show. It writes nothing, and its cost does not grow with the waiting jobs.
+--
+--arg cursor  text  in `held`, and 0 at first
+--
+-- Returns a GaugePage.
+
+--include base
+--include controls
+
+local page = call('ZSCAN', PREFIX .. 'held', args.cursor, 'COUNT', '500')
+local reply = {cursor = tostring(page[1]), held = {}, names = {}}
+
+local function note_names(route)
+  for _, id in ipairs({string.sub(route, 1, 4), actor_of(route)}) do
+    reply.names[id] = reply.names[id] or call('HGET', PREFIX .. 'names', id) or id
+  end
+end
+
+for index = 1, #page[2], 2 do
+  local member = page[2][index]
+  local route = match(member, ' (%S+) %S+$')
+  if route and tonumber(page[2][index + 1]) > now then
+    reply.held[#reply.held + 1] = member
+    note_names(route)
+  end
+end
+if reply.cursor ~= '0' then return cjson.encode(reply) end
+
+reply.waiting, reply.oldest_seconds, reply.controls = {}, {}, {}
+local counts = call('HGETALL', PREFIX .. 'waiting')
+for index = 1, #counts, 2 do
+  local route = counts[index]
+  local since = tonumber(call('ZRANGE', PREFIX .. 'ages:' .. route, '0', '0')[1]) or NEVER
+  reply.waiting[route] = tonumber(counts[index + 1]) or 0
+  reply.oldest_seconds[route] = max(0, floor(now / SECOND) - since)
+  note_names(route)
+end
+for _, field in ipairs(call('HKEYS', CONTROLS)) do
+  if control(field) then reply.controls[#reply.controls + 1] = field end
+end
+reply.tripped = call('ZCOUNT', PREFIX .. 'tripped', '(' .. int(now), '+inf')
+return cjson.encode(reply)

@@ -1,0 +1,26 @@
+-- Describes limits.
+--
+--arg limits  json  `{resource, max}` for each. The max is 0 if the caller does not know it.
+--
+-- Returns a list with a Usage for each.
+
+--include base
+--include decisions
+--include room
+--include usage
+
+-- The first job that waits for a limit has its numbers as they are now configured.
+local function guard_of(resource, known_max)
+  local variant, key = match(resource, '^([^:]*):(.*)$')
+  local head = heads(key, variant .. '|')[1]
+  local job = head and load_job(head.id)
+  for _, guard in ipairs(job and job.guards or {}) do
+    if guard.resource == resource then return guard end
+  end
+  local kind, window = match(variant, '^(%l+)(%d*)$')
+  return read_guard({kind, Action.WAIT, key, 0, known_max, tonumber(window) or 0})
+end
+
+local rows = {}
+for index, limit in ipairs(args.limits) do rows[index] = usage_of(guard_of(limit.resource, limit.max)) end
+return cjson.encode(rows)

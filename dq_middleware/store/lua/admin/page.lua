@@ -1,0 +1,31 @@
+-- Reads one page of a collection that may be huge.
+--
+--arg name     text  its key without the prefix, or empty for the namespace's keys themselves
+--arg cursor   text  `0` at first
+--arg pattern  text  a glob pattern for members
+--arg count    text  how many members to look at
+--
+-- Returns the next cursor (`0` at the end), and then the members that match. A line's come in order.
+
+--include base
+
+local name, cursor, pattern, count = args.name, args.cursor, args.pattern, args.count
+local key, page = PREFIX .. name, {}
+
+if name == '' then
+  local found = call('SCAN', cursor, 'MATCH', PREFIX .. pattern, 'COUNT', count)
+  page[1] = found[1]
+  for index, item in ipairs(found[2]) do page[index + 1] = string.sub(item, #PREFIX + 1) end
+elseif match(name, '^line:') then
+  page = call('ZRANGEBYLEX', key, '(' .. cursor, '+', 'LIMIT', '0', count)
+  table.insert(page, 1, page[tonumber(count)] or '0')
+else
+  local is_hash = call('TYPE', key).ok == 'hash'
+  local found = call(is_hash and 'HSCAN' or 'ZSCAN', key, cursor, 'MATCH', pattern, 'COUNT', count)
+  page[1] = found[1]
+  -- Each member has its score, or the start of its value, after a tab.
+  for index = 1, #found[2], 2 do
+    page[#page + 1] = found[2][index] .. '\t' .. string.sub(found[2][index + 1], 1, 999)
+  end
+end
+return page

@@ -1,0 +1,19 @@
+-- Concurrency limits. `c:KEY` has a lease for each running job. In a guard, `max` is the number of slots.
+
+local slots = {keeps_order = true, settle = settle_lease}
+
+function slots.check(guard, job)
+  if guard.held then return nil end
+  local ends, limit = changed_max(guard.key, 'slots')
+  local due = limit == 0 and ends or leases_full(guard, limit or guard.max)
+  if due then return min(due, ends or NEVER), action_when_full(guard, job) end
+end
+
+function slots.take(guard, _, holder)
+  if guard.is_over_limit then return 'nothing' end
+  return take_lease(guard, holder(), args.lease)
+end
+
+function slots.describe(guard, row)
+  describe_leases(guard, row, select(2, changed_max(guard.key, 'slots')))
+end

@@ -1,0 +1,74 @@
+-- Shared by every script. All times are microseconds on Redis's clock.
+--
+-- KEYS[1] is the start of the namespace's keys. Its hash tag puts them all in one Cluster slot.
+--
+--arg caller       text    the name of the caller's connection
+--arg call_number  text    rises with each call on that connection
+--arg clock        number  the time, if a test has set the clock
+
+local SECOND = 1000000
+local DAY = 86400 * SECOND
+-- Later than any real time, and still exact in a double.
+local NEVER = 9e15
+
+local match, format = string.match, string.format
+local max, min, floor = math.max, math.min, math.floor
+
+local PREFIX = KEYS[1] .. Format.PREFIX
+local FORMAT_KEY = KEYS[1] .. 'format'
+local RECEIPT_KEY = PREFIX .. 'receipt:' .. args.caller
+local FENCE_KEY = PREFIX .. 'fence'
+
+local now, clock_is_set = args.clock, args.clock ~= nil
+if not clock_is_set then
+  local time = redis.call('TIME')
+  now = time[1] * SECOND + time[2]
+end
+
+-- tostring() and cjson keep 14 digits, and a time has 16.
+local function int(number)
+  return format('%d', number)
+end
+
+local function seconds_until(time)
+  return max(0, time - now) / SECOND
+end
+
+-- Expiry only tidies up: what has lapsed is decided by times kept in the values.
+local function ttl(span)
+  return int((clock_is_set and span + DAY or span) / 1000 + 1000)
+end
+
+--include damage
+
+local format_record, receipt, last_fence, has_news = unpack(call('MGET', FORMAT_KEY, RECEIPT_KEY, FENCE_KEY, NEWS_KEY))
+format_record = match(format_record or '', '^%d+ ?%d*') or ''
+if (tonumber(match(format_record, '^%d+')) or 0) > Format.VERSION then
+  return redis.error_reply('DQFORMAT ' .. match(format_record, '^%d+'))
+end
+
+-- A call whose reply was lost is sent again. It gets the first reply and changes nothing.
+local function earlier_reply()
+  local number, reply = match(receipt or '', '^(%d+) (.*)$')
+  return number and tonumber(number) >= tonumber(args.call_number) and reply
+end
+
+local function with_receipt(reply)
+  call('SET', RECEIPT_KEY, args.call_number .. ' ' .. reply, 'PX', '30000')
+  return reply
+end
+
+-- A script that begins by deleting may go on writing when Redis is full. A demoted master refuses it at once.
+local function allow_writes_when_full()
+  call('DEL', RECEIPT_KEY)
+end
+
+-- Rises with each call, and follows the clock so that it also rises after Redis has lost its data.
+local function next_fence()
+  last_fence = int(max(now, (tonumber(last_fence) or 0) + 1))
+  call('SET', FENCE_KEY, last_fence, 'PX', '86400000')
+  return last_fence
+end
+
+-- Says that a guard has more room than before. Without lines.lua, which replaces it, no job waits to hear.
+local function notify() end

@@ -1,0 +1,91 @@
+-- Reads, takes and settles guards, where no job waits for them. decisions.lua adds the rest.
+--
+-- Each kind has a file in guards/, with a table that is named after it:
+--
+--   check(guard, job)         Returns nothing if there is room. Else returns when to look again, and may return an
+--                             action that replaces the guard's own.
+--   take(guard, job, holder)  Follows a check that passed. Returns what it took, as `Taken` in replies.py has it.
+--   settle(guard, settlement) Undoes or ends that. May return a finding.
+--   describe(guard, row)      Fills in a row for operators (usage.lua).
+--   keeps_order               If true, a job does not pass an older one that waits for the guard.
+--
+-- The table also gets the traits that core/kinds.py gives the kind.
+
+local KINDS = {}
+
+--include controls
+--include leases
+--kinds at_start
+
+-- `rule` is a list, as `Rule.encode` writes it.
+local function read_guard(rule)
+  local kind, action, key, max_wait, limit, span, cost, extra = unpack(rule)
+  local variant = KINDS[kind] and KINDS[kind].has_window and kind .. int(span) or kind
+  local resource = variant .. ':' .. key
+  return {
+    kind = kind, action = action, key = key, max_wait = max_wait or 0, max = limit or 0, span = span or 0,
+    cost = cost or 0, extra = extra or 0, variant = variant, resource = resource, state = PREFIX .. resource,
+  }
+end
+
+-- The job has already passed the guards before index `from`, and never blocks on what they hold.
+local function read_guards(rules, from)
+  local guards, held = cjson.decode(rules), {}
+  for index, rule in ipairs(guards) do
+    local guard = read_guard(rule)
+    guards[index], guard.index, guard.held = guard, index, held[guard.resource]
+    if index < from and (guard.action ~= Action.RUN or KINDS[guard.kind].has_window) then
+      held[guard.resource] = true
+    end
+  end
+  return guards
+end
+
+-- Redis builds every function of a script on each call, and for most jobs that would cost more than deciding
+-- them. So admit.lua and release.lua return early if this is true, before they include the waiting room.
+local function is_quiet(guards)
+  local keys = {CONTROLS}
+  for index, guard in ipairs(guards) do
+    if not KINDS[guard.kind] then return false end
+    keys[index + 1] = PREFIX .. 'line:' .. guard.key
+  end
+  if call('EXISTS', unpack(keys)) > 0 then return false end
+  has_controls = false
+  return true
+end
+
+-- Takes the guards that have just been checked, for the worker in `args`. Returns a Grant.
+local function take_guards(job, from)
+  local grant, is_taken = {granted_at = int(now), holder = '', taken = {}, over_limit = {}}, {}
+  local function holder()
+    if grant.holder == '' then
+      grant.holder = table.concat({next_fence(), match(job.id, '^[^+]*'), job.route, args.worker}, ' ')
+    end
+    return grant.holder
+  end
+  for index = from, #job.guards do
+    local guard, taken = job.guards[index], 'nothing'
+    if not (guard.held or is_taken[guard.resource]) then
+      taken, is_taken[guard.resource] = KINDS[guard.kind].take(guard, job, holder), true
+    end
+    grant.taken[index - from + 1], grant.over_limit[index - from + 1] = taken, guard.is_over_limit == true
+  end
+  return grant
+end
+
+-- Each settlement is as settlements.py writes it.
+local function read_settlements(settlements)
+  local guards = {}
+  for index, settlement in ipairs(settlements) do
+    guards[index] = read_guard(settlement.rule)
+    guards[index].settlement = settlement
+  end
+  return guards
+end
+
+-- Returns a finding for each.
+local function settle_guards(guards)
+  local findings = {}
+  for index, guard in ipairs(guards) do findings[index] = KINDS[guard.kind].settle(guard, guard.settlement) or '' end
+  return findings
+end

@@ -1,0 +1,217 @@
+"""The records that scripts reply with, in JSON with the same field names.
+
+A time is microseconds on Redis's clock, and comes as text, since cjson keeps 14 of its 16 digits. Spans are seconds.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from urllib.parse import unquote
+
+from pydantic_core import from_json
+
+from ..core.rules import decode_rules
+from .settlements import Settlement, settlement
+
+#: What a guard has taken for a job, which says when it is settled: a `lease` always, a `start` if it goes unused,
+#: and a `watch` if the job fails.
+Taken: TypeAlias = Literal["lease", "start", "watch", "nothing"]
+#: What a settlement has brought to light.
+Finding: TypeAlias = Literal["lost", "tripped", ""]
+
+R = TypeVar("R")
+
+
+class Grant(NamedTuple):
+    """Redis has taken a job's guards."""
+
+    #: By `time.monotonic()`, and no later than `granted_at`.
+    asked_at: float
+    granted_at: str
+    #: Empty unless a lease was taken.
+    holder: str
+    #: One for each guard.
+    taken: Sequence[Taken]
+    #: Whether each had no room, and lets the job run all the same.
+    over_limit: Sequence[bool]
+    verdict: Literal["run"] = "run"
+
+    def part(self, start: int, end: int | None = None) -> "Grant":
+        return self._replace(taken=self.taken[start:end], over_limit=self.over_limit[start:end])
+
+    def unused(self, encoded_rules: Sequence[str]) -> list[Settlement]:
+        """The settlements that give it all back."""
+        return [
+            settlement(rule, "unused", self.holder if taken == "lease" else "", self.granted_at)
+            for rule, taken in zip(encoded_rules, self.taken, strict=True)
+            if taken != "nothing"
+        ]
+
+
+class Refusal(NamedTuple):
+    #: `expired` is past `max_wait`, and `crowded` past `max_waiting`. With `unsent` the job must wait, and the call
+    #: is to be repeated with its message. With `elsewhere` the waiting room has the job already.
+    verdict: Literal["wait", "skip", "fail", "expired", "crowded", "unsent", "elsewhere"]
+    #: Of the guard, among those that were asked about.
+    position: int = 0
+    seconds_until_room: float = 0
+
+
+class Claim(NamedTuple):
+    """A woken job, which is this worker's while it renews the claim."""
+
+    id: str
+    route: str
+    token: str
+    is_cancelled: bool
+    marks: str
+    waited_seconds: float
+    #: What is left of the job's snooze, if it is woken early to be checked against its `max_age`.
+    snooze_seconds: float
+    #: As JSON.
+    rules: str
+    #: None if the worker is to decide them.
+    grant: Grant | None
+    payload: bytes
+
+    def unused_grant(self, used: int = 0) -> list[Settlement]:
+        """The settlements that give back what Redis took for the rules from index `used` on."""
+        if self.grant is None or len(self.grant.taken) <= used:
+            return []
+        return self.grant.part(used).unused([rule.encode() for rule in decode_rules(self.rules)[used:]])
+
+
+class Woken(NamedTuple):
+    claims: Sequence[Claim]
+    seconds_until_due: float
+    #: From a release: one for each settlement.
+    findings: Sequence[Finding] = ()
+    #: The rest are from a wake. This is what scripts have set aside and no worker has logged yet.
+    set_aside: Sequence[str] = ()
+    now: str = ""
+    format_record: str = ""
+    alias_count: int = 0
+
+
+class Registration(NamedTuple):
+    now: str
+    #: It changes when Redis has lost it, and workers then register again.
+    format_record: str
+    #: By queue, the id to use in place of one that another queue has too.
+    aliases: Mapping[str, str]
+
+
+class Announcement(NamedTuple):
+    #: `busy` while another sender with the same key is between stages.
+    verdict: Literal["ok", "duplicate", "busy"]
+    #: The id of the job that has the key.
+    owner: str = ""
+    ticket: int = 0
+    copy: int = 0
+    now: int = 0
+
+
+class RouteSummary(NamedTuple):
+    route: str
+    waiting: int
+    oldest: float
+    overdue: float
+    is_paused: bool
+
+
+class Overview(NamedTuple):
+    now: str
+    #: Whether a worker has ever run in the namespace.
+    is_known: bool
+    locks: int
+    tripped: int
+    routes: Sequence[RouteSummary]
+
+
+class Usage(NamedTuple):
+    """`views.Limit` explains the fields."""
+
+    resource: str
+    state: str
+    waiting: int
+    used: float | None = None
+    max: float | None = None
+    configured_max: float | None = None
+    room_in: float | None = None
+    owner: str | None = None
+
+
+class JobRow(NamedTuple):
+    id: str
+    route: str
+    state: str
+    is_claimed: bool
+    waited: float
+    payload: bytes
+    #: Of the line that it is in.
+    resource: str | None = None
+    #: The rest are for `views.Explanation`.
+    limits: Sequence[Usage] = ()
+    place: int | None = None
+    starts_in: float | None = None
+    gives_up_in: float | None = None
+    overdue: float = 0
+    is_actor_paused: bool = False
+
+
+class Cancellation(NamedTuple):
+    ended: int
+    running: int
+
+
+class GaugePage(NamedTuple):
+    cursor: str
+    held: Sequence[str]
+    #: By id.
+    names: Mapping[str, str]
+    #: The rest are only on the last page, whose cursor is 0. These two are by route.
+    waiting: Mapping[str, int] = {}
+    oldest_seconds: Mapping[str, int] = {}
+    tripped: int = 0
+    #: The fields of those in force.
+    controls: Sequence[str] = ()
+
+
+def decode(record: type[R], reply: bytes) -> R:
+    """For a record that has no others in it."""
+    return record(**from_json(reply))
+
+
+def decode_flags(reply: bytes) -> list[bool]:
+    return list(from_json(reply))
+
+
+def decode_admission(reply: bytes, asked_at: float) -> Grant | Refusal:
+    fields = from_json(reply)
+    return Refusal(**fields) if "verdict" in fields else Grant(asked_at, **fields)
+
+
+def decode_woken(reply: list[bytes], asked_at: float) -> Woken:
+    fields = from_json(reply[0])
+    claims = fields["claims"] = list(fields["claims"])
+    for index, claim in enumerate(claims):
+        grant = claim.pop("grant", None)
+        claims[index] = Claim(**claim, grant=grant and Grant(asked_at, **grant), payload=reply[index + 1])
+    if "set_aside" in fields:
+        fields["set_aside"] = unquote(fields["set_aside"]).split("\n")[:-1]
+    return Woken(**fields)
+
+
+def decode_overview(reply: bytes) -> Overview:
+    fields = from_json(reply)
+    return Overview(**fields | {"routes": [RouteSummary(**row) for row in fields["routes"]]})
+
+
+def decode_usages(reply: bytes) -> list[Usage]:
+    return [Usage(**row) for row in from_json(reply)]
+
+
+def decode_jobs(reply: list[bytes]) -> list[JobRow]:
+    rows = list(from_json(reply[0]))
+    for row in rows:
+        row["limits"] = [Usage(**each) for each in row.get("limits", ())]
+    return [JobRow(**row, payload=payload) for row, payload in zip(rows, reply[1:], strict=True)]

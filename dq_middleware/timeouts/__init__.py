@@ -1,0 +1,1 @@
+"""Threads, child processes and interrupts. It knows nothing of Redis or brokers."""

@@ -1,0 +1,167 @@
+"""Raises an exception in the thread that runs a job, only while it runs that job."""
+
+import asyncio
+import ctypes
+import logging
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from typing import Any
+
+from dramatiq.asyncio import async_to_sync, get_event_loop_thread
+from dramatiq.threading import Interrupt, is_gevent_active
+
+_ON_GEVENT = is_gevent_active()
+_UNSHIELDED = nullcontext()
+
+
+class Expired(Interrupt):
+    """Stops a job at its `Timeout`. It is no `Exception`, so that the job does not swallow it."""
+
+
+class InterruptScope:
+    """A stretch of one thread's work that another thread may interrupt."""
+
+    def __init__(self, outer: "InterruptScope | None" = None) -> None:
+        #: The enclosing scope on the same thread.
+        self.outer = outer
+        self.was_interrupted = False
+        self.has_expired = False
+        self._lock = threading.Lock()
+        self._thread: Any = None
+        self._is_closed = False
+        # Shielded until it is opened.
+        self._shields = 1
+        self._pending: type[BaseException] | None = None
+        self._cancel: Callable[[], object] | None = None
+
+    def open(self) -> None:
+        if _ON_GEVENT:
+            import gevent
+
+            self._thread = gevent.getcurrent()
+        else:
+            self._thread = threading.get_ident()
+        self._unshield()
+
+    def close(self) -> None:
+        """Nothing is raised after this, not even what was already on its way."""
+        while True:
+            try:
+                with self._lock:
+                    self._is_closed = True
+                # One on its way lands in this call. To withdraw it would hang Python 3.11 under a profiler.
+                if self.was_interrupted:
+                    _release_log_handlers()
+                return
+            except Interrupt:
+                continue
+
+    def interrupt(self, kind: type[BaseException]) -> bool:
+        """Returns False if the work was over already."""
+        with self._lock:
+            if self._is_closed:
+                return False
+            self.was_interrupted = True
+            self.has_expired |= kind is Expired
+            if self._shields:
+                self._pending = kind
+                if self._cancel is not None:
+                    self._cancel()
+            elif _ON_GEVENT:
+                self._thread.parent.loop.run_callback(self._throw, kind)
+            else:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), ctypes.py_object(kind))
+        return True
+
+    def _throw(self, kind: type[BaseException]) -> None:
+        if self._shields:
+            self._pending = kind
+        elif not self._is_closed:
+            self._thread.throw(kind)
+
+    @contextmanager
+    def shield(self, cancel: Callable[[], object] | None) -> Iterator[None]:
+        with self._lock:
+            self._shields += 1
+            self._cancel = cancel
+        try:
+            yield
+        finally:
+            self._unshield()
+
+    def _unshield(self) -> None:
+        with self._lock:
+            self._shields -= 1
+            self._cancel = pending = None
+            if not self._shields:
+                pending, self._pending = self._pending, None
+        if pending is not None:
+            raise pending
+
+
+current_scope: ContextVar[InterruptScope | None] = ContextVar("dq_middleware.scope", default=None)
+
+
+def _release_log_handlers() -> None:
+    """Before Python 3.13, an interrupt can leave a handler locked, and every thread that logs then hangs."""
+    for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
+        for handler in getattr(logger, "handlers", ()):
+            # Only the thread that holds the lock can release it.
+            with suppress(RuntimeError):
+                handler.release()
+
+
+def shielded(cancel: Callable[[], object] | None = None) -> AbstractContextManager[object]:
+    """Puts off interrupts until the block ends. `cancel` is called for each, to end it sooner."""
+    scope = current_scope.get()
+    if scope is None:
+        return _UNSHIELDED
+    stack = ExitStack()
+    while scope is not None:
+        stack.enter_context(scope.shield(cancel))
+        scope = scope.outer
+    return stack
+
+
+def run_coroutine(start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    """Runs on Dramatiq's event loop. An interrupt cancels the coroutine at once, and waits for it to end."""
+    loop_thread = get_event_loop_thread()
+    if current_scope.get() is None or loop_thread is None:
+        return async_to_sync(start)()
+
+    loop = loop_thread.loop
+    ended: Future[asyncio.Task[Any]] = Future()
+    tasks: list[asyncio.Task[Any]] = []
+
+    def begin() -> None:
+        tasks.append(loop.create_task(_started(start)))
+        tasks[0].add_done_callback(ended.set_result)
+
+    def cancel() -> None:
+        loop.call_soon_threadsafe(lambda: [task.cancel() for task in tasks.copy()])
+
+    loop.call_soon_threadsafe(begin)
+    try:
+        with shielded(cancel):
+            while not wait([ended], timeout=0.1).done:
+                pass
+    except Interrupt:
+        # It came from Dramatiq, which knows of no shield, or just ahead of the shield.
+        cancel()
+        ended.result()
+        raise
+    else:
+        return ended.result().result()
+    finally:
+        # The task has its exception, whose traceback leads back to this frame.
+        tasks.clear()
+        ended = Future()
+
+
+async def _started(start: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+    # The scope is of the thread that waits, and must not be shielded from the loop's.
+    current_scope.set(None)
+    return await start()

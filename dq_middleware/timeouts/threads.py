@@ -1,0 +1,168 @@
+"""Long-lived threads that run jobs under a `Timeout`, so that the worker's own thread can move on."""
+
+import logging
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextvars import copy_context
+from typing import Any, cast
+
+from dramatiq.threading import Interrupt
+
+from .interrupts import Expired, InterruptScope, current_scope
+
+logger = logging.getLogger("dq_middleware")
+
+# Dramatiq's own interrupts reach a thread only between waits.
+WAIT_SLICE = 0.05
+
+Hook = Callable[[], object]
+
+
+class ThreadTask:
+    """One call on a pool's thread, with the context variables of the thread that made it."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.scope = InterruptScope()
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.is_done = False
+        self._function = function
+        self._context = copy_context()
+        self._thread = 0
+        self._lock = threading.Lock()
+        self._callbacks: list[Hook] = []
+        # A bare lock is the quickest way for one thread to wake another.
+        self._done = threading.Lock()
+        self._done.acquire()
+
+    def wait(self, seconds: float) -> bool:
+        """Waits for the end, passing on to the job whatever interrupts the waiting thread."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                while not self.is_done and (left := deadline - time.monotonic()) > 0:
+                    self._done.acquire(timeout=min(left, WAIT_SLICE))
+                return self.is_done
+            except Interrupt as interrupt:
+                self.scope.interrupt(type(interrupt))
+
+    def take_error(self) -> BaseException | None:
+        """Its traceback leads back to this task, so the task must not keep it."""
+        error, self.error = self.error, None
+        return error
+
+    def take_result(self) -> Any:
+        if self.error is not None:
+            raise cast(BaseException, self.take_error())
+        return self.result
+
+    def when_done(self, callback: Hook) -> None:
+        with self._lock:
+            if not self.is_done:
+                self._callbacks.append(callback)
+                return
+        callback()
+
+    def is_this_thread(self) -> bool:
+        return self._thread == threading.get_ident()
+
+    def stack(self) -> str:
+        frame = sys._current_frames().get(self._thread)
+        return "".join(traceback.format_stack(frame)).rstrip() if frame else "(no stack)"
+
+    def perform(self) -> None:
+        self._thread = threading.get_ident()
+        try:
+            try:
+                self.result = self._context.run(self._call)
+            finally:
+                self.scope.close()
+        except BaseException as error:
+            self.scope.close()
+            self.error = error
+
+    def _call(self) -> Any:
+        current_scope.set(self.scope)
+        self.scope.open()
+        return self._function()
+
+    def announce_end(self) -> None:
+        with self._lock:
+            self.is_done = True
+        self._done.release()
+        for callback in self._callbacks:
+            _logging_errors(callback)
+
+
+def _logging_errors(function: Hook) -> None:
+    try:
+        function()
+    except Exception:
+        logger.exception("Cleaning up after a job failed.")
+
+
+class _TimeoutThread:
+    def __init__(self, between_jobs: Hook, at_exit: Hook, idle: list["_TimeoutThread"]) -> None:
+        self._between_jobs = between_jobs
+        self._at_exit = at_exit
+        self._idle = idle
+        self._task: ThreadTask | None = None
+        self._has_task = threading.Lock()
+        self._has_task.acquire()
+        threading.Thread(target=self._serve, name="dq-timeout", daemon=True).start()
+
+    def give(self, task: ThreadTask | None) -> None:
+        self._task = task
+        self._has_task.release()
+
+    def _serve(self) -> None:
+        while self._has_task.acquire() and self._perform():
+            pass
+        _logging_errors(self._at_exit)
+
+    def _perform(self) -> bool:
+        task, self._task = self._task, None
+        if task is None:
+            return False
+        _logging_errors(self._between_jobs)
+        task.perform()
+        _logging_errors(self._between_jobs)
+        # An interrupt can leave a thread's own state half changed, so that thread runs no other job.
+        is_sound = not task.scope.was_interrupted
+        if is_sound:
+            self._idle.append(self)
+        task.announce_end()
+        return is_sound
+
+
+class TimeoutThreadPool:
+    def __init__(self, between_jobs: Hook, at_exit: Hook) -> None:
+        """Each thread calls the two hooks itself."""
+        #: Tasks that go on although their job has left its worker thread.
+        self.left_behind: set[ThreadTask] = set()
+        #: Those of them that timed out.
+        self.stuck: set[ThreadTask] = set()
+        self._hooks = between_jobs, at_exit
+        self._idle: list[_TimeoutThread] = []
+
+    def start(self, function: Callable[[], Any]) -> ThreadTask:
+        try:
+            thread = self._idle.pop()
+        except IndexError:
+            thread = _TimeoutThread(*self._hooks, self._idle)
+        task = ThreadTask(function)
+        thread.give(task)
+        return task
+
+    def watch(self, scope: InterruptScope, seconds: float) -> threading.Event:
+        """Has `scope` expire in that time, unless the event is set first."""
+        is_over = threading.Event()
+        self.start(lambda: is_over.wait(seconds) or scope.interrupt(Expired))
+        return is_over
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().give(None)

@@ -1,0 +1,59 @@
+"""Acts on an outcome, always in one order: follow-up sends, then guards and keys, then the acknowledgement.
+
+A step that meets an outage is repeated in the background, and the later ones wait for it.
+"""
+
+from functools import partial
+
+from dramatiq import Broker
+
+from ..adapters.groups import keep_barrier
+from ..core.outcome import Outcome, PutBack, Waiting
+from ..store.settlements import Settlement
+from .deliveries import Resend, WorkerDelivery
+from .follow_ups import FollowUps
+from .pending_writes import PendingWrites
+
+
+class Completer:
+    def __init__(self, broker: Broker, resend: Resend, pending: PendingWrites) -> None:
+        self._broker = broker
+        self._resend = resend
+        self._pending = pending
+
+    def complete(self, delivery: WorkerDelivery, outcome: Outcome | None, follow_ups: FollowUps) -> None:
+        """There is no outcome if other middleware has kept the job from the executor."""
+        wait = outcome if isinstance(outcome, (Waiting, PutBack)) else None
+        keep_barrier(self._broker, delivery.job.message, is_waiting=wait is not None, sent_ids=follow_ups.message_ids)
+        if isinstance(wait, PutBack):
+            wait = delivery.put_back(wait, follow_ups, self._resend)
+        self.acknowledge(delivery, wait, follow_ups)
+        delivery.leave_thread()
+
+    def acknowledge(self, delivery: WorkerDelivery, wait: Waiting | PutBack | None, follow_ups: FollowUps) -> None:
+        # The rest depends on whether the follow-ups could be sent.
+        self._pending.write([*follow_ups.unsent, partial(self._after_follow_ups, delivery, wait, follow_ups)])
+
+    def _after_follow_ups(
+        self, delivery: WorkerDelivery, wait: Waiting | PutBack | None, follow_ups: FollowUps
+    ) -> None:
+        # The seconds until the job is back, or None if it has ended for good.
+        back_in = follow_ups.retry_seconds if wait is None else wait.seconds
+        if follow_ups.is_refused and back_in is None:
+            delivery.proxy.fail()
+        self._pending.write(delivery.acknowledgement(wait, _keys_to_free(delivery, back_in)))
+
+
+def _keys_to_free(delivery: WorkerDelivery, back_in: float | None) -> list[Settlement]:
+    """The `Deduplicate` key of a job that will not run again and still has it.
+
+    It goes before the acknowledgement: the key has no lease, so after that a kill would leak it.
+    """
+    settlements = delivery.deduplication_key.settlements()
+    # A delayed message is acknowledged as it moves to its queue.
+    if not settlements or ("eta" in delivery.proxy.options and not delivery.proxy.failed):
+        return []
+    if back_in is None:
+        return settlements
+    lifetime = delivery.seconds_until_too_old()
+    return settlements if lifetime is not None and lifetime <= back_in else []

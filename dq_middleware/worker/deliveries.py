@@ -1,0 +1,127 @@
+"""The two kinds of delivery. They differ in what is known of the job, and in whom it is acknowledged to."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+from dramatiq import Message, MessageProxy
+
+from ..adapters.broker import BrokerAdapter, BrokerConsumer
+from ..adapters.other_middleware import extend_time_limit, seconds_until_too_old
+from ..adapters.worker import plain_message
+from ..core.events import Subject
+from ..core.job import Job
+from ..core.message_options import HELD_UP
+from ..core.outcome import PutBack, Waiting
+from ..execution.actor_spec import ActorSpec
+from ..execution.deduplication_key import DeduplicationKey, Write
+from ..execution.delivery import Delivery, Reservation
+from ..store.format import Mark
+from ..store.ids import job_id
+from ..store.settlements import Settlement
+from .dispatcher import Dispatcher, WokenMessage
+from .follow_ups import FollowUps
+from .pending_writes import Step
+
+#: `Sender.put_back`.
+Resend = Callable[[FollowUps, Subject, Message[Any], float], None]
+
+
+class WorkerDelivery(Delivery):
+    """Adds what the completer needs."""
+
+    def __init__(
+        self, proxy: MessageProxy, actor: ActorSpec | None, broker: BrokerAdapter, dispatcher: Dispatcher, write: Write
+    ) -> None:
+        self.proxy = proxy
+        #: None if this worker has no such actor.
+        self.actor = actor
+        message = plain_message(proxy)
+        self.job = Job(message, actor.bind if actor else lambda _: ({}, None))
+        self.subject = Subject(message.actor_name, message.queue_name, message.message_id)
+        self.deduplication_key = DeduplicationKey(self.job, dispatcher.release, write)
+        self._broker = broker
+        self._dispatcher = dispatcher
+
+    def number(self) -> int:
+        return getattr(self.proxy, "dq_number", 0)
+
+    def encode(self) -> bytes:
+        return self._broker.encode_for_storage(self.job.message)
+
+    def seconds_until_too_old(self) -> float | None:
+        return seconds_until_too_old(self._broker.broker, self.job.message)
+
+    def extend_time_limit(self, seconds: float) -> None:
+        extend_time_limit(self._broker.broker, self.job.message, seconds)
+
+    @abstractmethod
+    def put_back(self, outcome: PutBack, follow_ups: FollowUps, resend: Resend) -> Waiting | PutBack | None:
+        """Sees that the job comes back. Gives the outcome to acknowledge, or None if a follow-up takes its place."""
+
+    @abstractmethod
+    def acknowledgement(self, wait: Waiting | PutBack | None, keys: list[Settlement]) -> list[Step]:
+        """The steps that free `keys` and what else the job still has, and then acknowledge it."""
+
+    def leave_thread(self) -> None:
+        """Looks for a waiting job for the calling thread, unless the acknowledgement does."""
+
+
+class BrokerDelivery(WorkerDelivery):
+    def id_and_marks(self) -> tuple[str, str]:
+        is_held_up, is_redelivered = HELD_UP in self.job.message.options, self._broker.is_redelivered(self.proxy)
+        return job_id(self.job.message.message_id), Mark.PILED_UP * is_held_up + Mark.REDELIVERED * is_redelivered
+
+    def put_back(self, outcome: PutBack, follow_ups: FollowUps, resend: Resend) -> None:
+        again = self.job.message.copy(options={HELD_UP: True} if outcome.is_held_up else {})
+        resend(follow_ups, self.subject, again, outcome.seconds)
+
+    def acknowledgement(self, wait: Waiting | PutBack | None, keys: list[Settlement]) -> list[Step]:
+        if isinstance(wait, Waiting) and not wait.is_second_delivery:
+            self._broker.count_waiting(self.subject.queue, 1)
+        consumer: BrokerConsumer = cast(Any, self.proxy).dq_consumer
+        acknowledge = partial(consumer.acknowledge, self.proxy, self.actor is not None and self.actor.has_layers)
+        return [partial(self._dispatcher.release, keys), acknowledge] if keys else [acknowledge]
+
+    def leave_thread(self) -> None:
+        self._dispatcher.thread_is_free(self)
+
+
+class RoomDelivery(WorkerDelivery):
+    is_stored = True
+
+    def __init__(self, woken: WokenMessage, actor: ActorSpec | None, broker: BrokerAdapter, write: Write) -> None:
+        super().__init__(woken, actor, broker, woken.dispatcher, write)
+        self._encoded = woken.encoded
+        self._claim = claim = woken.claim
+        self.claim_token = claim.token
+        self.is_in_line = claim.grant is None and claim.rules != "[]"
+        self.is_cancelled = claim.is_cancelled
+        self.snooze_seconds = claim.snooze_seconds
+        self.waited_seconds = claim.waited_seconds
+        self.reservation = Reservation(claim)
+        self._dispatcher.started(claim)
+
+    def id_and_marks(self) -> tuple[str, str]:
+        return self._claim.id, self._claim.marks
+
+    def put_back(self, outcome: PutBack, follow_ups: FollowUps, resend: Resend) -> Waiting | PutBack:
+        """The waiting room has the job already, and is told once it can be reached."""
+        if outcome.snooze_again is None:
+            return PutBack(0)
+        follow_ups.unsent += (outcome.snooze_again,)
+        return Waiting(outcome.seconds)
+
+    def acknowledgement(self, wait: Waiting | PutBack | None, keys: list[Settlement]) -> list[Step]:
+        claim, dispatcher, settlements = self._claim, self._dispatcher, keys + self.reservation.give_back()
+        if isinstance(wait, Waiting):
+            # The call that made it wait has ended its claim.
+            last = partial(dispatcher.release, settlements) if settlements else partial(dispatcher.thread_is_free, self)
+            return [partial(dispatcher.forget, claim), last]
+        if isinstance(wait, PutBack):
+            return [partial(dispatcher.end_claim, claim, "return", settlements)]
+        steps: list[Step] = [partial(dispatcher.end_claim, claim, "done", settlements, self)]
+        if self.proxy.failed:
+            steps = dispatcher.dead_letter_steps(claim, self.subject.queue, self._encoded, settlements, self)
+        return [*steps, partial(self._broker.woken_job_ended, self.proxy)]

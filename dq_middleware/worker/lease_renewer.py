@@ -1,0 +1,103 @@
+"""Keeps a process's leases and claims alive, in one call, and corrects the times of late starts."""
+
+import threading
+import time
+from collections import defaultdict
+
+from ..core.errors import ScriptError, StoreError
+from ..core.events import Events, LockLost
+from ..core.rules import microseconds
+from ..execution.permit import Permit
+from ..store.operations import LateStart, Store
+from ..store.replies import Claim
+
+# Late starts are gathered for this long, so that a burst of them costs one call.
+_CORRECTION_DELAY = 0.02
+
+
+class LeaseRenewer:
+    def __init__(self, store: Store, events: Events) -> None:
+        self.leases: set[Permit] = set()
+        #: By token.
+        self.claims: dict[str, Claim] = {}
+        self._store = store
+        self._events = events
+        self._late: list[Permit] = []
+        self._has_news = threading.Event()
+
+    def report_late_start(self, permit: Permit) -> None:
+        self._late.append(permit)
+        if not self._has_news.is_set():
+            self._has_news.set()
+
+    def report_unheld_at_release(self, permit: Permit, ended_at: float) -> None:
+        """A lease that only lapsed while its release was held up was not lost to the job, which ended at `ended_at`."""
+        now = time.monotonic()
+        lapses_at = min(permit.renewed_at + self._store.lease, now + permit.seconds_left)
+        if not ended_at < lapses_at < now:
+            self.report_loss(permit)
+
+    def report_loss(self, permit: Permit) -> None:
+        if permit.is_lost:
+            return
+        permit.is_lost = True
+        if permit.guard.kind.is_exclusive:
+            is_spent = permit.seconds_left <= 0
+            self._events.emit(
+                LockLost(permit.job, permit.guard.name, permit.rule.key, "release_after" if is_spent else "lapsed")
+            )
+
+    def interrupt_wait(self) -> None:
+        self._has_news.set()
+
+    def keep_renewing(self, stopping: threading.Event) -> None:
+        interval = self._store.lease / 3
+        renew_at = time.monotonic() + interval
+        while not stopping.is_set():
+            if self._has_news.wait(max(0.0, renew_at - time.monotonic())):
+                stopping.wait(_CORRECTION_DELAY)
+                self._has_news.clear()
+            try:
+                if time.monotonic() >= renew_at:
+                    renew_at = time.monotonic() + interval
+                    self._renew()
+                self._correct_late_starts()
+            except (StoreError, ScriptError) as error:
+                self._store.note_failure(error)
+                if isinstance(error, StoreError):
+                    renew_at = min(renew_at, time.monotonic() + 0.25)
+
+    def _renew(self) -> None:
+        live = []
+        for permit in self.leases.copy():
+            if permit.seconds_left <= 0:
+                self.report_loss(permit)
+            elif not permit.is_lost:
+                live.append(permit)
+        claims = list(self.claims.values())
+        if not live and not claims:
+            return
+        lease, asked_at = self._store.lease, time.monotonic()
+        leases = [(permit.encoded, permit.holder, max(0.0, min(lease, permit.seconds_left))) for permit in live]
+        has_moved = any(permit.renewed_at < self._store.connection.moving_at for permit in live)
+        for permit, is_live in zip(live, self._store.renew(leases, claims, restores=has_moved), strict=True):
+            if is_live:
+                permit.renewed_at = asked_at
+            elif permit in self.leases:
+                # One that was released meanwhile is not lost.
+                self.report_loss(permit)
+
+    def _correct_late_starts(self) -> None:
+        starts: defaultdict[str, list[LateStart]] = defaultdict(list)
+        late = self._late.copy()
+        for permit in late:
+            granted_at, counts_from = int(permit.grant.granted_at), permit.started_at - permit.allowed_delay
+            by_grant = granted_at + microseconds(counts_from - permit.grant.asked_at)
+            starts[permit.encoded].append(LateStart(granted_at, by_grant, microseconds(counts_from - time.monotonic())))
+        if starts:
+            try:
+                self._store.correct_starts(starts)
+            except ScriptError as error:
+                self._store.note_failure(error)
+            # Only now, so that a call that met an outage is made again.
+            del self._late[: len(late)]

@@ -1,0 +1,50 @@
+"""Makes the calls that must reach Redis or the broker, and repeats in the background those that met an outage."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from ..adapters.failures import is_temporary
+from ..core.errors import StoreError
+
+logger = logging.getLogger("dq_middleware")
+
+_RETRY_SECONDS = 0.5
+
+Step = Callable[[], object]
+
+
+class PendingWrites:
+    def __init__(self, note_broker_failure: Callable[[BaseException], None]) -> None:
+        self._note_broker_failure = note_broker_failure
+        self._pending: deque[Sequence[Step]] = deque()
+
+    def write(self, steps: Sequence[Step]) -> bool:
+        """Takes the steps in order. From one that meets an outage, the rest are left for later."""
+        for index, step in enumerate(steps):
+            try:
+                step()
+            except Exception as error:
+                if not is_temporary(error):
+                    logger.exception("A step in settling a job has failed for good. The job may be delivered again.")
+                    continue
+                # A failure of the store is on record already.
+                if not isinstance(error, StoreError):
+                    self._note_broker_failure(error)
+                self.write_later(steps[index:])
+                return False
+        return True
+
+    def write_later(self, steps: Sequence[Step]) -> None:
+        self._pending.append(steps)
+
+    def keep_retrying(self, stopping: threading.Event) -> None:
+        while not stopping.wait(_RETRY_SECONDS):
+            self._retry()
+        self._retry()
+
+    def _retry(self) -> None:
+        """Stops at the first failure, which goes to the back so that it holds up no other."""
+        while self._pending and self.write(self._pending.popleft()):
+            pass

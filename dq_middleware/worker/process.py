@@ -1,0 +1,129 @@
+"""Builds the parts of one worker process, each with what it needs, and starts and stops their threads."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+
+from dramatiq import Consumer
+
+from ..adapters.broker import BrokerAdapter
+from ..adapters.other_middleware import ThreadHooks
+from ..adapters.worker import quieten_reconnects, worker_imports
+from ..core.errors import ConfigurationError, NewerFormatError, ScriptError, StoreError
+from ..core.events import Events
+from ..core.settings import Settings
+from ..execution.actor_spec import ActorSpec
+from ..execution.admission import Admission
+from ..execution.attempt import Attempt
+from ..execution.executor import Executor
+from ..execution.guard_session import GuardSession
+from ..execution.held_permits import HeldPermits
+from ..execution.timeout_session import TimeoutSession
+from ..store.operations import Store
+from ..timeouts.processes import ChildProcessPool
+from ..timeouts.threads import TimeoutThreadPool
+from .completer import Completer
+from .consumer import WorkerConsumer
+from .deliveries import Resend
+from .dispatcher import Dispatcher, WorkerThreads
+from .lease_renewer import LeaseRenewer
+from .pending_writes import PendingWrites
+from .runtime import WorkerRuntime
+from .served_routes import ServedRoutes
+from .this_thread import ThisThread
+
+logger = logging.getLogger("dq_middleware")
+
+_STOP_SECONDS = 5.0
+
+
+class WorkerProcess:
+    def __init__(
+        self,
+        worker: WorkerThreads,
+        broker: BrokerAdapter,
+        store: Store,
+        actors: Mapping[str, ActorSpec],
+        resend: Resend,
+        this_thread: ThisThread,
+        events: Events,
+        settings: Settings,
+    ) -> None:
+        self._broker = broker
+        self._store = store
+        self._hooks = ThreadHooks(broker.broker)
+        self._pending = pending = PendingWrites(broker.note_failure)
+        self._renewer = renewer = LeaseRenewer(store, events)
+        self.routes = ServedRoutes(store, broker.broker, actors, worker.queues)
+        self.dispatcher = dispatcher = Dispatcher(store, broker, worker, self.routes, renewer, pending, events)
+        self.threads = threads = TimeoutThreadPool(self._hooks.between_jobs, self._end_timeout_thread)
+        self.processes = ChildProcessPool(f"{__package__}.child", worker_imports)
+
+        # Each job gets its own of these, when it first needs one.
+        admission = partial(Admission, store, settings.max_message_bytes, set())
+        permits = partial(HeldPermits, renewer, dispatcher.release, pending.write, events)
+        guards = partial(GuardSession, store, settings.on_store_error, events, pending.write, admission, permits)
+        timeouts = partial(TimeoutSession, threads, self.processes, events)
+        attempt = partial(Attempt, guards, timeouts, threads, events)
+
+        executor = Executor(attempt, store, threads, settings.max_stuck, events)
+        completer = Completer(broker.broker, resend, pending)
+        self.runtime = WorkerRuntime(actors, executor, completer, broker, dispatcher, pending.write, this_thread)
+        self._stopping = threading.Event()
+        self._loops: list[threading.Thread] = []
+
+    def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 5000) -> Consumer:
+        """Stands as the broker's `consume`."""
+        quieten_reconnects(queue_name, lambda: self._broker.outage.is_on)
+        consumer = self._broker.consume(queue_name, prefetch, timeout)
+        self.dispatcher.serves_more()
+        return WorkerConsumer(consumer, self.runtime.complete)
+
+    def start(self) -> None:
+        if self._store.has_redis:
+            try:
+                self.routes.register()
+            except NewerFormatError as error:
+                raise ConfigurationError(str(error)) from None
+            except (StoreError, ScriptError) as error:
+                self._store.note_failure(error)
+            self._loops.append(self._start_loop("lease-renewer", partial(self._renewer.keep_renewing, self._stopping)))
+            self._loops.append(self._start_loop("dispatcher", self.dispatcher.keep_waking))
+            # A stop does not wait for this one, which has nothing to finish.
+            self._start_loop("listener", partial(self.dispatcher.keep_listening, self._stopping))
+        self._loops.append(self._start_loop("pending-writes", partial(self._pending.keep_retrying, self._stopping)))
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._renewer.interrupt_wait()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for thread in self._loops:
+            thread.join(timeout=max(0, deadline - time.monotonic()))
+        self.threads.close()
+        self.processes.close()
+        if self._store.has_redis:
+            if not self._store.outage.just_failed:
+                with suppress(StoreError, ScriptError), self._store.tracking_outages():
+                    self.routes.register(is_leaving=True)
+            self._store.connection.close()
+
+    def _start_loop(self, name: str, loop: Callable[[], None]) -> threading.Thread:
+        def persist() -> None:
+            """Waiting jobs and held locks depend on these threads, so a fault must not end one."""
+            while not self._stopping.is_set():
+                try:
+                    return loop()
+                except Exception:
+                    logger.exception("A background thread failed, and starts again.")
+                    self._stopping.wait(1.0)
+
+        thread = threading.Thread(target=persist, name=f"dq-{name}", daemon=True)
+        thread.start()
+        return thread
+
+    def _end_timeout_thread(self) -> None:
+        self._hooks.at_exit()
+        self._broker.close_thread()

@@ -1,0 +1,75 @@
+"""Lets the broker's `join` and `flush` see the jobs that have left it to wait."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from dramatiq import Message
+from dramatiq.common import q_name
+
+from ..adapters.broker import BrokerAdapter
+from ..core.errors import InvalidJobError
+from ..core.job import Job
+from ..core.kinds import DEBOUNCE
+from ..execution.actor_spec import ActorSpec
+from ..execution.announcing import key_release
+from ..store.admin.directory import Directory
+from ..store.admin.waiting import discard_queue, has_jobs
+from ..store.operations import Store
+from ..store.paging import batches
+from ..store.settlements import Settlement, settlement
+
+_POLL_SECONDS = 0.05
+_KEYS_A_CALL = 50
+
+
+def join(
+    join_broker: Callable[..., None], broker: BrokerAdapter, store: Store, queue_name: str, *args: Any, **options: Any
+) -> None:
+    if not store.has_redis or broker.joins_waiting_jobs:
+        return join_broker(queue_name, *args, **options)
+
+    timeout, began = options.get("timeout"), time.monotonic()
+    while True:
+        # Jobs move both ways between the two, so the room must be empty before and after the broker is.
+        was_empty = not has_jobs(Directory(store.connection), queue_name)
+        if timeout:
+            # The broker takes 0 for no timeout, and raises its own error once a negative one has passed.
+            options["timeout"] = timeout - (time.monotonic() - began) * 1000 or -1
+        join_broker(queue_name, *args, **options)
+        if was_empty and not has_jobs(Directory(store.connection), queue_name):
+            return None
+        time.sleep(_POLL_SECONDS)
+
+
+def flush(
+    flush_broker: Callable[[str], None],
+    broker: BrokerAdapter,
+    store: Store,
+    actors: Mapping[str, ActorSpec],
+    queue_name: str,
+) -> None:
+    if not store.has_redis:
+        return flush_broker(queue_name)
+
+    settlements: list[Settlement] = []
+    if any(actor.sender_guards for actor in list(actors.values())):
+        for message in broker.messages_to_flush(queue_name):
+            settlements += key_release(message) + _ticket_release(actors.get(message.actor_name), message)
+    flush_broker(queue_name)
+    for batch in batches(settlements, _KEYS_A_CALL):
+        store.release(batch, "", 0)
+    if queue_name == q_name(queue_name):
+        broker.count_waiting(queue_name, -discard_queue(Directory(store.connection), queue_name))
+    return None
+
+
+def _ticket_release(actor: ActorSpec | None, message: Message[Any]) -> list[Settlement]:
+    if actor is None:
+        return []
+    try:
+        guards = [guard for guard in actor.sender_guards if guard.rule.kind == DEBOUNCE]
+        return [settlement(guard.rule_for(Job(message, actor.bind))[1], "ended") for guard in guards]
+    except InvalidJobError:
+        # It could not be given a ticket either.
+        return []

@@ -1,0 +1,89 @@
+"""A job's path through a worker: `receive`, `execute` and `complete`. Dramatiq calls them in turn, on one thread."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from dramatiq import MessageProxy
+from dramatiq.middleware import SkipMessage
+
+from ..adapters.broker import BrokerAdapter
+from ..adapters.worker import leave_quietly
+from ..core.outcome import Completed, Failed
+from ..execution.actor_spec import ActorSpec
+from ..execution.attempt import Call
+from ..execution.deduplication_key import Write
+from ..execution.executor import Executor
+from .completer import Completer
+from .deliveries import BrokerDelivery, RoomDelivery, WorkerDelivery
+from .dispatcher import Dispatcher, WokenMessage
+from .follow_ups import FollowUps
+from .this_thread import ThisThread
+
+
+class WorkerRuntime:
+    def __init__(
+        self,
+        actors: Mapping[str, ActorSpec],
+        executor: Executor,
+        completer: Completer,
+        broker: BrokerAdapter,
+        dispatcher: Dispatcher,
+        write: Write,
+        this_thread: ThisThread,
+    ) -> None:
+        self._actors = actors
+        self._executor = executor
+        self._completer = completer
+        self._broker = broker
+        self._dispatcher = dispatcher
+        self._write = write
+        self._this_thread = this_thread
+
+    def receive(self, message: MessageProxy) -> None:
+        """1. A message becomes a delivery. After this, no code asks where it came from."""
+        delivery, here = self._delivery_of(message), self._this_thread
+        here.delivery = here.unstarted = delivery if delivery.actor else None
+        here.follow_ups = None
+
+    def execute(self, actor: ActorSpec, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
+        """2. In place of the actor's function, the executor runs the layers. Dramatiq is told the outcome.
+
+        Its hooks then store the result, and send the job's retry, callbacks or next step. Those are its follow-ups.
+        """
+        here = self._this_thread
+        delivery = here.unstarted
+        if delivery is None or delivery.actor is not actor:
+            # Any call but the worker's own is a direct one.
+            return function(*args, **kwargs)
+        here.unstarted = None
+        try:
+            here.outcome = outcome = self._executor.execute(actor, delivery, Call(function, args, kwargs))
+        finally:
+            here.follow_ups = FollowUps()
+        if isinstance(outcome, Completed):
+            return outcome.result
+        if isinstance(outcome, Failed):
+            try:
+                raise outcome.error
+            finally:
+                # The traceback leads to this frame, and must not keep the job's memory in a cycle.
+                del outcome
+        leave_quietly(delivery.proxy, is_waiting=outcome.state == "waiting")
+        raise SkipMessage(outcome.state)
+
+    def complete(self, message: MessageProxy) -> None:
+        """3. In place of Dramatiq's acknowledgement, the completer acts on the outcome."""
+        here = self._this_thread
+        delivery, outcome, follow_ups = here.delivery, here.outcome, here.follow_ups or FollowUps()
+        here.delivery = here.unstarted = here.outcome = here.follow_ups = None
+        if delivery is not None:
+            self._completer.complete(delivery, outcome, follow_ups)
+        else:
+            # A delayed message has moved to its queue, or the message was dropped before it was received.
+            self._completer.acknowledge(self._delivery_of(message), None, follow_ups)
+
+    def _delivery_of(self, message: MessageProxy) -> WorkerDelivery:
+        actor = self._actors.get(message.actor_name)
+        if isinstance(message, WokenMessage):
+            return RoomDelivery(message, actor, self._broker, self._write)
+        return BrokerDelivery(message, actor, self._broker, self._dispatcher, self._write)

@@ -1,0 +1,139 @@
+"""Stands before the broker's `enqueue`: stamps messages, and sees that a job's follow-ups are not lost."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from dramatiq import Message
+
+from ..adapters.broker import BrokerAdapter
+from ..adapters.failures import BROKER_ERRORS, describe_failure, is_temporary
+from ..adapters.other_middleware import seconds_until_too_old
+from ..core.errors import InvalidJobError, ScriptError, StoreError
+from ..core.events import Events, SendRefused, Subject
+from ..core.message_options import DUE, HELD_UP, KEEPS_PLACE, SENT, TICKET
+from ..execution.actor_spec import ActorSpec
+from ..execution.announcing import announcing
+from ..store.operations import Store
+from .follow_ups import FollowUps
+from .this_thread import ThisThread
+
+# Further from a message's due time than a difference of clocks would put it.
+_STALE_TICKET = 2_000_000
+
+
+class Outgoing(NamedTuple):
+    message: Message[Any]
+    delay: int | None
+    #: False for a retry, and for a message that is only on its way.
+    is_new: bool
+    is_held_up: bool = False
+
+
+class Sender:
+    def __init__(
+        self,
+        transport: Callable[..., Message[Any]],
+        broker: BrokerAdapter,
+        store: Store,
+        actors: Mapping[str, ActorSpec],
+        this_thread: ThisThread,
+        events: Events,
+    ) -> None:
+        """`transport` is the broker's own `enqueue`."""
+        self._transport = transport
+        self._broker = broker
+        self._store = store
+        self._actors = actors
+        self._this_thread = this_thread
+        self._events = events
+        self._last_stamp = 0
+
+    def enqueue(self, message: Message[Any], *, delay: int | None = None) -> Message[Any]:
+        if (due := message.options.pop(DUE, None)) is not None and delay is None:
+            return self._move_to_queue(message, due * 1000)
+        delivery, follow_ups = self._this_thread.delivery, self._this_thread.follow_ups
+        if delivery is None or follow_ups is None:
+            return self._send(Outgoing(message, delay, is_new=KEEPS_PLACE not in message.options))
+
+        is_retry = message.message_id == delivery.job.message.message_id
+        follow_ups.message_ids += (message.message_id,)
+        if is_retry:
+            follow_ups.retry_seconds = (delay or 0) / 1000
+        elif delivery.proxy.failed:
+            # The job has ended for good, so its callback is not its duplicate.
+            delivery.deduplication_key.free_soon()
+        is_new = not is_retry or delivery.deduplication_key.was_freed_at_end
+        sent = self._send_now_or_later(follow_ups, delivery.subject, Outgoing(message, delay, is_new))
+        if is_retry and follow_ups.retry_seconds is None:
+            delivery.proxy.fail()
+        return sent
+
+    def put_back(self, follow_ups: FollowUps, job: Subject, message: Message[Any], seconds: float) -> None:
+        """Sends a job round the delay queue, when the waiting room cannot take it."""
+        follow_ups.retry_seconds = seconds
+        again = Outgoing(message.copy(options={KEEPS_PLACE: True}), int(seconds * 1000), is_new=False)
+        follow_ups.unsent += (partial(self._send_or_give_up, follow_ups, job, again),)
+
+    def _move_to_queue(self, message: Message[Any], due: float) -> Message[Any]:
+        """A delayed message has fallen due. Dramatiq acknowledges it next, on this thread."""
+        options, store = message.options, self._store
+        is_held_up = HELD_UP in options or (store.has_redis and due < store.connection.held_up_at * 1e6)
+        is_first_delivery = "retries" not in options and KEEPS_PLACE not in options
+        if is_first_delivery and options.get(TICKET, due) < due - _STALE_TICKET:
+            # The first release gave a delayed message its ticket for the time when it was sent.
+            del options[TICKET]
+        self._this_thread.follow_ups = follow_ups = FollowUps()
+        job = Subject(message.actor_name, message.queue_name, message.message_id)
+        send = self._send_or_give_up if self._broker.recovers_delayed_messages else self._send_now_or_later
+        return send(follow_ups, job, Outgoing(message, None, is_new=False, is_held_up=is_held_up))
+
+    def _send_now_or_later(self, follow_ups: FollowUps, job: Subject, outgoing: Outgoing) -> Message[Any]:
+        """If the send raised, Dramatiq would acknowledge the job and so lose it, or drop its consumer."""
+        if not self._broker.outage.just_failed:
+            with suppress(*BROKER_ERRORS):
+                return self._send_or_give_up(follow_ups, job, outgoing)
+        later = outgoing._replace(message=outgoing.message.copy(), is_held_up=True)
+        follow_ups.unsent += (partial(self._send_or_give_up, follow_ups, job, later),)
+        return outgoing.message
+
+    def _send_or_give_up(self, follow_ups: FollowUps, job: Subject, outgoing: Outgoing) -> Message[Any]:
+        """Raises only for an outage."""
+        try:
+            return self._send(outgoing)
+        except Exception as error:
+            if is_temporary(error):
+                raise
+            self._events.emit(SendRefused(job, outgoing.message.actor_name, describe_failure(error)))
+        follow_ups.is_refused = True
+        if outgoing.message.message_id == job.message_id:
+            follow_ups.retry_seconds = None
+        return outgoing.message
+
+    def _send(self, outgoing: Outgoing) -> Message[Any]:
+        message, delay, is_new, is_held_up = outgoing
+        actor = self._actors.get(message.actor_name)
+        if not self._store.has_redis or not (
+            (actor and actor.has_layers) or SENT in message.options or self._this_thread.delivery
+        ):
+            return self._transport(message, delay=delay)
+
+        message = message.copy()
+        if not message.options.get(KEEPS_PLACE):
+            # Rising even within a microsecond, so that one sender's order is never in doubt.
+            message.options[SENT] = self._last_stamp = max(self._store.now(), self._last_stamp + 1)
+            message.options.pop(HELD_UP, None)
+        elif delay is None:
+            del message.options[KEEPS_PLACE]
+        if is_held_up:
+            message.options[HELD_UP] = True
+        if not (actor and actor.sender_guards):
+            return self._transport(message, delay=delay)
+
+        lifetime, seconds = partial(seconds_until_too_old, self._broker.broker, message), max(0, delay or 0) / 1000
+        with ExitStack() as stack:
+            # A worker announces a message that could not be announced here, or reports why not.
+            with suppress(StoreError, ScriptError, InvalidJobError):
+                stack.enter_context(announcing(self._store, actor, message, lifetime, seconds, is_new=is_new))
+            return self._transport(message, delay=delay)

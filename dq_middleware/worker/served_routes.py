@@ -1,0 +1,70 @@
+"""Tells Redis which queues and actors this worker serves, and knows them by their ids."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+from dramatiq import Broker
+
+from ..execution.actor_spec import ActorSpec
+from ..store.ids import actor_id, queue_id, split_route
+from ..store.operations import Store
+from ..store.paging import batches
+
+logger = logging.getLogger("dq_middleware")
+
+_BATCH = 200
+
+
+class ServedRoutes:
+    def __init__(
+        self, store: Store, broker: Broker, actors: Mapping[str, ActorSpec], consumed_queues: Callable[[], list[str]]
+    ) -> None:
+        #: As wake.lua takes them.
+        self.ids = " "
+        self._store = store
+        self._broker = broker
+        self._specs = actors
+        self._consumed_queues = consumed_queues
+        self._queues: dict[str, str] = {}
+        self._actors: dict[str, str] = {}
+        self._registered: tuple[str, list[str], int, int] = ("", [], -1, 0)
+
+    def register(self, *, is_leaving: bool = False) -> None:
+        """Calls Redis only if the worker or Redis's data has changed since the last time."""
+        store, queues, specs = self._store, self._consumed_queues(), list(self._specs.values())
+        if not is_leaving and self._registered == (store.format_record, queues, len(specs), store.alias_count):
+            return
+        # All that are declared, so that two with one id are found before either has a job.
+        declared = self._broker.get_declared_queues() - self._broker.get_declared_delay_queues()
+        for names in batches(sorted(declared), _BATCH):
+            store.register([(queue_id(name), name) for name in names], [], is_leaving)
+        for start in range(0, len(specs) or 1, _BATCH):
+            batch = specs[start : start + _BATCH]
+            actors = [(actor_id(spec.name), spec.name) for spec in batch]
+            record = store.register(actors, [(actor_id(spec.name), spec.fingerprint) for spec in batch], is_leaving)
+        aliases = store.aliases
+        self._queues = {each: name for name in queues for each in (queue_id(name), aliases.get(name)) if each}
+        self._actors = {actor_id(spec.name): spec.name for spec in specs}
+        self.ids = f" {' '.join([*self._queues, *self._actors])} "
+        known = self._registered[0]
+        if known and known != record and not store.has_lapsed(known):
+            logger.error("Redis has lost its data: waiting jobs, locks and counts are gone.")
+        self._registered = (record, queues, len(specs), len(aliases))
+
+    def has_route(self, route: str) -> bool:
+        queue, actor = split_route(route)
+        return queue in self._queues and actor in self._actors
+
+    def has_queue(self, name: str) -> bool:
+        return name in self._registered[1] or name in self._consumed_queues()
+
+    def actor_and_queue(self, route: str) -> tuple[str, str]:
+        queue, actor = split_route(route)
+        return self._actors.get(actor, actor), self._queues.get(queue, queue)
+
+    def separate(self, route: str, queue: str, actor: str) -> str:
+        """`queue` has the same id as one that is served here. Gives each an alias, and returns the job's own route."""
+        names = [self._queues.get(split_route(route)[0], queue), queue]
+        with self._store.tracking_outages():
+            self._store.register([(queue_id(name), name) for name in names])
+        return self._store.route(queue, actor)
