@@ -10,7 +10,7 @@ LOWEST_TESTS := tests/layers tests/cli/test_check.py tests/cli/test_refusals.py 
 	tests/workers/test_isolation.py::test_exceptions_cross_over_with_their_tracebacks \
 	tests/deployments/test_processes.py::test_an_encoder_that_writes_no_json
 
-.PHONY: demo test test-layers test-lowest lint chaos bench dashboards
+.PHONY: demo test test-layers test-lowest lint chaos bench bench-against dashboards
 
 demo: $(VENV)/.has-embedded
 	$(BIN)/dqm demo
@@ -36,6 +36,9 @@ chaos: $(VENV)/.has-dev
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-against: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.compare $(or $(COMMIT),HEAD) $(ARGS)
 
 dashboards: $(VENV)/.has-dev
 	$(BIN)/python grafana/generate.py

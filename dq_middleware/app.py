@@ -18,10 +18,10 @@ from .store.caller import Client
 from .store.connection import Connection
 from .store.operations import NO_REDIS, Store
 from .worker import queues
+from .worker.deliveries import ThisThread
 from .worker.dispatcher import WorkerThreads
 from .worker.process import WorkerProcess
 from .worker.sender import Sender
-from .worker.this_thread import ThisThread
 
 
 class App:

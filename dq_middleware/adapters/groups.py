@@ -4,14 +4,13 @@ Dramatiq counts a group down in a key that expires `barrier_ttl` after its last 
 mean that all have. A second key beside it says that a job has waited, so that every later job lengthens it again.
 """
 
-import logging
 from collections.abc import Collection
 from typing import Any
 
 from dramatiq import Broker, Message
 from dramatiq.middleware import GroupCallbacks
 
-logger = logging.getLogger("dq_middleware")
+from ..core.logs import logger
 
 _GROUP, _CALLBACKS = "group_completion_uuid", "group_completion_callbacks"
 _YEAR_IN_MILLISECONDS = 365 * 86400 * 1000

@@ -1,6 +1,5 @@
 """Dramatiq's Redis broker."""
 
-import logging
 import time
 import uuid
 from collections import defaultdict
@@ -14,14 +13,13 @@ from dramatiq.common import dq_name, q_name, xq_name
 from dramatiq.errors import DecodeError
 
 from ..core.errors import ConfigurationError
+from ..core.logs import logger
 from ..core.outage import Outage
 from ..store.caller import Client
 from ..store.connection import describe
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
 from .failures import BROKER_ERRORS
 from .redis_scripts import filter_dispatch, guard_scripts, has_script_arguments
-
-logger = logging.getLogger("dq_middleware")
 
 REDIS_ID = "redis_message_id"
 

@@ -1,11 +1,15 @@
 """A guard as it applies to one job, in the form that the store's scripts read."""
 
 import json
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, NewType, TypeAlias
 
 from .kinds import KINDS
 
 OnBlocked: TypeAlias = Literal["wait", "skip", "fail", "run"]
+#: `ended` is neither a success nor a failure. `unused` gives back what a job that never started had taken.
+Ending: TypeAlias = Literal["succeeded", "failed", "ended", "unused"]
+#: Tells Redis that a job is done with one guard.
+Settlement = NewType("Settlement", str)
 
 
 class Action:
@@ -44,3 +48,7 @@ class Rule(NamedTuple):
 
 def decode_rules(encoded: str) -> list[Rule]:
     return [Rule(*fields) for fields in json.loads(encoded)]
+
+
+def settlement(encoded_rule: str, ending: Ending, holder: str = "", granted_at: str = "0") -> Settlement:
+    return Settlement(f'{{"rule":{encoded_rule},"ending":"{ending}","holder":"{holder}","granted_at":{granted_at}}}')

@@ -1,16 +1,16 @@
 """Asks Redis to let one job through its guards, and puts the job in the waiting room if it must wait."""
 
 import time
+from functools import partial
 
 from ..core.errors import WaitingLimitError
 from ..core.kinds import KINDS
-from ..core.rules import Rule
+from ..core.rules import Rule, Settlement
 from ..core.values import LONGEST_SECONDS
 from ..store.format import Mark
 from ..store.operations import Arrival, Store
 from ..store.payload import pack
 from ..store.replies import Grant, Refusal
-from ..store.settlements import Settlement
 from .delivery import Delivery, sent_at
 
 # A larger message is sent only once Redis has said that the job must wait.
@@ -46,12 +46,11 @@ class Admission:
         if is_in_function:
             self._marks.add(Mark.INSIDE_FUNCTION)
         reservation = self._delivery.reservation
-        if rules and (grant := reservation.peek(encoded)) and not self._is_stale(grant, rules):
-            reservation.use(encoded)
+        if rules and reservation.is_left and (grant := reservation.use(encoded, partial(self._is_stale, rules))):
             return grant
         answer = self._decide(passed, encoded, reservation.give_back())
         # Redis or this process stood still.
-        if isinstance(answer, Grant) and self._is_stale(answer, rules):
+        if isinstance(answer, Grant) and self._is_stale(rules, answer):
             answer = self._decide(passed, encoded, answer.unused(encoded))
         return answer
 
@@ -104,7 +103,7 @@ class Admission:
         lifetime = None if lifetime is None else min(abs(lifetime) + 0.001, LONGEST_SECONDS)
         return self._arrival._replace(marks="".join(sorted(self._marks)), lifetime=lifetime)
 
-    def _is_stale(self, grant: Grant, rules: list[Rule]) -> bool:
+    def _is_stale(self, rules: list[Rule], grant: Grant) -> bool:
         """A lease must still be live, and a start well inside its window when its correction arrives."""
         age = time.monotonic() - grant.asked_at
         return age > _ALWAYS_FRESH_SECONDS and (

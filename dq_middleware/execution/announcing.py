@@ -1,6 +1,5 @@
 """The sender's part of `Deduplicate` and `Debounce`. A worker does it for a sender that could not."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,15 +10,13 @@ from dramatiq import Message
 from ..core.errors import ScriptError, StoreError
 from ..core.job import Job, current_job
 from ..core.kinds import DEBOUNCE, DEDUPLICATE
+from ..core.logs import logger
 from ..core.message_options import COPY, DUPLICATE_OF, SENT, TICKET, UNIQUE_KEY, UNIQUE_UNTIL
-from ..core.rules import Action, Rule, microseconds
+from ..core.rules import Action, Rule, Settlement, microseconds, settlement
 from ..store.ids import job_id, message_id_of
 from ..store.operations import Store
 from ..store.replies import Announcement
-from ..store.settlements import Settlement, settlement
 from .actor_spec import ActorSpec
-
-logger = logging.getLogger("dq_middleware")
 
 
 def forget_announcement(message: Message[Any]) -> bool:

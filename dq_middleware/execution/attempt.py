@@ -4,6 +4,7 @@ import inspect
 import operator
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeAlias, cast
 
@@ -20,8 +21,7 @@ from ..layers.skip import Skip
 from ..layers.timeout import Timeout
 from ..timeouts.async_work import AsyncWork, current_work, watch
 from ..timeouts.interrupts import Expired, current_scope, shielded
-from ..timeouts.threads import TimeoutThreadPool
-from ..timeouts.unfinished import UnfinishedWork
+from ..timeouts.threads import TimeoutThreadPool, UnfinishedWork
 from .actor_spec import ActorSpec
 from .delivery import Delivery
 from .guard_session import GuardSession
@@ -50,8 +50,17 @@ EarlyEnd: TypeAlias = Skipped | Snoozed | PutBack | Waiting
 _PRECEDENCE = (type(None), Skipped, Snoozed, PutBack, Waiting)
 
 
+@dataclass(eq=False, repr=False)
 class Attempt:
-    """Only its own methods change its state. Defaults stand on the class, to keep a job without layers cheap."""
+    """Only its own methods change its state. Its guards and timeouts are set up when it first needs them."""
+
+    _new_guards: Callable[[ActorSpec, Delivery, UnfinishedWork], GuardSession]
+    _new_timeouts: Callable[[ActorSpec, Delivery, UnfinishedWork], TimeoutSession]
+    _threads: TimeoutThreadPool
+    _events: Events
+    actor: ActorSpec
+    delivery: Delivery
+    _call: Call
 
     early_end: EarlyEnd | None = None
     is_in_function = False
@@ -61,27 +70,12 @@ class Attempt:
     _guards: GuardSession | None = None
     _timeouts: TimeoutSession | None = None
 
-    def __init__(
-        self,
-        new_guards: Callable[[ActorSpec, Delivery, UnfinishedWork], GuardSession],
-        new_timeouts: Callable[[ActorSpec, Delivery, UnfinishedWork], TimeoutSession],
-        threads: TimeoutThreadPool,
-        events: Events,
-        actor: ActorSpec,
-        delivery: Delivery,
-        call: Call,
-    ) -> None:
-        self.actor = actor
-        self.delivery = delivery
-        self.job = delivery.job
-        self._new_guards, self._new_timeouts = new_guards, new_timeouts
-        self._threads = threads
-        self._events = events
-        self._function = call.function
-        self._unfinished = UnfinishedWork(threads)
-        if not _are_the_messages_own(call.args, call.kwargs, self.job.message):
+    def __post_init__(self) -> None:
+        self.job = self.delivery.job
+        self._unfinished = UnfinishedWork(self._threads)
+        if not _are_the_messages_own(self._call.args, self._call.kwargs, self.job.message):
             # The actor's class, or a hook, has changed them on the way here.
-            self._arguments = call.args, call.kwargs
+            self._arguments = self._call.args, self._call.kwargs
 
     @property
     def guards(self) -> GuardSession:
@@ -137,11 +131,11 @@ class Attempt:
                 return timeouts.call_in_child(timeouts.child_seconds, self._arguments)
             args, kwargs = self._arguments or (self.job.message.args, self.job.message.kwargs)
             # Another middleware's wrapper may have a coroutine function inside it.
-            may_be_async = self.actor.target.is_async or self._function is not self.actor.innermost
+            may_be_async = self.actor.target.is_async or self._call.function is not self.actor.innermost
             if may_be_async and (loop_thread := get_event_loop_thread()):
                 watch(loop_thread.loop)
-                return self._following_async_work(partial(self._function, *args, **kwargs))
-            return self._function(*args, **kwargs)
+                return self._following_async_work(partial(self._call.function, *args, **kwargs))
+            return self._call.function(*args, **kwargs)
         finally:
             self._ended, self.is_in_function = time.perf_counter(), False
 

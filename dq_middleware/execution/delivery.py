@@ -1,47 +1,77 @@
 """A message that a worker thread is about to run, whether the broker or the waiting room has delivered it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from dramatiq import Message
 
 from ..core.events import Subject
 from ..core.job import Job
-from ..core.message_options import SENT
+from ..core.message_options import SENT, UNIQUE_KEY
+from ..core.rules import Settlement
 from ..store.replies import Claim, Grant
-from ..store.settlements import Settlement
-from .deduplication_key import DeduplicationKey
+from .announcing import key_release
+
+#: Makes these calls in order: now, or once the outage that they meet is over. It never raises.
+Write = Callable[[Sequence[Callable[[], object]]], object]
+
+
+class DeduplicationKey:
+    """Frees a job's `Deduplicate` key, once."""
+
+    #: Set by `until="start"`.
+    is_freed_at_start = False
+    is_freed = False
+
+    def __init__(self, job: Job, release: Callable[[Sequence[Settlement]], object], write: Write) -> None:
+        self._job = job
+        self._release = release
+        self._write = write
+
+    @property
+    def was_freed_at_end(self) -> bool:
+        """If the job comes back after all, it needs the key again."""
+        return self.is_freed and not self.is_freed_at_start
+
+    def settlements(self) -> list[Settlement]:
+        """Empty if there is no key left to free."""
+        message = self._job.message
+        return key_release(message) if UNIQUE_KEY in message.options and not self.is_freed else []
+
+    def free_now(self, settlements: list[Settlement]) -> None:
+        if settlements and not self.is_freed:
+            self._release(settlements)
+            self.is_freed = True
+
+    def free_soon(self) -> None:
+        """Now, or once Redis is back."""
+        if settlements := self.settlements():
+            self._write([partial(self.free_now, settlements)])
 
 
 class Reservation:
     """The guards that Redis took for a job as it woke it. The job uses them as it comes to them, in order."""
 
     def __init__(self, claim: Claim | None) -> None:
+        self.is_left = bool(claim and claim.grant)
         self._claim = claim
-        self._rules_left = len(claim.grant.taken) if claim and claim.grant else 0
-        self._rules_used, self._text_used = 0, len("[")
+        self._used: list[str] = []
 
-    def peek(self, encoded_rules: list[str]) -> Grant | None:
-        """The grant for these rules, if they come next. A deploy may have changed them."""
-        claim = self._claim
-        if self.is_left and claim and claim.grant and claim.rules.startswith(",".join(encoded_rules), self._text_used):
-            return claim.grant.part(self._rules_used, self._rules_used + len(encoded_rules))
-        return None
-
-    @property
-    def is_left(self) -> bool:
-        return self._rules_left > 0
-
-    def use(self, encoded_rules: list[str]) -> None:
-        self._rules_used += len(encoded_rules)
-        self._rules_left -= len(encoded_rules)
-        self._text_used += len(",".join(encoded_rules)) + 1
+    def use(self, encoded_rules: list[str], is_stale: Callable[[Grant], bool]) -> Grant | None:
+        """Gives the grant for these rules, if they come next. A deploy may have changed them."""
+        claim, first, used = self._claim, len(self._used), self._used + encoded_rules
+        if not (claim and claim.grant and claim.rules.startswith(",".join(used), 1)) or is_stale(claim.grant):
+            return None
+        self._used, self.is_left = used, len(used) < len(claim.grant.taken)
+        return claim.grant.part(first, len(used))
 
     def give_back(self) -> list[Settlement]:
         if self._claim is None or not self.is_left:
             return []
-        self._rules_left = 0
-        return self._claim.unused_grant(self._rules_used)
+        self.is_left = False
+        return self._claim.unused_grant(len(self._used))
 
 
 class Delivery(ABC):
@@ -50,6 +80,8 @@ class Delivery(ABC):
     job: Job
     subject: Subject
     deduplication_key: DeduplicationKey
+    #: Threads may start messages in another order than the worker received them, and `Debounce` needs to know.
+    number: int
 
     #: This worker's claim on the job in the waiting room.
     claim_token = ""
@@ -66,10 +98,6 @@ class Delivery(ABC):
     @abstractmethod
     def id_and_marks(self) -> tuple[str, str]:
         """As the waiting room knows the job, or is to know it."""
-
-    @abstractmethod
-    def number(self) -> int:
-        """Threads may start messages in another order than the worker received them, and `Debounce` needs to know."""
 
     @abstractmethod
     def encode(self) -> bytes:

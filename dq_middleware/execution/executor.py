@@ -1,12 +1,13 @@
 """Runs one delivery through its actor's layers, and says how that ended."""
 
-import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from ..core.errors import JobWaits, StoreError
 from ..core.events import AttemptEnded, Events, Refused
 from ..core.job import running_job
+from ..core.logs import logger
 from ..core.outcome import Completed, Failed, Outcome, PutBack, Skipped, State, Waiting
 from ..layers.timeout import Timeout
 from ..store.operations import Store
@@ -18,23 +19,14 @@ from .by_hand import run_by_hand
 from .delivery import Delivery, sent_at
 from .guard_session import HELD_UP_SECONDS
 
-logger = logging.getLogger("dq_middleware")
 
-
+@dataclass(eq=False, repr=False)
 class Executor:
-    def __init__(
-        self,
-        new_attempt: Callable[[ActorSpec, Delivery, Call], Attempt],
-        store: Store,
-        threads: TimeoutThreadPool,
-        max_stuck: int,
-        events: Events,
-    ) -> None:
-        self._new_attempt = new_attempt
-        self._store = store
-        self._threads = threads
-        self._max_stuck = max_stuck
-        self._events = events
+    _new_attempt: Callable[[ActorSpec, Delivery, Call], Attempt]
+    _store: Store
+    _threads: TimeoutThreadPool
+    _max_stuck: int
+    _events: Events
 
     def execute(self, actor: ActorSpec, delivery: Delivery, call: Call) -> Outcome:
         attempt = self._new_attempt(actor, delivery, call)
@@ -96,7 +88,7 @@ class Executor:
     def _announce(self, attempt: Attempt) -> PutBack | None:
         """Does the sender's part for a message whose sender could not."""
         delivery, message = attempt.delivery, attempt.job.message
-        lifetime, sent, received = delivery.seconds_until_too_old, sent_at(message), delivery.number()
+        lifetime, sent, received = delivery.seconds_until_too_old, sent_at(message), delivery.number
         try:
             with announcing(self._store, attempt.actor, message, lifetime, sent=sent, received=received) as is_marked:
                 if is_marked:

@@ -1,6 +1,7 @@
 """Takes one job through its guards. Neighbouring guards are entered together, and left together."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,19 +12,16 @@ from ..core.keys import readable_key
 from ..core.kinds import DEDUPLICATE
 from ..core.message_options import DUPLICATE_OF
 from ..core.outcome import PutBack, Skipped, Waiting
-from ..core.rules import OnBlocked, Rule
+from ..core.rules import Ending, OnBlocked, Rule
 from ..core.settings import OnStoreError
 from ..store.operations import Store
 from ..store.replies import Grant, Refusal
-from ..store.settlements import Ending
 from ..timeouts.interrupts import shielded
-from ..timeouts.unfinished import UnfinishedWork
+from ..timeouts.threads import UnfinishedWork
 from .actor_spec import ActorSpec
 from .admission import Admission
-from .deduplication_key import Write
-from .delivery import Delivery
-from .held_permits import HeldPermits
-from .permit import Permit
+from .delivery import Delivery, Write
+from .permits import HeldPermits, Permit
 
 #: How long a job stays away when an outage or `max_stuck` keeps it from starting.
 HELD_UP_SECONDS = 1.0
@@ -39,29 +37,23 @@ class Checkpoint:
     refusals: int
 
 
+@dataclass(eq=False, repr=False)
 class GuardSession:
-    """A method that returns an outcome has stopped the job. With None the job goes on, and to fail it they raise."""
+    """A method that returns an outcome has stopped the job. With None it goes on, and an error fails it."""
 
-    def __init__(
-        self,
-        store: Store,
-        on_store_error: OnStoreError,
-        events: Events,
-        write: Write,
-        new_admission: Callable[[Delivery], Admission],
-        new_permits: Callable[[Delivery, UnfinishedWork, str], HeldPermits],
-        actor: ActorSpec,
-        delivery: Delivery,
-        unfinished: UnfinishedWork,
-    ) -> None:
-        self.admission = new_admission(delivery)
-        self._held = new_permits(delivery, unfinished, self.admission.route)
-        self._store = store
-        self._on_store_error = on_store_error
-        self._events = events
-        self._write = write
-        self._actor = actor
-        self._delivery = delivery
+    _store: Store
+    _on_store_error: OnStoreError
+    _events: Events
+    _write: Write
+    _new_admission: Callable[[Delivery], Admission]
+    _new_permits: Callable[[Delivery, UnfinishedWork, str], HeldPermits]
+    _actor: ActorSpec
+    _delivery: Delivery
+    _unfinished: UnfinishedWork
+
+    def __post_init__(self) -> None:
+        self.admission = self._new_admission(self._delivery)
+        self._held = self._new_permits(self._delivery, self._unfinished, self.admission.route)
         # The encoded rules that the job is inside now, and those at the deepest that it has been.
         self._passed: list[str] = []
         self._reached: list[str] = []
@@ -83,12 +75,9 @@ class GuardSession:
         rules, encoded = self._rules_of(guards)
         was_in_line = self.admission.is_in_line
         try:
-            answer = self.admission.ask(self._passed, rules, encoded, is_in_function)
+            answer = self._ask(rules, encoded, is_in_function)
         except StoreError:
             return self.without_store()
-        except (WaitingLimitError, ScriptError):
-            self.note_refusal()
-            raise
         if isinstance(answer, Refusal):
             return self._refused(answer, guards[answer.position], rules[answer.position], was_in_line)
         self._granted(answer, guards, rules, encoded)
@@ -97,7 +86,9 @@ class GuardSession:
     def before_start(self, is_in_function: bool) -> PutBack | None:
         """Called as the job's function is about to run, or a part of it that a guard was applied to by hand."""
         if self.admission.holds_up_others:
-            self._give_up_position(is_in_function)
+            # A deploy has taken away guards that the job waited for.
+            with shielded(), suppress(StoreError):
+                self._ask([], [], is_in_function)
         key = self._delivery.deduplication_key
         if key.is_freed_at_start and not self._starts:
             # Not sooner, since the job may yet wait or fail. Not later, or a job sent during its run is dropped.
@@ -160,6 +151,13 @@ class GuardSession:
             raise
         return PutBack(HELD_UP_SECONDS, is_held_up=True)
 
+    def _ask(self, rules: list[Rule], encoded: list[str], is_in_function: bool) -> Grant | Refusal:
+        try:
+            return self.admission.ask(self._passed, rules, encoded, is_in_function)
+        except (WaitingLimitError, ScriptError):
+            self.note_refusal()
+            raise
+
     def _rules_of(self, guards: list[BoundGuard]) -> tuple[list[Rule], list[str]]:
         job, rules, encoded = self._delivery.job, [], []
         for guard in guards:
@@ -209,17 +207,6 @@ class GuardSession:
         if verdict == "expired":
             raise guard.layer._error(f"{blocked}, and has waited its max_wait of {rule.max_wait / 1e6:g} s.")
         raise guard.layer._error(f"{blocked}.")
-
-    def _give_up_position(self, is_in_function: bool) -> None:
-        """A deploy has taken away guards that the job waited for."""
-        with shielded():
-            try:
-                self.admission.ask(self._passed, [], [], is_in_function)
-            except StoreError:
-                pass
-            except (WaitingLimitError, ScriptError):
-                self.note_refusal()
-                raise
 
     def _emit(self, guard: BoundGuard, action: OnBlocked, key: str) -> None:
         self._events.emit(Refused(self._delivery.subject, guard.name, action, key))

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
@@ -12,8 +13,7 @@ from ..core.events import Events, JobStuck, JobUnstuck, TimedOut
 from ..layers.timeout import Timeout
 from ..timeouts.interrupts import Expired, InterruptScope, current_scope
 from ..timeouts.processes import START_SECONDS, ChildProcess, ChildProcessPool
-from ..timeouts.threads import WAIT_SLICE, ThreadTask, TimeoutThreadPool
-from ..timeouts.unfinished import UnfinishedWork
+from ..timeouts.threads import WAIT_SLICE, ThreadTask, TimeoutThreadPool, UnfinishedWork
 from .actor_spec import ActorSpec
 from .delivery import Delivery
 
@@ -21,24 +21,19 @@ from .delivery import Delivery
 _UNWIND_SECONDS = 0.05
 
 
+@dataclass(eq=False, repr=False)
 class TimeoutSession:
-    def __init__(
-        self,
-        threads: TimeoutThreadPool,
-        processes: ChildProcessPool,
-        events: Events,
-        actor: ActorSpec,
-        delivery: Delivery,
-        unfinished: UnfinishedWork,
-    ) -> None:
+    _threads: TimeoutThreadPool
+    _processes: ChildProcessPool
+    _events: Events
+    _actor: ActorSpec
+    _delivery: Delivery
+    _unfinished: UnfinishedWork
+
+    def __post_init__(self) -> None:
         #: Set inside a `Timeout(isolation="process")`: how long the job's function has.
         self.child_seconds: float | None = None
-        self._threads = threads
-        self._processes = processes
-        self._events = events
-        self._delivery = delivery
-        self._unfinished = unfinished
-        self._module = actor.module
+        self._module = self._actor.module
         self._worker_thread = threading.get_ident()
         self._child: ChildProcess | None = None
         self._thread_deadline = math.inf

@@ -1,4 +1,3 @@
-import logging
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -7,10 +6,9 @@ from ..core.built_in import BlockingGuard, Duration
 from ..core.errors import ThrottledError
 from ..core.keys import Key
 from ..core.kinds import THROTTLE
+from ..core.logs import logger
 from ..core.rules import OnBlocked, Rule, microseconds
 from ..core.values import check_function, count_of, seconds_of
-
-logger = logging.getLogger("dq_middleware")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A worker process's metrics thread. It answers its siblings, and serves the port when it is their lead."""
 
 import gzip
-import logging
 import selectors
 import socket
 import socketserver
@@ -14,12 +13,11 @@ from typing import Any, cast
 
 from ..adapters.worker import WorkerAdapter
 from ..app import App
+from ..core.logs import logger
 from .job_metrics import JobMetrics
 from .pages import Pages
 from .reporter import Reporter
 from .siblings import ANSWER_SECONDS, Siblings
-
-logger = logging.getLogger("dq_middleware")
 
 # How often counts are saved against a kill, and the lead and a taken port are tried for.
 _TICK_SECONDS = 1.0

@@ -12,8 +12,7 @@ from ..layers.skip import Skip
 from ..layers.throttles_exceptions import ThrottlesExceptions
 from ..layers.timeout import Timeout
 from .catalog import OF_COMMAND
-from .registry import Registry
-from .snapshots import Snapshot
+from .registry import Registry, Snapshot
 
 T = TypeVar("T")
 

@@ -1,6 +1,5 @@
 """The Dramatiq middleware that gives a worker its metrics and probes."""
 
-import logging
 import re
 import threading
 from typing import TYPE_CHECKING
@@ -10,13 +9,12 @@ from dramatiq import Broker, Worker
 
 from ..adapters.worker import WorkerAdapter
 from ..core.errors import ConfigurationError
+from ..core.logs import logger
 from ..core.settings import from_environment
 from ..middleware import app_of
 
 if TYPE_CHECKING:
     from .exporter import Exporter
-
-logger = logging.getLogger("dq_middleware")
 
 
 class Metrics(dramatiq.Middleware):

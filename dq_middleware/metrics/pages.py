@@ -12,9 +12,8 @@ from ..store.operations import Store
 from .catalog import CATALOG
 from .job_metrics import zeros
 from .readings import Reading, broker_gauges, store_gauges
-from .registry import snapshot_of
+from .registry import add_up, kept_apart, snapshot_of
 from .siblings import Siblings
-from .snapshots import add_up, kept_apart
 
 
 class Pages:

@@ -1,19 +1,17 @@
 """The gauges that are read from Redis and the broker, at a scrape and at no other time."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 
 from ..adapters.broker import BrokerAdapter
+from ..core.logs import logger
 from ..execution.actor_spec import ActorSpec
 from ..store.admin.gauges import read_gauges
 from ..store.operations import Store
 from .registry import Gauges
 from .siblings import ANSWER_SECONDS
-
-logger = logging.getLogger("dq_middleware")
 
 
 class Reading:

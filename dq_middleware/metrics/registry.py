@@ -1,22 +1,64 @@
-"""Makes the catalog's metrics, in registries of their own."""
+"""Keeps each process's metrics in prometheus-client's registries, and adds up snapshots of those.
+
+prometheus-client's multiprocess mode cannot serve here. It is chosen for a whole process by a variable that must be
+set before the first import, it leaves out the app's own collectors, and it keeps the gauges of a killed process.
+"""
 
 import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, values
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, values
 
 from .catalog import CATALOG
-from .snapshots import Snapshot, snapshot
 
+#: As JSON data. Each family is its name, help, type and samples, and each sample its name, labels and value.
+Snapshot: TypeAlias = list[Any]
 #: Gauges, each by its name and then its labels' values.
 Gauges: TypeAlias = dict[tuple[str, ...], float]
+
+_COUNTS = ("counter", "histogram", "summary")
 
 # Dramatiq's Prometheus middleware turns the multiprocess mode on, and would then serve our metrics a second time.
 _usual_value: Any = values.ValueClass
 values.ValueClass = lambda kind, name, *rest, **options: (
     values.MutexValue if name in CATALOG or f"{name}_total" in CATALOG else _usual_value
 )(kind, name, *rest, **options)
+
+
+def snapshot(families: Iterable[Metric]) -> Snapshot:
+    def samples(family: Metric) -> list[Any]:
+        return [sample[:3] for sample in family.samples if sample.name != f"{family.name}_created"]
+
+    return [[each.name, each.documentation, each.type, samples(each)] for each in families]
+
+
+def add_up(snapshots: Iterable[Snapshot]) -> list[Metric]:
+    families: dict[str, Metric] = {}
+    totals: defaultdict[tuple[str, str, tuple[tuple[str, str], ...]], float] = defaultdict(float)
+    for each in snapshots:
+        for family, documentation, kind, samples in each:
+            families.setdefault(family, Metric(family, documentation, kind))
+            for name, labels, value in samples:
+                totals[family, name, tuple(labels.items())] += value
+    for (family, name, labels), value in totals.items():
+        families[family].add_sample(name, dict(labels), value)
+    return list(families.values())
+
+
+def kept_apart(by_pid: Mapping[str, Snapshot], living: Collection[str]) -> Iterator[Snapshot]:
+    """For the app's metrics. Only counts can be added up, so the rest get a `pid`, and go with their process."""
+    for pid, each in by_pid.items():
+        for *family, kind, samples in each:
+            shown = []
+            for name, labels, value in samples:
+                if kind in _COUNTS and "quantile" not in labels:
+                    shown.append((name, labels, value))
+                elif pid in living:
+                    shown.append((name, {**labels, "pid": pid}, value))
+            yield [[*family, kind, shown]]
 
 
 class Registry:

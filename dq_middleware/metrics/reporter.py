@@ -1,44 +1,36 @@
 """What one worker process says about itself."""
 
 import json
-import logging
 import socket
 import threading
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
 
 from prometheus_client import REGISTRY
 
 from ..adapters.broker import BrokerAdapter
 from ..adapters.worker import WorkerAdapter
+from ..core.logs import logger
 from ..core.outage import Outage
 from .job_metrics import JobMetrics
-from .registry import Gauges, snapshot_of
+from .registry import Gauges, snapshot, snapshot_of
 from .siblings import ANSWER_SECONDS, Answer, Siblings
-from .snapshots import snapshot
-
-logger = logging.getLogger("dq_middleware")
 
 
+@dataclass(eq=False, repr=False)
 class Reporter:
-    def __init__(
-        self,
-        jobs: JobMetrics,
-        worker: WorkerAdapter,
-        broker: BrokerAdapter,
-        store_outage: Outage,
-        max_stuck: int,
-        siblings: Siblings,
-    ) -> None:
+    _jobs: JobMetrics
+    _worker: WorkerAdapter
+    _broker: BrokerAdapter
+    _store_outage: Outage
+    _max_stuck: int
+    _siblings: Siblings
+
+    def __post_init__(self) -> None:
         #: Dramatiq's worker and consumer threads.
         self.threads: list[threading.Thread] = []
         self.is_stopping = False
-        self._jobs = jobs
-        self._worker = worker
-        self._broker = broker
-        self._store_outage = store_outage
-        self._max_stuck = max_stuck
-        self._siblings = siblings
         self._saving = threading.Lock()
         self._collecting = threading.Lock()
 

@@ -1,7 +1,6 @@
 """What workers and senders ask of Redis. Each operation is one script in `lua/worker/`, which has the details."""
 
 import json
-import logging
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,16 +9,14 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ..core.errors import ConfigurationError, ScriptError, StoreError
 from ..core.events import Events
+from ..core.logs import logger
 from ..core.outage import Outage
-from ..core.rules import microseconds
+from ..core.rules import Settlement, microseconds
 from ..core.values import LONGEST_SECONDS
 from . import replies
 from .connection import Connection
 from .ids import actor_id, route_id
 from .replies import Announcement, Claim, Grant, Refusal, Registration, Woken
-from .settlements import Settlement, json_list
-
-logger = logging.getLogger("dq_middleware")
 
 NO_REDIS = (
     "Locks and counters need a Redis, and this broker has none: "
@@ -119,7 +116,7 @@ class Store:
         connection = self._reporting_outage()
         asked_at = time.monotonic()
         reply = connection.run(
-            "worker/admit", **_arrival(job, rules, message), passed=passed, give_back=json_list(give_back),
+            "worker/admit", **_arrival(job, rules, message), passed=passed, give_back=give_back,
             worker=self._worker, lease=self.lease, max_waiting=self.max_waiting,
         )  # fmt: skip
         return replies.decode_admission(reply, asked_at)
@@ -130,7 +127,7 @@ class Store:
     def release(self, settlements: Iterable[Settlement], route: str, free_threads: int) -> Woken:
         asked_at = time.monotonic()
         reply = self.connection.run(
-            "worker/release", settlements=json_list(settlements), route=route,
+            "worker/release", settlements=settlements, route=route,
             worker=self._worker, lease=self.lease, free_threads=free_threads,
         )  # fmt: skip
         return replies.decode_woken(reply, asked_at)
@@ -149,7 +146,7 @@ class Store:
         reply = connection.run(
             "worker/wake", served=served, worker=self._worker, lease=self.lease, free_threads=free_threads,
             id=claim.id if claim else "", claim=claim.token if claim else "", ending=ending, new_route=new_route,
-            settlements=json_list(settlements),
+            settlements=settlements,
         )  # fmt: skip
         woken = replies.decode_woken(reply, asked_at)
         self.format_record, self.alias_count = woken.format_record, woken.alias_count
@@ -163,12 +160,10 @@ class Store:
         self, leases: Iterable[tuple[str, str, float]], claims: Iterable[Claim], *, restores: bool = False
     ) -> list[bool]:
         """Each lease is an encoded rule, its holder and the seconds to give it. Says which were still live."""
-        items = (f'{{"rule":{rule},"holder":"{holder}","span":{microseconds(span)}}}' for rule, holder, span in leases)
+        items = [f'{{"rule":{rule},"holder":"{holder}","span":{microseconds(span)}}}' for rule, holder, span in leases]
         tokens = [{"id": claim.id, "token": claim.token} for claim in claims]
         return replies.decode_flags(
-            self.connection.run(
-                "worker/renew", leases=json_list(items), claims=tokens, lease=self.lease, restores=restores
-            )
+            self.connection.run("worker/renew", leases=items, claims=tokens, lease=self.lease, restores=restores)
         )
 
     def correct_starts(self, starts: Mapping[str, list[LateStart]]) -> None:
@@ -190,7 +185,7 @@ class Store:
         received: int | None,
     ) -> Announcement:
         reply = self.connection.run(
-            "worker/announce", stage=stage, id=job, rules=str(json_list(rules)), delay=delay,
+            "worker/announce", stage=stage, id=job, rules=f"[{','.join(rules)}]", delay=delay,
             lifetime=lifetime and min(lifetime, LONGEST_SECONDS), worker=self._worker, sent=sent, received=received,
         )  # fmt: skip
         return replies.decode(Announcement, reply)

@@ -9,8 +9,7 @@ from urllib.parse import unquote
 
 from pydantic_core import from_json
 
-from ..core.rules import decode_rules
-from .settlements import Settlement, settlement
+from ..core.rules import Settlement, decode_rules, settlement
 
 #: What a guard has taken for a job, which says when it is settled: a `lease` always, a `start` if it goes unused,
 #: and a `watch` if the job fails.

@@ -14,7 +14,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.resources import files
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from ..core import kinds
 from ..core.rules import Action, microseconds
@@ -23,24 +23,16 @@ from .format import Format, Key, Mark, State
 Argument: TypeAlias = str | bytes | int
 
 
-class Encoded(str):
-    """JSON text, for a `json` argument that is quicker to build by hand."""
-
-
-class _Type(NamedTuple):
-    #: None if the value goes as it is.
-    encode: Callable[[Any], Argument] | None
-    #: The Lua that reads it.
-    decode: str
-
-
-# A number or duration may be None, which is nil. A duration is seconds in Python, and microseconds in Lua.
-_TYPES = {
-    "text": _Type(None, "{}"),
-    "number": _Type(None, "tonumber({})"),
-    "duration": _Type(microseconds, "tonumber({})"),
-    "flag": _Type(int, "{} == '1'"),
-    "json": _Type(lambda value: str(value) if type(value) is Encoded else json.dumps(value), "cjson.decode({})"),
+# For each type: what encodes a value, unless it goes as it is, and the Lua that reads it.
+# A `list` is given as its items, each already JSON. A number or duration may be None, which is nil.
+# A duration is seconds in Python, and microseconds in Lua.
+_TYPES: dict[str, tuple[Callable[[Any], Argument] | None, str]] = {
+    "text": (None, "{}"),
+    "number": (None, "tonumber({})"),
+    "duration": (microseconds, "tonumber({})"),
+    "flag": (int, "{} == '1'"),
+    "json": (json.dumps, "cjson.decode({})"),
+    "list": (lambda items: f"[{','.join(items)}]", "cjson.decode({})"),
 }
 _CONSTANTS = {"Kind": kinds, "Action": Action, "State": State, "Mark": Mark, "Key": Key, "Format": Format}
 
@@ -53,11 +45,11 @@ class Script:
     def __init__(self, name: str) -> None:
         text = _CONSTANT.sub(_constant, _read(name, set()))
         types = {argument: _TYPES[kind] for argument, kind in _ARGUMENT.findall(text)}
-        fields = (f"{each} = {types[each].decode.format(f'ARGV[{place}]')}" for place, each in enumerate(types, 1))
+        fields = (f"{each} = {types[each][1].format(f'ARGV[{place}]')}" for place, each in enumerate(types, 1))
         self.name = name
         self.source = f"local args = {{{', '.join(fields)}}}\n{text}"
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
-        self._encoders = {argument: kind.encode for argument, kind in types.items()}
+        self._encoders = {argument: encode for argument, (encode, _) in types.items()}
 
     def encode(self, values: Mapping[str, Any]) -> list[Argument]:
         if values.keys() != self._encoders.keys():

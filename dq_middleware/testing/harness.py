@@ -16,15 +16,14 @@ from ..core.errors import ConfigurationError
 from ..core.events import AttemptEnded, Refused
 from ..core.keys import stored_key
 from ..core.kinds import LOCK
-from ..core.rules import Action, Rule, microseconds
+from ..core.rules import Action, Rule, microseconds, settlement
 from ..core.values import LONGEST_SECONDS, check_choice, seconds_of
 from ..middleware import app_of, job_middleware_of
 from ..store.connection import Connection
 from ..store.ids import route_id
 from ..store.operations import Arrival
 from ..store.replies import Refusal
-from ..store.settlements import settlement
-from ..worker.consumer import WorkerConsumer
+from ..worker.runtime import WorkerConsumer
 from .quick_store import quick_client
 from .record import JobRecord, Recorder, State
 from .stand_ins import keep_jobs_on_this_thread, middleware_without_servers

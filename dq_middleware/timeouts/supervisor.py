@@ -1,6 +1,5 @@
 """The worker's side of a supervisor: the process that starts a child and kills it. See `supervisor_main`."""
 
-import logging
 import os
 import subprocess
 import sys
@@ -11,11 +10,10 @@ from multiprocessing.connection import Pipe
 
 from dramatiq.threading import Interrupt
 
+from ..core.logs import logger
 from .interrupts import shielded
 from .supervisor_main import kill_group, stop_signals
 from .threads import WAIT_SLICE
-
-logger = logging.getLogger("dq_middleware")
 
 _PROGRAM = "import sys; sys.path.append(sys.argv[1]); from supervisor_main import main; main(*sys.argv[2:])"
 # The kernel cannot end a process that waits for a dead disk, and that must not keep the worker from exiting.

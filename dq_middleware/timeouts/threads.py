@@ -1,19 +1,18 @@
 """Long-lived threads that run jobs under a `Timeout`, so that the worker's own thread can move on."""
 
-import logging
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
 from contextvars import copy_context
+from functools import partial
 from typing import Any, cast
 
 from dramatiq.threading import Interrupt
 
+from ..core.logs import logger
 from .interrupts import Expired, InterruptScope, current_scope
-
-logger = logging.getLogger("dq_middleware")
 
 # Dramatiq's own interrupts reach a thread only between waits.
 WAIT_SLICE = 0.05
@@ -166,3 +165,30 @@ class TimeoutThreadPool:
     def close(self) -> None:
         while self._idle:
             self._idle.pop().give(None)
+
+
+class UnfinishedWork:
+    """The parts of a job that go on after it has left its worker thread. Its locks are kept until they have ended."""
+
+    def __init__(self, threads: TimeoutThreadPool) -> None:
+        self._threads = threads
+        self._tasks: list[ThreadTask] = []
+
+    def add(self, task: ThreadTask) -> None:
+        self._tasks.append(task)
+        self._threads.left_behind.add(task)
+        task.when_done(partial(self._threads.left_behind.discard, task))
+
+    def is_running(self) -> bool:
+        """On a thread other than this."""
+        return bool(self._tasks) and self._running_elsewhere() is not None
+
+    def when_ended(self, callback: Hook) -> None:
+        task = self._running_elsewhere()
+        if task is None:
+            callback()
+        else:
+            task.when_done(partial(self.when_ended, callback))
+
+    def _running_elsewhere(self) -> ThreadTask | None:
+        return next((task for task in self._tasks if not task.is_done and not task.is_this_thread()), None)

@@ -9,9 +9,8 @@ from dramatiq import Broker
 
 from ..adapters.groups import keep_barrier
 from ..core.outcome import Outcome, PutBack, Waiting
-from ..store.settlements import Settlement
-from .deliveries import Resend, WorkerDelivery
-from .follow_ups import FollowUps
+from ..core.rules import Settlement
+from .deliveries import FollowUps, Resend, WorkerDelivery
 from .pending_writes import PendingWrites
 
 

@@ -1,5 +1,6 @@
-"""The two kinds of delivery. They differ in what is known of the job, and in whom it is acknowledged to."""
+"""The two kinds of delivery, which differ in what is known of the job and in where it is acknowledged."""
 
+import threading
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -13,16 +14,30 @@ from ..adapters.worker import plain_message
 from ..core.events import Subject
 from ..core.job import Job
 from ..core.message_options import HELD_UP
-from ..core.outcome import PutBack, Waiting
+from ..core.outcome import Outcome, PutBack, Waiting
+from ..core.rules import Settlement
 from ..execution.actor_spec import ActorSpec
-from ..execution.deduplication_key import DeduplicationKey, Write
-from ..execution.delivery import Delivery, Reservation
+from ..execution.delivery import DeduplicationKey, Delivery, Reservation, Write
 from ..store.format import Mark
 from ..store.ids import job_id
-from ..store.settlements import Settlement
 from .dispatcher import Dispatcher, WokenMessage
-from .follow_ups import FollowUps
 from .pending_writes import Step
+
+
+class FollowUps:
+    """What Dramatiq sends for a message that is ending: its retry, callbacks and next step.
+
+    All must be sent before the message is acknowledged, or else it goes to the dead letters.
+    """
+
+    message_ids: tuple[str, ...] = ()
+    #: Those that an outage has put off.
+    unsent: tuple[Callable[[], object], ...] = ()
+    #: Whether one of them can never be sent.
+    is_refused = False
+    #: Set if the job itself is among them.
+    retry_seconds: float | None = None
+
 
 #: `Sender.put_back`.
 Resend = Callable[[FollowUps, Subject, Message[Any], float], None]
@@ -41,11 +56,9 @@ class WorkerDelivery(Delivery):
         self.job = Job(message, actor.bind if actor else lambda _: ({}, None))
         self.subject = Subject(message.actor_name, message.queue_name, message.message_id)
         self.deduplication_key = DeduplicationKey(self.job, dispatcher.release, write)
+        self.number = vars(proxy).get("dq_number", 0)
         self._broker = broker
         self._dispatcher = dispatcher
-
-    def number(self) -> int:
-        return getattr(self.proxy, "dq_number", 0)
 
     def encode(self) -> bytes:
         return self._broker.encode_for_storage(self.job.message)
@@ -125,3 +138,15 @@ class RoomDelivery(WorkerDelivery):
         if self.proxy.failed:
             steps = dispatcher.dead_letter_steps(claim, self.subject.queue, self._encoded, settlements, self)
         return [*steps, partial(self._broker.woken_job_ended, self.proxy)]
+
+
+class ThisThread(threading.local):
+    """Carries a message from one of Dramatiq's calls to the next, which share nothing but their thread."""
+
+    #: From the hook before a message until its acknowledgement.
+    delivery: WorkerDelivery | None = None
+    #: The delivery, until the executor has been given it.
+    unstarted: WorkerDelivery | None = None
+    outcome: Outcome | None = None
+    #: Once the executor has returned. On a consumer's thread, once a delayed message that is due has been sent.
+    follow_ups: FollowUps | None = None

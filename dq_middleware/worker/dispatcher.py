@@ -1,11 +1,11 @@
 """Wakes the waiting jobs that can start: claims them, and hands them to this process's worker threads."""
 
-import logging
 import math
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
@@ -17,19 +17,16 @@ from ..adapters.failures import describe_failure, is_temporary
 from ..core.errors import ScriptError, StoreError
 from ..core.events import DataSetAside, Events, MessageSetAside, Subject
 from ..core.kinds import DEDUPLICATE
-from ..core.rules import decode_rules
+from ..core.logs import logger
+from ..core.rules import Settlement, decode_rules, settlement
 from ..execution.delivery import Delivery
 from ..store.format import Mark
 from ..store.ids import message_id_of
 from ..store.operations import ClaimEnding, Store
 from ..store.payload import unpack
 from ..store.replies import Claim, Finding, Woken
-from ..store.settlements import Settlement, settlement
-from .lease_renewer import LeaseRenewer
 from .pending_writes import PendingWrites, Step
 from .served_routes import ServedRoutes
-
-logger = logging.getLogger("dq_middleware")
 
 # Notifications bring news of due jobs at once. The poll is for when one is missed.
 _POLL_SECONDS = 0.6
@@ -62,26 +59,22 @@ class WokenMessage(MessageProxy):
         self.dispatcher = dispatcher
 
 
+@dataclass(eq=False, repr=False)
 class Dispatcher:
-    """Where a method takes `leaving`, that is the job which the calling thread has just finished."""
+    """Where a method takes `leaving`, that is the job which the calling thread has just finished.
 
-    def __init__(
-        self,
-        store: Store,
-        broker: BrokerAdapter,
-        worker: WorkerThreads,
-        routes: ServedRoutes,
-        renewer: LeaseRenewer,
-        pending: PendingWrites,
-        events: Events,
-    ) -> None:
-        self._store = store
-        self._broker = broker
-        self._worker = worker
-        self._routes = routes
-        self._claims = renewer.claims
-        self._pending = pending
-        self._events = events
+    `claims` are those that the `LeaseRenewer` keeps alive.
+    """
+
+    _store: Store
+    _broker: BrokerAdapter
+    _worker: WorkerThreads
+    _routes: ServedRoutes
+    _claims: dict[str, Claim]
+    _pending: PendingWrites
+    _events: Events
+
+    def __post_init__(self) -> None:
         self._lock = threading.Lock()
         self._has_news = threading.Event()
         self._due_at = math.inf
@@ -91,7 +84,7 @@ class Dispatcher:
         self._is_closed = False
 
     def wake(self, leaving: Delivery | None = None) -> Woken:
-        return self._claim(partial(self._store.wake, self._routes.ids), leaving, is_complete=True)
+        return self._claim(partial(self._store.wake, self._routes.ids), leaving, _MOST_CLAIMS_A_CALL, is_complete=True)
 
     def thread_is_free(self, leaving: Delivery) -> None:
         """Busy threads are never idle, so each looks for due work as it finishes a job."""
@@ -105,7 +98,7 @@ class Dispatcher:
     ) -> Sequence[Finding]:
         """Settles guards, and in the same call claims a job of `route` that was waiting for them."""
         with self._store.tracking_outages():
-            woken = self._claim(partial(self._store.release, settlements, route), leaving, is_complete=False, most=1)
+            woken = self._claim(partial(self._store.release, settlements, route), leaving, 1, is_complete=False)
         if woken.claims and self._worker.threads > 1:
             # The lock is idle until that job's thread has the GIL.
             time.sleep(_HAND_OFF_SECONDS)
@@ -121,17 +114,10 @@ class Dispatcher:
     ) -> None:
         """Claims more jobs in the same call, unless this one goes back to wait."""
         most = 0 if ending in ("return", "move") else _MOST_CLAIMS_A_CALL
-        arguments: dict[str, Any] = {
-            "claim": claim,
-            "ending": ending,
-            "settlements": settlements,
-            "new_route": new_route,
-        }
+        call = partial(self._store.wake, self._routes.ids, claim=claim, ending=ending, new_route=new_route)
         try:
             with self._store.tracking_outages():
-                self._claim(
-                    partial(self._store.wake, self._routes.ids, **arguments), leaving, is_complete=True, most=most
-                )
+                self._claim(partial(call, settlements=settlements), leaving, most, is_complete=True)
         except Exception as error:
             if not is_temporary(error):
                 # It lapses, and the job comes back.
@@ -205,14 +191,7 @@ class Dispatcher:
             free = min(free, share - len(self._claims) + is_woken)
         return free - self._reserved
 
-    def _claim(
-        self,
-        call: Callable[[int], Woken],
-        leaving: Delivery | None,
-        *,
-        is_complete: bool,
-        most: int = _MOST_CLAIMS_A_CALL,
-    ) -> Woken:
+    def _claim(self, call: Callable[[int], Woken], leaving: Delivery | None, most: int, *, is_complete: bool) -> Woken:
         """`is_complete` says that the reply covers every route, so it replaces what was known to be due."""
         with self._lock:
             free = max(0, min(most, self._free_threads(leaving)))

@@ -7,7 +7,7 @@ from collections import defaultdict
 from ..core.errors import ScriptError, StoreError
 from ..core.events import Events, LockLost
 from ..core.rules import microseconds
-from ..execution.permit import Permit
+from ..execution.permits import Permit
 from ..store.operations import LateStart, Store
 from ..store.replies import Claim
 

@@ -1,14 +1,12 @@
 """Makes the calls that must reach Redis or the broker, and repeats in the background those that met an outage."""
 
-import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 
 from ..adapters.failures import is_temporary
 from ..core.errors import StoreError
-
-logger = logging.getLogger("dq_middleware")
+from ..core.logs import logger
 
 _RETRY_SECONDS = 0.5
 

@@ -1,6 +1,5 @@
 """Builds the parts of one worker process, each with what it needs, and starts and stops their threads."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -14,28 +13,25 @@ from ..adapters.other_middleware import ThreadHooks
 from ..adapters.worker import quieten_reconnects, worker_imports
 from ..core.errors import ConfigurationError, NewerFormatError, ScriptError, StoreError
 from ..core.events import Events
+from ..core.logs import logger
 from ..core.settings import Settings
 from ..execution.actor_spec import ActorSpec
 from ..execution.admission import Admission
 from ..execution.attempt import Attempt
 from ..execution.executor import Executor
 from ..execution.guard_session import GuardSession
-from ..execution.held_permits import HeldPermits
+from ..execution.permits import HeldPermits
 from ..execution.timeout_session import TimeoutSession
 from ..store.operations import Store
 from ..timeouts.processes import ChildProcessPool
 from ..timeouts.threads import TimeoutThreadPool
 from .completer import Completer
-from .consumer import WorkerConsumer
-from .deliveries import Resend
+from .deliveries import Resend, ThisThread
 from .dispatcher import Dispatcher, WorkerThreads
 from .lease_renewer import LeaseRenewer
 from .pending_writes import PendingWrites
-from .runtime import WorkerRuntime
+from .runtime import WorkerConsumer, WorkerRuntime
 from .served_routes import ServedRoutes
-from .this_thread import ThisThread
-
-logger = logging.getLogger("dq_middleware")
 
 _STOP_SECONDS = 5.0
 
@@ -58,7 +54,7 @@ class WorkerProcess:
         self._pending = pending = PendingWrites(broker.note_failure)
         self._renewer = renewer = LeaseRenewer(store, events)
         self.routes = ServedRoutes(store, broker.broker, actors, worker.queues)
-        self.dispatcher = dispatcher = Dispatcher(store, broker, worker, self.routes, renewer, pending, events)
+        self.dispatcher = dispatcher = Dispatcher(store, broker, worker, self.routes, renewer.claims, pending, events)
         self.threads = threads = TimeoutThreadPool(self._hooks.between_jobs, self._end_timeout_thread)
         self.processes = ChildProcessPool(f"{__package__}.child", worker_imports)
 

@@ -11,13 +11,13 @@ from ..adapters.broker import BrokerAdapter
 from ..core.errors import InvalidJobError
 from ..core.job import Job
 from ..core.kinds import DEBOUNCE
+from ..core.rules import Settlement, settlement
 from ..execution.actor_spec import ActorSpec
 from ..execution.announcing import key_release
 from ..store.admin.directory import Directory
 from ..store.admin.waiting import discard_queue, has_jobs
 from ..store.operations import Store
 from ..store.paging import batches
-from ..store.settlements import Settlement, settlement
 
 _POLL_SECONDS = 0.05
 _KEYS_A_CALL = 50

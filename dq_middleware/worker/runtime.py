@@ -1,43 +1,34 @@
 """A job's path through a worker: `receive`, `execute` and `complete`. Dramatiq calls them in turn, on one thread."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from dramatiq import MessageProxy
+from dramatiq import Consumer, MessageProxy
 from dramatiq.middleware import SkipMessage
 
-from ..adapters.broker import BrokerAdapter
+from ..adapters.broker import BrokerAdapter, BrokerConsumer
 from ..adapters.worker import leave_quietly
 from ..core.outcome import Completed, Failed
 from ..execution.actor_spec import ActorSpec
 from ..execution.attempt import Call
-from ..execution.deduplication_key import Write
+from ..execution.delivery import Write
 from ..execution.executor import Executor
 from .completer import Completer
-from .deliveries import BrokerDelivery, RoomDelivery, WorkerDelivery
+from .deliveries import BrokerDelivery, FollowUps, RoomDelivery, ThisThread, WorkerDelivery
 from .dispatcher import Dispatcher, WokenMessage
-from .follow_ups import FollowUps
-from .this_thread import ThisThread
 
 
+@dataclass(eq=False, repr=False)
 class WorkerRuntime:
-    def __init__(
-        self,
-        actors: Mapping[str, ActorSpec],
-        executor: Executor,
-        completer: Completer,
-        broker: BrokerAdapter,
-        dispatcher: Dispatcher,
-        write: Write,
-        this_thread: ThisThread,
-    ) -> None:
-        self._actors = actors
-        self._executor = executor
-        self._completer = completer
-        self._broker = broker
-        self._dispatcher = dispatcher
-        self._write = write
-        self._this_thread = this_thread
+    _actors: Mapping[str, ActorSpec]
+    _executor: Executor
+    _completer: Completer
+    _broker: BrokerAdapter
+    _dispatcher: Dispatcher
+    _write: Write
+    _this_thread: ThisThread
 
     def receive(self, message: MessageProxy) -> None:
         """1. A message becomes a delivery. After this, no code asks where it came from."""
@@ -87,3 +78,38 @@ class WorkerRuntime:
         if isinstance(message, WokenMessage):
             return RoomDelivery(message, actor, self._broker, self._write)
         return BrokerDelivery(message, actor, self._broker, self._dispatcher, self._write)
+
+
+class WorkerConsumer(Consumer):
+    """Stands between a worker and a broker's consumer, so that every acknowledgement goes to `complete`."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, consumer: BrokerConsumer, complete: Callable[[MessageProxy], None]) -> None:
+        self._consumer = consumer
+        self._complete = complete
+
+    def __next__(self) -> Any:
+        message: Any = self._consumer.receive()
+        if message is not None:
+            # RabbitMQ's tags start again on a new connection, where an old one would acknowledge another message.
+            message.dq_consumer, message.dq_number = self._consumer, next(self._numbers)
+        return message
+
+    def ack(self, message: MessageProxy) -> None:
+        self._complete(message)
+
+    nack = ack
+
+    def requeue(self, messages: Iterable[MessageProxy]) -> None:
+        """The worker is stopping, and these never became deliveries."""
+        from_broker = []
+        for message in messages:
+            if isinstance(message, WokenMessage):
+                message.dispatcher.give_back(message.claim)
+            else:
+                from_broker.append(message)
+        self._consumer.requeue(from_broker)
+
+    def close(self) -> None:
+        self._consumer.close()

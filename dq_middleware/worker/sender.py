@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,8 +17,7 @@ from ..core.message_options import DUE, HELD_UP, KEEPS_PLACE, SENT, TICKET
 from ..execution.actor_spec import ActorSpec
 from ..execution.announcing import announcing
 from ..store.operations import Store
-from .follow_ups import FollowUps
-from .this_thread import ThisThread
+from .deliveries import FollowUps, ThisThread
 
 # Further from a message's due time than a difference of clocks would put it.
 _STALE_TICKET = 2_000_000
@@ -31,24 +31,16 @@ class Outgoing(NamedTuple):
     is_held_up: bool = False
 
 
+@dataclass(eq=False, repr=False)
 class Sender:
-    def __init__(
-        self,
-        transport: Callable[..., Message[Any]],
-        broker: BrokerAdapter,
-        store: Store,
-        actors: Mapping[str, ActorSpec],
-        this_thread: ThisThread,
-        events: Events,
-    ) -> None:
-        """`transport` is the broker's own `enqueue`."""
-        self._transport = transport
-        self._broker = broker
-        self._store = store
-        self._actors = actors
-        self._this_thread = this_thread
-        self._events = events
-        self._last_stamp = 0
+    #: The broker's own `enqueue`.
+    _transport: Callable[..., Message[Any]]
+    _broker: BrokerAdapter
+    _store: Store
+    _actors: Mapping[str, ActorSpec]
+    _this_thread: ThisThread
+    _events: Events
+    _last_stamp = 0
 
     def enqueue(self, message: Message[Any], *, delay: int | None = None) -> Message[Any]:
         if (due := message.options.pop(DUE, None)) is not None and delay is None:

@@ -1,16 +1,14 @@
 """Tells Redis which queues and actors this worker serves, and knows them by their ids."""
 
-import logging
 from collections.abc import Callable, Mapping
 
 from dramatiq import Broker
 
+from ..core.logs import logger
 from ..execution.actor_spec import ActorSpec
 from ..store.ids import actor_id, queue_id, split_route
 from ..store.operations import Store
 from ..store.paging import batches
-
-logger = logging.getLogger("dq_middleware")
 
 _BATCH = 200
 

@@ -184,6 +184,8 @@ def test_unlock_and_reset_let_waiting_jobs_start_on_a_worker(redis_site, dqm):
     site.wait_for("call", n=3)
 
     app.once.send()
+    # A job that reached a worker after the reset would take its key again.
+    site.wait_until(lambda: site.waiting() == 2)
     assert "duplicate_of" in app.once.send().options
     dqm("reset", "once", "--yes")
     assert "duplicate_of" not in app.once.send().options
@@ -212,7 +214,8 @@ def test_unlock_spares_a_job_that_took_the_lock_while_the_operator_read(redis_se
     successor = []
 
     def slow_yes():
-        controls.clear(room.store.connection, redis_server.client.zrange(f"{room.store.connection.prefix}held", 0, -1))
+        held = redis_server.client.zrange(f"{room.store.connection.prefix}held", 0, -1)
+        controls.clear(room.store.connection, map(bytes.decode, held))
         successor.append(room.present(lock("a")))
         return "yes"
 

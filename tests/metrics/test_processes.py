@@ -275,6 +275,7 @@ def test_dramatiqs_own_prometheus_middleware_works_beside_it(redis_site, tmp_pat
         app.quick.send()
     page_with(worker, "dq_jobs_total", 5)
     site.wait_until(lambda: Page(theirs).total("dramatiq_messages_total") == 5)
+    assert Page(theirs).total("dq_jobs_total") is None
 
 
 def test_an_outage_fails_readiness_alone_and_keeps_the_counts(own_redis, tmp_path):

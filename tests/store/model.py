@@ -6,11 +6,10 @@ from collections import defaultdict
 from hypothesis import HealthCheck, settings
 
 from dq_middleware.core.kinds import LOCK, RATE, SLOTS, THROTTLE
-from dq_middleware.core.rules import Rule
+from dq_middleware.core.rules import Rule, settlement
 from dq_middleware.store.connection import Connection
 from dq_middleware.store.ids import route_id, split_route
 from dq_middleware.store.operations import Arrival, Store
-from dq_middleware.store.settlements import settlement
 
 MILLISECOND, SECOND = 1000, 1_000_000
 LEASE = 10 * SECOND

@@ -123,6 +123,7 @@ def test_imports_go_one_a_supplier_and_five_a_window_and_stop_at_their_timeout(s
     stalled = site.history("start", supplier_id="stalled")
     assert most_at_once(site.history(supplier_id="stalled")) == 1
     assert 1 <= len(stalled) == len(site.dead_letters()) < 3
-    assert "ran past its timeout of 3 s" in site.logs()
+    # A worker's lines reach the log through its parent process.
+    site.wait_until(lambda: "ran past its timeout of 3 s" in site.logs())
     assert len(site.history("end")) == len(site.history("start")) == 14 + len(stalled)
     assert most_in_any_window([start.at for start in site.history("start")], 1) <= 5

@@ -13,7 +13,9 @@ COUNTING = """
         note("call", name=name.removeprefix("worker/"), leases=str(arguments.get("leases")).count('["l"'))
         return run(name, **arguments)
 
-    store.run = counted
+    # Only in workers: the test's own process sends.
+    if "TEST_HISTORY" in os.environ:
+        store.run = counted
 """
 EVERY_GUARD = """
     RateLimited(9, 60), UniqueJob("u:{n}"), Timeout(60), WithoutOverlapping("w:{n}"), ThrottlesExceptions(),

@@ -73,7 +73,7 @@ local function take_guards(job, from)
   return grant
 end
 
--- Each settlement is as settlements.py writes it.
+-- Each settlement is as rules.py writes it.
 local function read_settlements(settlements)
   local guards = {}
   for index, settlement in ipairs(settlements) do

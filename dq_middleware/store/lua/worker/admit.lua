@@ -6,7 +6,7 @@
 --arg worker       text
 --arg lease        duration
 --arg max_waiting  number    the most jobs that may wait on a key
---arg give_back    json      settlements of an earlier grant, to make first
+--arg give_back    list      settlements of an earlier grant, to make first
 --
 -- Returns a Grant or a Refusal.
 

@@ -1,6 +1,6 @@
 -- Settles a job's guards, and claims the jobs of its route that this lets start.
 --
---arg settlements   json
+--arg settlements   list
 --arg route         text      of the job
 --arg worker        text
 --arg lease         duration

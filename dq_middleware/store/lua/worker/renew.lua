@@ -1,6 +1,6 @@
 -- Renews a worker's leases and claims.
 --
---arg leases    json      `{rule, holder, span}` for each
+--arg leases    list      `{rule, holder, span}` for each
 --arg claims    json      `{id, token}` for each
 --arg lease     duration  for the claims
 --arg restores  flag      set after a move to another node, during which no lease could be renewed or taken

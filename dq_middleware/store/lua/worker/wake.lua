@@ -9,7 +9,7 @@
 --arg ending        text      `done` removes the job, `return` puts it back in line, `aside` sets its message aside,
 --                            and `move` puts it in line on `new_route`
 --arg new_route     text
---arg settlements   json      of what the job still has
+--arg settlements   list      of what the job still has
 --
 -- Returns a Woken, and then each claim's message.
 

@@ -2,21 +2,58 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 from dramatiq import RateLimitExceeded, Retry
 from dramatiq.middleware import Shutdown, SkipMessage
 
+from ..core.built_in import BoundGuard
 from ..core.errors import InvalidJobError, JobTimeoutError, JobWaits, RefusalError, ScriptError, StoreError
-from ..core.events import Events, ThrottleTripped
+from ..core.events import Events, Subject, ThrottleTripped
 from ..core.kinds import DEDUPLICATE
-from ..store.replies import Finding
-from ..store.settlements import Ending, Settlement, settlement
+from ..core.rules import Ending, Rule, Settlement, settlement
+from ..store.replies import Finding, Grant, Taken
 from ..timeouts.interrupts import Expired
-from ..timeouts.unfinished import UnfinishedWork
-from .deduplication_key import Write
-from .delivery import Delivery
-from .permit import Permit, Renewer
+from ..timeouts.threads import UnfinishedWork
+from .delivery import Delivery, Write
+
+
+@dataclass(eq=False, slots=True)
+class Permit:
+    job: Subject
+    guard: BoundGuard
+    rule: Rule
+    encoded: str
+    taken: Taken
+    grant: Grant
+    #: Empty unless it is a lease.
+    holder: str
+    #: These two are by `time.monotonic()`.
+    renewed_at: float
+    started_at: float = 0.0
+    is_lost: bool = False
+
+    @property
+    def seconds_left(self) -> float:
+        """Until `release_after`."""
+        return self.grant.asked_at + self.guard.layer._lifetime(self.rule) - time.monotonic()
+
+    @property
+    def allowed_delay(self) -> float:
+        """How long after its grant a job may start unreported: half of the margin in rate.lua."""
+        return max(0.005, self.rule.span / 2000e6) / 2
+
+
+class Renewer(Protocol):
+    """The worker's `LeaseRenewer`."""
+
+    leases: set[Permit]
+
+    def report_late_start(self, permit: Permit) -> None: ...
+    def report_unheld_at_release(self, permit: Permit, ended_at: float) -> None: ...
+
 
 #: The worker's `Dispatcher.release`.
 Release = Callable[[Sequence[Settlement], str, Delivery | None], Sequence[Finding]]
@@ -26,28 +63,22 @@ _NOT_FAILURES = (
 )  # fmt: skip
 
 
+@dataclass(eq=False, repr=False)
 class HeldPermits:
-    def __init__(
-        self,
-        renewer: Renewer,
-        release: Release,
-        write: Write,
-        events: Events,
-        delivery: Delivery,
-        unfinished: UnfinishedWork,
-        route: str,
-    ) -> None:
+    _renewer: Renewer
+    _release: Release
+    _write: Write
+    _events: Events
+    _delivery: Delivery
+    _unfinished: UnfinishedWork
+    _route: str
+
+    def __post_init__(self) -> None:
         #: From the outermost guard in.
         self.permits: list[Permit] = []
-        self._renewer = renewer
-        self._release = release
-        self._write = write
-        self._events = events
-        self._key = delivery.deduplication_key
-        self._unfinished = unfinished
-        self._route = route
+        self._key = self._delivery.deduplication_key
         # Until the job has left its thread, a release may claim the next job for that thread.
-        self._leaving: Delivery | None = delivery
+        self._leaving: Delivery | None = self._delivery
 
     def add(self, permit: Permit) -> None:
         self.permits.append(permit)

@@ -1,0 +1,51 @@
+"""Runs workloads on another commit and on this checkout in turns, and prints their medians side by side."""
+
+import argparse
+import ast
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from statistics import median
+
+from .rig import OURS, ROOT
+
+_WORKLOADS = ["rate", "lock", "slots", "cost", "throughput", "idle", "behind_the_broker", "timeouts", "kit"]
+
+
+def figures_of(folder: str, workload: str) -> dict[str, float]:
+    """Each side runs its own benchmark code, which knows its own internals."""
+    program = (
+        f"import benchmarks.peers as a, benchmarks.promptness as b; print((vars(a) | vars(b))[{workload!r}]({OURS!r}))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=folder, text=True)
+    return ast.literal_eval(output.splitlines()[-1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench-against", description=__doc__)
+    parser.add_argument("commit")
+    parser.add_argument("--only", nargs="+", choices=_WORKLOADS, default=_WORKLOADS)
+    parser.add_argument("--repeats", type=int, default=4)
+    options = parser.parse_args()
+
+    results: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    with tempfile.TemporaryDirectory() as other:
+        archive = subprocess.check_output(["git", "archive", options.commit], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", other], input=archive, check=True)
+        sides = [other, str(ROOT)]
+        for _ in range(options.repeats):
+            for workload in options.only:
+                for side in sides:
+                    for name, value in figures_of(side, workload).items():
+                        results[f"{workload}: {name}"][side].append(value)
+            # So that neither always goes first.
+            sides.reverse()
+
+    print(f"| Median (lowest to highest) | {options.commit} | This checkout |\n|---|---|---|")
+    for name, by_side in results.items():
+        cells = (by_side[side] for side in (other, str(ROOT)))
+        print(f"| {name} |", *(f"{median(each):.4g} ({min(each):.4g} to {max(each):.4g}) |" for each in cells))
+
+
+main()
