@@ -80,7 +80,8 @@ with Harness() as dq:
     sent = [greet.send("ann", True), greet.send("ann"), greet.send("ann"), greet.send("ann"), greet.send("bob")]
     dq.advance(10)
     connection = app_of(broker).connection
-    print([(each.kind, each.key, each.waiting, each.room_in) for each in Survey(connection).look(Directory(connection)).limits])
+    limits = Survey(connection).look(Directory(connection)).limits
+    print([(each.kind, each.key, each.waiting, each.room_in) for each in limits])
     dq.advance(100)
     print([dq[message].starts for message in sent])
 """
@@ -110,7 +111,7 @@ def test_a_guard_is_one_python_file_one_lua_file_and_one_line(copy):
     done = run_beside(copy, "-c", COOLDOWN_APP)
 
     assert done.stdout.splitlines() == [
-        "[('cooldown', 'ann', 2, 20.0), ('cooldown', 'bob', 0, 20.0)]",
+        "[('cooldown', 'ann', 2, 20), ('cooldown', 'bob', 0, 20)]",
         "[[], [0.0], [30.0], [60.0], [0.0]]",
     ], done.stderr
 

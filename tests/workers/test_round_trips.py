@@ -10,12 +10,12 @@ COUNTING = """
     run = store.run
 
     def counted(name, **arguments):
-        note("call", name=name.removeprefix("worker/"), leases=str(arguments.get("leases")).count('["l"'))
+        # Only in workers: the test's own process sends.
+        if "TEST_HISTORY" in os.environ:
+            note("call", name=name.removeprefix("worker/"), leases=str(arguments.get("leases")).count('["l"'))
         return run(name, **arguments)
 
-    # Only in workers: the test's own process sends.
-    if "TEST_HISTORY" in os.environ:
-        store.run = counted
+    store.run = counted
 """
 EVERY_GUARD = """
     RateLimited(9, 60), UniqueJob("u:{n}"), Timeout(60), WithoutOverlapping("w:{n}"), ThrottlesExceptions(),
