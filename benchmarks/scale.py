@@ -19,7 +19,7 @@ def _used_memory(rig: Rig) -> int:
     return rig.redis.info("memory")["used_memory"]
 
 
-def _enrol(rig: Rig) -> None:
+def _register_app(rig: Rig) -> None:
     """Redis knows the app's layers, as it would if workers had made the backlog."""
     rig.boot(processes=1)
     rig.go()
@@ -43,7 +43,7 @@ def _latency(rig: Rig, job: str, *arguments: int, delay: int | None = None) -> f
 def _with_backlog(job: str, size: int) -> Figures:
     """The backlog arrived two hours ago, so its limits have room again when workers start."""
     with Rig(**_QUICK_POLLS) as rig:
-        _enrol(rig)
+        _register_app(rig)
         backlog, past = Backlog(rig, job), now() - 2 * _HOUR
         backlog.admit((n, past + n) for n in range(rig.app.HOURLY if job == "one_key" else size))
         past, memory = past + 10**7, _used_memory(rig)
