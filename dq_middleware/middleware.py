@@ -14,7 +14,7 @@ from dramatiq.asyncio import get_event_loop_thread
 from .adapters.compatibility import check_dramatiq
 from .adapters.exiting import exit_without_unfinished_jobs, make_event_loop_a_daemon
 from .adapters.other_middleware import settle_skipped, show_waiting_in_django_admin
-from .adapters.worker import WorkerAdapter, own_function
+from .adapters.worker import WorkerAdapter, own_function, plain_message
 from .app import App
 from .core.errors import ConfigurationError
 from .core.job import Layers
@@ -146,7 +146,8 @@ class JobMiddleware(dramatiq.Middleware):
         if self._app is None or self._process is None:
             return
         # Only now, since other middleware may wrap the function at any time before.
-        if (spec := self._app.actors.get(message.actor_name)) and not isinstance(spec.actor.fn, ThroughLayers):
+        spec = self._app.actors.get(plain_message(message).actor_name)
+        if spec and not isinstance(spec.actor.fn, ThroughLayers):
             spec.actor.fn = ThroughLayers(spec.actor.fn, partial(self._call_actor, spec))
         self._process.runtime.receive(message)
 

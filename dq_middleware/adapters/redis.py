@@ -20,6 +20,7 @@ from ..store.connection import describe
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
 from .failures import BROKER_ERRORS
 from .redis_scripts import filter_dispatch, guard_scripts, has_script_arguments
+from .worker import plain_message
 
 REDIS_ID = "redis_message_id"
 
@@ -170,12 +171,12 @@ class _RedisConsumer(BrokerConsumer):
         self._adapter.outage.succeeded()
         if message is not None:
             # Another producer may have left the id out. The check for strays sets such a message aside.
-            self._in_hand.add(message.options.setdefault(REDIS_ID, ""))
+            self._in_hand.add(plain_message(message).options.setdefault(REDIS_ID, ""))
         return message
 
     def acknowledge(self, message: MessageProxy, has_layers: bool) -> None:
         (self._consumer.nack if message.failed else self._consumer.ack)(message)
-        self._in_hand.discard(message.options[REDIS_ID])
+        self._in_hand.discard(plain_message(message).options[REDIS_ID])
 
     def requeue(self, messages: list[MessageProxy]) -> None:
         self._in_hand.difference_update(message.options[REDIS_ID] for message in messages)

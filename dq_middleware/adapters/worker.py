@@ -24,6 +24,7 @@ def own_function(actor: Actor[..., Any]) -> Callable[..., Any]:
 
 
 def plain_message(proxy: MessageProxy) -> Message[Any]:
+    """Also the quicker way to its fields: the proxy reaches each only after a failed lookup."""
     return proxy._message
 
 

@@ -13,7 +13,7 @@ from ..core.errors import NewerFormatError, ScriptError, StoreError
 from .caller import Caller, Client, drop_idle_connections
 from .failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, is_outage, redirection
 from .format import FORMAT, Format, Key
-from .scripts import Argument, script
+from .scripts import Argument, Script, script
 
 # A Redis that stands still for this long has piled up jobs as an outage does.
 _STALL_SECONDS = 1.0
@@ -44,7 +44,8 @@ class Connection:
     @property
     def is_moving(self) -> bool:
         """Whether a Cluster is moving the namespace to another node, or has only just done so."""
-        return time.monotonic() < max(self.moving_at + _POLLED_WITHIN, self._moved_at + _RENEWALS_FIRST)
+        now = time.monotonic()
+        return now < self.moving_at + _POLLED_WITHIN or now < self._moved_at + _RENEWALS_FIRST
 
     def run(self, name: str, /, **arguments: Any) -> Any:
         """Runs `lua/NAME.lua` with the arguments that it declares. Its reply is bytes, or a list of them."""
@@ -82,9 +83,10 @@ class Connection:
 
     def _evaluate_at_most_twice(self, caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
         arguments.update(caller=caller.name, call_number=caller.calls, clock=self.clock and self.clock())
-        call = script(name).encode(arguments)
+        lua = script(name)
+        call = lua.encode(arguments)
         try:
-            return self._evaluate(caller, name, call)
+            return self._evaluate(caller, lua, call)
         except redis.RedisError as error:
             if redirection(error) == "demoted":
                 self._failovers += 1
@@ -95,18 +97,18 @@ class Connection:
             ):
                 raise
         try:
-            return self._evaluate(caller, name, call)
+            return self._evaluate(caller, lua, call)
         except redis.ConnectionError:
             size = sum(len(argument) for argument in call if not isinstance(argument, int))
             if size > SMALLEST_REDIS_LIMIT and caller.send(("PING",)):
                 raise TooLargeError(size) from None
             raise
 
-    def _evaluate(self, caller: Caller, name: str, call: list[Argument]) -> Any:
+    def _evaluate(self, caller: Caller, lua: Script, call: list[Argument]) -> Any:
         try:
-            return caller.send(("EVALSHA", script(name).sha, 1, self.root, *call))
+            return caller.send(("EVALSHA", lua.sha, 1, self.root, *call))
         except NoScriptError:
-            return caller.send(("EVAL", script(name).source, 1, self.root, *call))
+            return caller.send(("EVAL", lua.source, 1, self.root, *call))
 
     def explain(self, error: BaseException) -> StoreError | ScriptError:
         text = str(error)

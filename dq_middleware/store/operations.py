@@ -3,8 +3,8 @@
 import json
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from ..core.errors import ConfigurationError, ScriptError, StoreError
@@ -48,6 +48,26 @@ class LateStart(NamedTuple):
     from_now: int
 
 
+@dataclass(slots=True)
+class _TrackedCall:
+    """A class, since `contextmanager` would cost each job several microseconds."""
+
+    outage: Outage
+    probe: "threading.Lock | None"
+
+    def __enter__(self) -> None:
+        if self.probe and not self.probe.acquire(blocking=False):
+            raise StoreError(self.outage.cause)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None:
+            self.outage.succeeded()
+        elif isinstance(error, StoreError):
+            self.outage.failed(str(error))
+        if self.probe:
+            self.probe.release()
+
+
 class Store:
     """Only a stub broker's store may lack a connection, and it raises when it is used."""
 
@@ -75,22 +95,9 @@ class Store:
             raise ConfigurationError(NO_REDIS)
         return self._connection
 
-    @contextmanager
-    def tracking_outages(self) -> Iterator[None]:
+    def tracking_outages(self) -> _TrackedCall:
         """For a job's own calls: records a failure, and after one lets a single thread try at a time."""
-        is_probe = self.outage.just_failed
-        if is_probe and not self._probe.acquire(blocking=False):
-            raise StoreError(self.outage.cause)
-        try:
-            yield
-        except StoreError as error:
-            self.outage.failed(str(error))
-            raise
-        else:
-            self.outage.succeeded()
-        finally:
-            if is_probe:
-                self._probe.release()
+        return _TrackedCall(self.outage, self._probe if self.outage.just_failed else None)
 
     def note_failure(self, error: StoreError | ScriptError) -> None:
         """For a call that is repeated on a timer, so that its error is logged once."""

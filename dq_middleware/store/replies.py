@@ -3,6 +3,7 @@
 A time is microseconds on Redis's clock, and comes as text, since cjson keeps 14 of its 16 digits. Spans are seconds.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import unquote
@@ -80,8 +81,8 @@ class Claim(NamedTuple):
 
 
 class Woken(NamedTuple):
-    claims: Sequence[Claim]
-    seconds_until_due: float
+    claims: Sequence[Claim] = ()
+    seconds_until_due: float = math.inf
     #: From a release: one for each settlement.
     findings: Sequence[Finding] = ()
     #: The rest are from a wake. This is what scripts have set aside and no worker has logged yet.
@@ -191,7 +192,7 @@ def decode_admission(reply: bytes, asked_at: float) -> Grant | Refusal:
 
 def decode_woken(reply: list[bytes], asked_at: float) -> Woken:
     fields = from_json(reply[0])
-    claims = fields["claims"] = list(fields["claims"])
+    claims = fields["claims"] = list(fields.get("claims", ()))
     for index, claim in enumerate(claims):
         grant = claim.pop("grant", None)
         claims[index] = Claim(**claim, grant=grant and Grant(asked_at, **grant), payload=reply[index + 1])

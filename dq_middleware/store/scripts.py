@@ -5,6 +5,7 @@
 | `--arg NAME TYPE` | An argument. Python passes it by that name, and Lua reads `args.NAME`. |
 | `--include NAME` | The text of `lib/NAME.lua`, the first time |
 | `--kinds at_start`, `--kinds at_send` | The files in `guards/` of the kinds that do not, or do, act at a send |
+| `--slow path` | Most calls return above this line, so functions that only the rest needs are moved down to it. |
 | `Kind.RATE`, `State.IN_LINE` and so on | The value of that constant in Python. `State.ALL` joins them all. |
 """
 
@@ -14,6 +15,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.resources import files
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from ..core import kinds
@@ -28,16 +30,18 @@ Argument: TypeAlias = str | bytes | int
 # A duration is seconds in Python, and microseconds in Lua.
 _TYPES: dict[str, tuple[Callable[[Any], Argument] | None, str]] = {
     "text": (None, "{}"),
-    "number": (None, "tonumber({})"),
+    "number": (str, "tonumber({})"),
     "duration": (microseconds, "tonumber({})"),
     "flag": (int, "{} == '1'"),
     "json": (json.dumps, "cjson.decode({})"),
-    "list": (lambda items: f"[{','.join(items)}]", "cjson.decode({})"),
+    "list": (lambda items: f"[{','.join(items)}]", "{0} == '[]' and {{}} or cjson.decode({0})"),
 }
 _CONSTANTS = {"Kind": kinds, "Action": Action, "State": State, "Mark": Mark, "Key": Key, "Format": Format}
 
 _ARGUMENT = re.compile(r"^--arg (\w+) +(\w+)", re.MULTILINE)
 _INCLUDE = re.compile(r"^--(include|kinds) (\w+)$", re.MULTILINE)
+_COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
+_FUNCTION = re.compile(r"^(?:local function |function \w+\.)(\w+)\((?:.* end|.*\n(?:(?: .*)?\n)*end)\n", re.MULTILINE)
 _CONSTANT = re.compile(rf"\b({'|'.join(_CONSTANTS)})\.([A-Z_]+)\b")
 
 
@@ -47,19 +51,18 @@ class Script:
         types = {argument: _TYPES[kind] for argument, kind in _ARGUMENT.findall(text)}
         fields = (f"{each} = {types[each][1].format(f'ARGV[{place}]')}" for place, each in enumerate(types, 1))
         self.name = name
-        self.source = f"local args = {{{', '.join(fields)}}}\n{text}"
+        self.source = f"local args = {{{', '.join(fields)}}}\n{_with_functions_where_needed(text)}"
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
-        self._encoders = {argument: encode for argument, (encode, _) in types.items()}
+        self._names, self._in_order = types.keys(), itemgetter(*types)
+        self._encoders = [(place, encode) for place, (encode, _) in enumerate(types.values()) if encode]
 
     def encode(self, values: Mapping[str, Any]) -> list[Argument]:
-        if values.keys() != self._encoders.keys():
-            raise TypeError(
-                f"Script {self.name} lacks, or does not take, {sorted(values.keys() ^ self._encoders.keys())}"
-            )
-        return [
-            "" if (value := values[argument]) is None else value if encode is None else encode(value)
-            for argument, encode in self._encoders.items()
-        ]
+        if values.keys() != self._names:
+            raise TypeError(f"Script {self.name} lacks, or does not take, {sorted(values.keys() ^ self._names)}")
+        encoded = list(self._in_order(values))
+        for place, encode in self._encoders:
+            encoded[place] = "" if encoded[place] is None else encode(encoded[place])
+        return encoded
 
 
 script = cache(Script)
@@ -79,6 +82,24 @@ def _read(name: str, included: set[str]) -> str:
         )
 
     return _INCLUDE.sub(expand, (files(__package__) / "lua" / f"{name}.lua").read_text(encoding="utf-8"))
+
+
+def _with_functions_where_needed(text: str) -> str:
+    """Redis builds each function again on every call, and for most jobs that costs more than deciding them."""
+    quick, _, rest = text.partition("--slow path\n")
+    called = _called_functions(_COMMENT.sub("", quick))
+    others = "".join(found[0] for found in _FUNCTION.finditer(quick) if found[1] not in called)
+    return _FUNCTION.sub(lambda found: found[0] if found[1] in called else "", quick) + (rest and others + rest)
+
+
+def _called_functions(text: str) -> set[str]:
+    """By name, so a call of one kind's `check` counts for every kind's."""
+    functions, called = [(found[1], found[0]) for found in _FUNCTION.finditer(text)], set[str]()
+    reached = _FUNCTION.sub("", text)
+    while named := set(re.findall(r"\w+", reached)) - called:
+        called |= named
+        reached = "".join(body for name, body in functions if name in named)
+    return called
 
 
 def _registration(letter: str, kind: kinds.Kind) -> str:

@@ -164,6 +164,8 @@ class Dispatcher:
 
     def expect(self, seconds: float) -> None:
         """Notes that some job will be due in that time."""
+        if seconds == math.inf:
+            return
         due_at = time.monotonic() + seconds
         with self._lock:
             is_sooner = due_at < self._due_at

@@ -9,7 +9,7 @@ from dramatiq import Consumer, MessageProxy
 from dramatiq.middleware import SkipMessage
 
 from ..adapters.broker import BrokerAdapter, BrokerConsumer
-from ..adapters.worker import leave_quietly
+from ..adapters.worker import leave_quietly, plain_message
 from ..core.outcome import Completed, Failed
 from ..execution.actor_spec import ActorSpec
 from ..execution.attempt import Call
@@ -74,7 +74,7 @@ class WorkerRuntime:
             self._completer.acknowledge(self._delivery_of(message), None, follow_ups)
 
     def _delivery_of(self, message: MessageProxy) -> WorkerDelivery:
-        actor = self._actors.get(message.actor_name)
+        actor = self._actors.get(plain_message(message).actor_name)
         if isinstance(message, WokenMessage):
             return RoomDelivery(message, actor, self._broker, self._write)
         return BrokerDelivery(message, actor, self._broker, self._dispatcher, self._write)

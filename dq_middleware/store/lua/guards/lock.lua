@@ -1,6 +1,6 @@
 -- Locks. `l:KEY` has the lease. In a guard, `span` is how long a job may keep the lock, or 0 for no end.
 
-local lock = {keeps_order = true, settle = settle_lease, describe = describe_leases}
+local lock = {keeps_order = true}
 
 function lock.check(guard, job)
   local due = not guard.held and leases_full(guard, guard.max)
@@ -11,3 +11,7 @@ function lock.take(guard, _, holder)
   if guard.is_over_limit then return 'nothing' end
   return take_lease(guard, holder(), guard.span > 0 and min(args.lease, guard.span) or args.lease)
 end
+
+function lock.settle(guard, settlement) return settle_lease(guard, settlement) end
+
+function lock.describe(guard, row) describe_leases(guard, row) end

@@ -1,6 +1,6 @@
 -- Concurrency limits. `c:KEY` has a lease for each running job. In a guard, `max` is the number of slots.
 
-local slots = {keeps_order = true, settle = settle_lease}
+local slots = {keeps_order = true}
 
 function slots.check(guard, job)
   if guard.held then return nil end
@@ -13,6 +13,8 @@ function slots.take(guard, _, holder)
   if guard.is_over_limit then return 'nothing' end
   return take_lease(guard, holder(), args.lease)
 end
+
+function slots.settle(guard, settlement) return settle_lease(guard, settlement) end
 
 function slots.describe(guard, row)
   describe_leases(guard, row, select(2, changed_max(guard.key, 'slots')))

@@ -41,16 +41,15 @@ end
 
 --include damage
 
-local format_record, receipt, last_fence, has_news = unpack(call('MGET', FORMAT_KEY, RECEIPT_KEY, FENCE_KEY, NEWS_KEY))
-format_record = match(format_record or '', '^%d+ ?%d*') or ''
-if (tonumber(match(format_record, '^%d+')) or 0) > Format.VERSION then
-  return redis.error_reply('DQFORMAT ' .. match(format_record, '^%d+'))
-end
+local stored_format, receipt, last_fence, has_news = unpack(call('MGET', FORMAT_KEY, RECEIPT_KEY, FENCE_KEY, NEWS_KEY))
+local format_record, version = match(stored_format or '', '^((%d*) ?%d*)')
+if (tonumber(version) or 0) > Format.VERSION then return redis.error_reply('DQFORMAT ' .. version) end
+if version == '' then format_record = '' end
 
 -- A call whose reply was lost is sent again. It gets the first reply and changes nothing.
 local function earlier_reply()
-  local number, reply = match(receipt or '', '^(%d+) (.*)$')
-  return number and tonumber(number) >= tonumber(args.call_number) and reply
+  local number, start = match(receipt or '', '^(%d+) ()')
+  return number and tonumber(number) >= tonumber(args.call_number) and string.sub(receipt, start)
 end
 
 local function with_receipt(reply)

@@ -12,6 +12,8 @@
 -- The table also gets the traits that core/kinds.py gives the kind.
 
 local KINDS = {}
+-- False once it is known that RetryAfter holds none of the keys.
+local has_holds = true
 
 --include controls
 --include leases
@@ -41,16 +43,16 @@ local function read_guards(rules, from)
   return guards
 end
 
--- Redis builds every function of a script on each call, and for most jobs that would cost more than deciding
--- them. So admit.lua and release.lua return early if this is true, before they include the waiting room.
+-- If this is true, admit.lua and release.lua return before they include the waiting room.
 local function is_quiet(guards)
   local keys = {CONTROLS}
-  for index, guard in ipairs(guards) do
+  for _, guard in ipairs(guards) do
     if not KINDS[guard.kind] then return false end
-    keys[index + 1] = PREFIX .. 'line:' .. guard.key
+    keys[#keys + 1] = PREFIX .. 'line:' .. guard.key
+    if KINDS[guard.kind].has_window then keys[#keys + 1] = PREFIX .. 'hold:' .. guard.key end
   end
   if call('EXISTS', unpack(keys)) > 0 then return false end
-  has_controls = false
+  has_controls, has_holds = false, false
   return true
 end
 

@@ -209,6 +209,6 @@ end
 -- The claims' messages follow the reply. A repeated call has only the reply to find them by.
 local function with_messages(reply, claims)
   local parts = {reply}
-  for index, claim in ipairs(claims or cjson.decode(reply).claims) do parts[index + 1] = message_of(claim.id) end
+  for index, claim in ipairs(claims or cjson.decode(reply).claims or {}) do parts[index + 1] = message_of(claim.id) end
   return parts
 end

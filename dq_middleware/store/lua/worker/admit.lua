@@ -30,6 +30,7 @@ end
 local early_reply = earlier_reply() or admit_unopposed()
 if early_reply then return early_reply end
 
+--slow path
 --include decisions
 --include room
 --include arrival

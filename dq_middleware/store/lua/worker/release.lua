@@ -11,13 +11,10 @@
 --include base
 --include guards
 
-local function reply_with(findings, claims, due)
-  return with_receipt(cjson.encode({findings = findings, claims = claims, seconds_until_due = seconds_until(due)}))
-end
-
 local guards, earlier = read_settlements(args.settlements), earlier_reply()
-if not earlier and is_quiet(guards) then return {reply_with(settle_guards(guards), {}, NEVER)} end
+if not earlier and is_quiet(guards) then return {with_receipt(cjson.encode({findings = settle_guards(guards)}))} end
 
+--slow path
 --include decisions
 --include room
 --include waking
@@ -26,4 +23,5 @@ if earlier then return with_messages(earlier) end
 local findings = settle_guards(guards)
 local claims, due = wake_routes(touched_routes[args.route] and {args.route} or {})
 publish_schedules()
-return with_messages(reply_with(findings, claims, due), claims)
+local reply = cjson.encode({findings = findings, claims = claims, seconds_until_due = seconds_until(due)})
+return with_messages(with_receipt(reply), claims)
