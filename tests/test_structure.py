@@ -137,7 +137,9 @@ def test_a_script_reads_by_name_each_argument_that_it_declares(name):
     declarations, _, text = script(name).source.partition("\n")
 
     assert "ARGV" not in text
-    assert set(re.findall(r"(\w+) = ", declarations)) - {"args"} <= set(re.findall(r"\bargs\.(\w+)", text))
+    # Every script is given `call_number`, and only those with a receipt read it.
+    declared = set(re.findall(r"(\w+) = ", declarations)) - {"args", "call_number"}
+    assert declared <= set(re.findall(r"\bargs\.(\w+)", text))
 
 
 @pytest.mark.parametrize(("arguments", "named"), [({}, "span"), ({"span": 1, "spam": 1}, "spam")])

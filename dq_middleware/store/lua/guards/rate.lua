@@ -69,7 +69,7 @@ function rate.check(guard)
 
   local cost = guard.held and 0 or guard.cost
   local log = read_log(guard)
-  local due = has_holds and tonumber(call('GET', PREFIX .. 'hold:' .. guard.key)) or 0
+  local due = tonumber(call('GET', PREFIX .. 'hold:' .. guard.key)) or 0
   guard.log = log
   if cost > guard.limit then
     due = ends

@@ -12,8 +12,6 @@
 -- The table also gets the traits that core/kinds.py gives the kind.
 
 local KINDS = {}
--- False once it is known that RetryAfter holds none of the keys.
-local has_holds = true
 
 --include controls
 --include leases
@@ -46,13 +44,12 @@ end
 -- If this is true, admit.lua and release.lua return before they include the waiting room.
 local function is_quiet(guards)
   local keys = {CONTROLS}
-  for _, guard in ipairs(guards) do
+  for index, guard in ipairs(guards) do
     if not KINDS[guard.kind] then return false end
-    keys[#keys + 1] = PREFIX .. 'line:' .. guard.key
-    if KINDS[guard.kind].has_window then keys[#keys + 1] = PREFIX .. 'hold:' .. guard.key end
+    keys[index + 1] = PREFIX .. 'line:' .. guard.key
   end
   if call('EXISTS', unpack(keys)) > 0 then return false end
-  has_controls, has_holds = false, false
+  has_controls = false
   return true
 end
 
