@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dq_middleware.store.scripts import script
+from dq_middleware.store.scripts import _read, script
 
 ROOT = Path(__file__).parents[1]
 LUA = ROOT / "dq_middleware" / "store" / "lua"
@@ -134,12 +134,29 @@ def test_lint_refuses_an_import_that_points_up_even_for_typing(copy, module, lin
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_script_reads_by_name_each_argument_that_it_declares(name):
-    declarations, _, text = script(name).source.partition("\n")
+    declarations, text = script(name).source.partition("\n")[0], _read(name, set())
 
     assert "ARGV" not in text
-    # Every script is given `call_number`, and only those with a receipt read it.
-    declared = set(re.findall(r"(\w+) = ", declarations)) - {"args", "call_number"}
-    assert declared <= set(re.findall(r"\bargs\.(\w+)", text))
+    assert set(re.findall(r"(\w+) = ", declarations)) - {"args"} <= set(re.findall(r"\bargs\.(\w+)", text))
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_script_defines_each_function_before_it_is_called(name):
+    """Lua would fail only on the path that makes the call, which may be a rare one."""
+    code = re.sub(r"--.*", "", script(name).source)
+
+    for function in re.findall(r"^local function (\w+)", _read(name, set()), re.MULTILINE):
+        first = re.search(rf"(local function )?(?<![\w.]){function}\(", code)
+        assert first is None or first[1], function
+
+
+def test_a_script_builds_a_function_only_where_it_may_be_called():
+    quick, _, slow = script("worker/release").source.partition("if not earlier and is_quiet(")
+
+    assert "function rate.settle(" in quick
+    assert "function rate.check(" not in quick
+    assert "function rate.check(" in slow
+    assert "function rate.describe(" not in script("worker/wake").source
 
 
 @pytest.mark.parametrize(("arguments", "named"), [({}, "span"), ({"span": 1, "spam": 1}, "spam")])

@@ -9,7 +9,8 @@
 --   describe(guard, row)      Fills in a row for operators (usage.lua).
 --   keeps_order               If true, a job does not pass an older one that waits for the guard.
 --
--- The table also gets the traits that core/kinds.py gives the kind.
+-- The table also gets the traits that core/kinds.py gives the kind. Write each function as `function KIND.NAME`, even
+-- if it only calls another, so that a script that does not need it can leave it out.
 
 local KINDS = {}
 
