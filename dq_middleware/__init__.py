@@ -10,11 +10,15 @@ from .core.errors import (
     RetryAfter,
     Snooze,
     ThrottledError,
+    WaitingLimitError,
 )
 from .core.job import Job, Middleware, current_job
 from .layers.concurrency_limit import ConcurrencyLimit
 from .layers.debounce import Debounce
 from .layers.deduplicate import Deduplicate
+from .layers.fair_share import FairShare
+from .layers.in_order import InOrder
+from .layers.priority import Priority
 from .layers.rate_limited import RateLimited
 from .layers.skip import Skip
 from .layers.throttles_exceptions import ThrottlesExceptions
@@ -30,12 +34,15 @@ __all__ = [
     "Debounce",
     "Deduplicate",
     "Dispatchable",
+    "FairShare",
+    "InOrder",
     "Job",
     "JobMiddleware",
     "JobTimeoutError",
     "LockHeldError",
     "Metrics",
     "Middleware",
+    "Priority",
     "RateLimitExceededError",
     "RateLimited",
     "RetryAfter",
@@ -45,6 +52,7 @@ __all__ = [
     "ThrottlesExceptions",
     "Timeout",
     "UniqueJob",
+    "WaitingLimitError",
     "WithoutOverlapping",
     "current_job",
     "setup",

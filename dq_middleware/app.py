@@ -20,6 +20,7 @@ from .store.operations import NO_REDIS, Store
 from .worker import queues
 from .worker.deliveries import ThisThread
 from .worker.dispatcher import WorkerThreads
+from .worker.joiner import Joiner
 from .worker.process import WorkerProcess
 from .worker.sender import Sender
 
@@ -51,7 +52,9 @@ class App:
         worker = f"{quote(socket.gethostname(), safe='')}:{os.getpid()}"
         self.connection = connection
         self.store = Store(connection, worker, self.settings.lease, self.settings.max_waiting, self._store_outage)
-        self._sender = Sender(self.transport, self.adapter, self.store, self.actors, self.this_thread, self.events)
+        transport, adapter, store, events = self.transport, self.adapter, self.store, self.events
+        joiner = Joiner(transport, adapter, store, events, self.settings.max_message_bytes)
+        self._sender = Sender(transport, joiner, adapter, store, self.actors, self.this_thread, events)
 
     def new_process(self, worker: WorkerThreads) -> WorkerProcess:
         resend, here = self._sender.put_back, self.this_thread

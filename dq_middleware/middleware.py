@@ -37,9 +37,10 @@ class JobMiddleware(dramatiq.Middleware):
         default: Layers that go outside every actor's own.
         on_store_error: What becomes of a guarded job while Redis is unreachable.
         lease: How long a dead worker's locks and woken jobs stay its own.
-        max_waiting: The most jobs that may wait on one key.
+        max_waiting: The most jobs that may wait on one key, or for one tenant.
         max_message_bytes: The largest message that may wait.
         max_stuck: With this many timed-out jobs still running, a process starts no more under `Timeout`.
+        max_crashes: A job that has killed its own process this often is dead-lettered. None means never.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class JobMiddleware(dramatiq.Middleware):
         max_waiting: int = 2_000_000,
         max_message_bytes: int = 16 * 2**20,
         max_stuck: int = 64,
+        max_crashes: int | None = 5,
     ) -> None:
         if isinstance(redis, str):
             redis = redis_client(redis, "The Redis URL")
@@ -65,7 +67,7 @@ class JobMiddleware(dramatiq.Middleware):
         self._client = redis
         self._namespace = None if namespace is None else checked_namespace(namespace)
         self._default = default
-        self._settings = checked_settings(on_store_error, lease, max_waiting, max_message_bytes, max_stuck)
+        self._settings = checked_settings(on_store_error, lease, max_waiting, max_message_bytes, max_stuck, max_crashes)
         self._app: App | None = None
         self._process: WorkerProcess | None = None
         self._declaring: dict[str, ActorSpec] = {}
@@ -117,7 +119,7 @@ class JobMiddleware(dramatiq.Middleware):
     def _boot(self, broker: Broker, worker: Worker) -> None:
         app = self._attach(broker)
         check_dramatiq(app.adapter, worker)
-        if app.connection is None and any(spec.fixed.guards for spec in app.actors.values()):
+        if app.connection is None and any(spec.fixed.guards or spec.is_scheduled for spec in app.actors.values()):
             raise ConfigurationError(NO_REDIS)
         # A server that forks after importing the app has a new process id by now.
         app.connect(app.connection)

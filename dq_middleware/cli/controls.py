@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
+from ..core.fingerprints import first_release_fingerprint
 from ..core.keys import readable_key
 from ..core.kinds import RATE, SLOTS
 from ..core.values import LARGEST_COUNT
-from ..execution.actor_spec import fingerprint_of
 from ..store.admin import controls
 from ..store.admin.directory import Directory, window_of
 from . import durations
@@ -71,7 +71,7 @@ def pause(
     """Make the jobs of a guarded actor, or of a key, wait. Running jobs go on."""
     field = _pause_field(actor, key)
     directory = place_of(context).open()
-    is_unguarded = actor is not None and known_actor(directory, actor) == fingerprint_of([])
+    is_unguarded = actor is not None and known_actor(directory, actor) == first_release_fingerprint([])
     _set(directory, field, seconds, None, as_json)
     if is_unguarded:
         warn(f"Actor {actor!r} lists no guard, and a pause holds a job only at a guard.")

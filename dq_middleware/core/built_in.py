@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar, TypeAlias, get_args
 
-from .errors import LockHeldError, RefusalError
+from .errors import InvalidJobError, LockHeldError, NoWorkerError, RefusalError
 from .job import Job, Next
 from .keys import Key, key_maker, stored_key
 from .kinds import KINDS
+from .placement import Placer
 from .rules import Action, OnBlocked, Rule, microseconds
-from .values import check_choice, optional_seconds_of
+from .values import check_choice, check_function, count_of, optional_seconds_of
 
 Duration: TypeAlias = float | timedelta
 
@@ -25,11 +26,19 @@ class BuiltIn:
     def handle(self, job: Job, next: Next) -> Any:
         """Lets a custom layer apply this one. Its key is then literal text."""
         if job._run_layer is None:
-            raise RuntimeError(f"{type(self).__name__} only works in a job that a worker is running")
+            raise NoWorkerError(f"{type(self).__name__} only works in a job that a worker is running")
         return job._run_layer(self, next)
 
     def _check(self) -> None:
         """Raises ValueError for a bad value. A guard does that in `_rule`."""
+
+
+class SchedulingLayer(BuiltIn):
+    """A layer that says when a job's turn is. Its jobs join the waiting room as they are sent."""
+
+    def _placer(self, parameters: Collection[str]) -> Placer:
+        """Checks the values, and gives what works them out for a job."""
+        raise NotImplementedError
 
 
 class Guard(BuiltIn):
@@ -84,6 +93,24 @@ class BlockingGuard(Guard):
         return Rule(kind, getattr(Action, self.on_blocked.upper()), "", max_wait, **numbers)
 
 
+Max: TypeAlias = int | Callable[[Job], int]
+
+
+def fixed_max(most: Max) -> int:
+    """Checks a guard's `max`. Gives 0 for a function."""
+    if not callable(most):
+        return count_of(most, "max")
+    check_function(most, "max", "job -> int")
+    return 0
+
+
+def max_for(layer: Guard, most: Max, job: Job) -> int:
+    try:
+        return count_of(most(job), "max") if callable(most) else most
+    except Exception as error:
+        raise InvalidJobError(f"{type(layer).__name__} has no max for this job of {job.name!r}: {error!r}") from error
+
+
 class BoundGuard:
     """A checked guard of one actor. `rule` lacks what differs by job."""
 
@@ -96,6 +123,11 @@ class BoundGuard:
         self.rule = rule
         self.make_rule = make_rule
         self._fixed = (rule, rule.encode())
+
+    def looked_up(self) -> "BoundGuard":
+        """The same guard, with a `max` that may differ the next time."""
+        make_rule = self.make_rule and (lambda job: self.rule_for(job)[0]._replace(is_looked_up=1))
+        return BoundGuard(self.layer, self.rule._replace(is_looked_up=1), make_rule)
 
     def rule_for(self, job: Job) -> tuple[Rule, str]:
         """Gives the job's rule, and the same encoded."""

@@ -35,6 +35,12 @@ class Refused(NamedTuple):
     key: str
 
 
+class Joined(NamedTuple):
+    """A job was sent straight to the waiting room."""
+
+    job: Subject
+
+
 class ThrottleTripped(NamedTuple):
     job: Subject
     key: str

@@ -67,6 +67,11 @@ def key_maker(key: Key, parameters: Collection[str] | None) -> str | Callable[[J
     return lambda job: _from_template(key, pieces, ending, job)
 
 
+def key_function(key: Key, parameters: Collection[str] | None) -> Callable[[Job], str]:
+    made = key_maker(key, parameters)
+    return made if callable(made) else lambda _: made
+
+
 def arguments_key(job: Job) -> str:
     """A key for the actor and all its arguments."""
     try:

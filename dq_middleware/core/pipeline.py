@@ -8,13 +8,21 @@ from typing import Any, TypeAlias
 
 import dramatiq
 
-from .built_in import BoundGuard, BuiltIn, Guard
+from .built_in import BoundGuard, BuiltIn, Guard, SchedulingLayer
 from .errors import ConfigurationError
 from .job import Job, Next
+from .placement import Placer
+from .rules import Rule
 from .values import is_async, takes
 
 #: A list is neighbouring guards, which one call to Redis decides together.
 Step: TypeAlias = list[BoundGuard] | BuiltIn | Callable[[Job, Next], Any]
+
+_ONLY_IN_FIXED_LISTS = (
+    "it acts when a job is sent, so it cannot be in a list that is built for each job; put it in "
+    "`middleware=[...]` (a class keyword for a job class), with a key template or callable"
+)
+_ONLY_ONE = "an actor can have only one; remove the other"
 
 
 @dataclass
@@ -23,6 +31,8 @@ class Pipeline:
     guards: list[BoundGuard] = field(default_factory=list)
     #: As they were written.
     layers: list[object] = field(default_factory=list)
+    #: Of the scheduling layers, by their built-in class.
+    placers: dict[type, Placer] = field(default_factory=dict)
 
     def extended(self, layers: object, actor_name: str, parameters: Collection[str] | None) -> "Pipeline":
         """Adds layers on the inside. `parameters` is None for a list that is built for each job."""
@@ -31,7 +41,7 @@ class Pipeline:
                 f"Actor {actor_name!r}: middleware must be a list of layers, or a callable `job -> list`, "
                 f"not {layers!r}."
             )
-        pipeline = Pipeline([*self.steps], [*self.guards], [*self.layers, *layers])
+        pipeline = Pipeline([*self.steps], [*self.guards], [*self.layers, *layers], {**self.placers})
         for layer in layers:
             with _blaming(actor_name, layer):
                 pipeline._add(layer, actor_name, parameters)
@@ -50,13 +60,23 @@ class Pipeline:
             self.steps.append(_custom_step(layer))
 
     def _add_built_in(self, layer: BuiltIn, actor_name: str, parameters: Collection[str] | None) -> None:
+        if isinstance(layer, SchedulingLayer):
+            self._add_placer(layer, parameters)
         if isinstance(layer, Guard):
             guard = layer._bind(actor_name, parameters)
             _check_among(guard, self.guards, is_fixed=parameters is not None)
             self._add_guard(guard)
-        else:
+        elif not isinstance(layer, SchedulingLayer):
             layer._check()
             self.steps.append(layer)
+
+    def _add_placer(self, layer: SchedulingLayer, parameters: Collection[str] | None) -> None:
+        kind = next(each for each in type(layer).__mro__ if SchedulingLayer in each.__bases__)
+        if parameters is None:
+            raise ValueError(_ONLY_IN_FIXED_LISTS)
+        if kind in self.placers:
+            raise ValueError(_ONLY_ONE)
+        self.placers[kind] = layer._placer(parameters)
 
     def _add_guard(self, guard: BoundGuard) -> None:
         # Guards take no time, so they go outside the timeouts beside them, to join the guards there.
@@ -69,6 +89,22 @@ class Pipeline:
         else:
             self.steps.insert(index, [guard])
         self.guards.append(guard)
+
+
+def rules_of(guards: list[BoundGuard], job: Job) -> tuple[list[Rule], list[str]]:
+    """The job's rules for neighbouring guards, and the same encoded."""
+    rules, encoded = [], []
+    for guard in guards:
+        rule, text = guard.rule_for(job)
+        rules.append(rule)
+        encoded.append(text)
+    if len(rules) > 1 and len({(rule.kind, rule.key) for rule in rules}) < len(rules):
+        rules = [
+            guard.layer._merged(rule, [other for other in rules if other.resource == rule.resource], job)
+            for guard, rule in zip(guards, rules, strict=True)
+        ]
+        encoded = [rule.encode() for rule in rules]
+    return rules, encoded
 
 
 @contextmanager
@@ -97,13 +133,10 @@ def _custom_step(layer: Any) -> Callable[[Job, Next], Any]:
 
 def _check_among(guard: BoundGuard, others: Sequence[BoundGuard], *, is_fixed: bool) -> None:
     if guard.kind.acts_at_send and not is_fixed:
-        raise ValueError(
-            "it acts when a job is sent, so it cannot be in a list that is built for each job; put it in "
-            "`middleware=[...]` (a class keyword for a job class), with a key template or callable"
-        )
+        raise ValueError(_ONLY_IN_FIXED_LISTS)
     for other in others:
         if other.kind is not guard.kind:
             continue
         if guard.kind.acts_at_send:
-            raise ValueError("an actor can have only one; remove the other")
+            raise ValueError(_ONLY_ONE)
         guard.layer._check_beside(guard.rule, other)

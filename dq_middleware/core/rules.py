@@ -34,6 +34,8 @@ class Rule(NamedTuple):
     span: int = 0
     cost: int = 0
     extra: int = 0
+    #: 1 if `max` may change without a deploy. The latest one then applies to the jobs that wait.
+    is_looked_up: int = 0
 
     @property
     def resource(self) -> str:
@@ -41,8 +43,8 @@ class Rule(NamedTuple):
         return f"{self.kind}{self.span if KINDS[self.kind].has_window else ''}:{self.key}"
 
     def encode(self) -> str:
-        kind, action, key, max_wait, max, span, cost, extra = self
-        tail = f",{cost},{extra}" if extra else f",{cost}" if cost else ""
+        kind, action, key, max_wait, max, span, cost, extra, is_looked_up = self
+        tail = f",{cost},{extra},1" if is_looked_up else f",{cost},{extra}" if extra else f",{cost}" if cost else ""
         return f'["{kind}","{action}","{key}",{max_wait},{max},{span}{tail}]'
 
 

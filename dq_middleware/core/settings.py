@@ -20,10 +20,16 @@ class Settings:
     max_waiting: int
     max_message_bytes: int
     max_stuck: int
+    max_crashes: int | None
 
 
 def checked_settings(
-    on_store_error: OnStoreError, lease: object, max_waiting: int, max_message_bytes: int, max_stuck: int
+    on_store_error: OnStoreError,
+    lease: object,
+    max_waiting: int,
+    max_message_bytes: int,
+    max_stuck: int,
+    max_crashes: int | None,
 ) -> Settings:
     try:
         check_choice(on_store_error, "on_store_error", get_args(OnStoreError))
@@ -36,6 +42,7 @@ def checked_settings(
             count_of(max_waiting, "max_waiting"),
             count_of(max_message_bytes, "max_message_bytes"),
             count_of(max_stuck, "max_stuck"),
+            None if max_crashes is None else count_of(max_crashes, "max_crashes"),
         )
     except ValueError as error:
         raise ConfigurationError(f"JobMiddleware: {error}.") from None

@@ -1,25 +1,22 @@
 """An actor's layers, checked when it is declared."""
 
-import hashlib
 from collections.abc import Callable, Sequence
-from functools import partial, update_wrapper, wraps
+from functools import cached_property, partial, update_wrapper, wraps
 from typing import Any
 
 from dramatiq import Actor, Message
 
-from ..core.built_in import BoundGuard
 from ..core.dispatchable import ClassTarget
 from ..core.errors import ConfigurationError, InvalidJobError, Snooze
+from ..core.fingerprints import code_of, first_release_fingerprint
 from ..core.job import Job, Layer, Layers, current_job
 from ..core.pipeline import Pipeline
+from ..core.placement import Placement, placement_at
 from ..core.target import FunctionTarget, Target
 from ..core.values import is_async, takes
+from ..layers.in_order import InOrder
+from ..layers.timeout import Timeout
 from ..timeouts.interrupts import run_coroutine
-
-
-def fingerprint_of(guards: Sequence[BoundGuard]) -> str:
-    described = [(guard.rule, None if callable(key := guard.layer._key) else key) for guard in guards]
-    return hashlib.blake2b(ascii(described).encode(), digest_size=8).hexdigest()
 
 
 class ThroughLayers:
@@ -59,6 +56,11 @@ class ActorSpec:
         self.is_dynamic = any(map(callable, self._lists))
         self.has_layers = bool(self._lists)
         self.sender_guards = [guard for guard in self.fixed.guards if guard.kind.acts_at_send]
+        #: Whether its jobs join the waiting room as they are sent.
+        self.is_scheduled = bool(self.fixed.placers)
+        self.is_in_order = InOrder in self.fixed.placers
+        #: Whether `max_stuck` applies. For a list that is built for each job, it is set once a job has met it.
+        self.may_get_stuck = any(isinstance(step, Timeout) and step.isolation != "process" for step in self.fixed.steps)
 
     def _innermost(self, function: Callable[..., Any]) -> Callable[..., Any]:
         target = self.target
@@ -85,8 +87,24 @@ class ActorSpec:
 
     @property
     def fingerprint(self) -> str:
-        """Changes when a deploy changes the guards. Empty if that cannot be known."""
-        return "" if self.is_dynamic else fingerprint_of(self.fixed.guards)
+        """As the first release records it."""
+        return "" if self.is_dynamic else first_release_fingerprint(self.fixed.guards)
+
+    @cached_property
+    def code(self) -> str:
+        """Changes when a deploy changes the guards. It is worked out late, once the app's modules are complete."""
+        return code_of(self.fixed.guards, [layers for layers in self._lists if callable(layers)])
+
+    @cached_property
+    def rank(self) -> str:
+        """Of a job that no scheduling layer has placed."""
+        return placement_at(self.actor.priority).rank
+
+    def placement_of(self, job: Job) -> Placement:
+        placement = placement_at(self.actor.priority)
+        for place in self.fixed.placers.values():
+            place(job, placement)
+        return placement
 
     def pipeline_for(self, job: Job) -> Pipeline:
         if not self.is_dynamic:

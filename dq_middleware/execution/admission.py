@@ -6,12 +6,13 @@ from functools import partial
 from ..core.errors import WaitingLimitError
 from ..core.kinds import KINDS
 from ..core.rules import Rule, Settlement
-from ..core.values import LONGEST_SECONDS
 from ..store.format import Mark
-from ..store.operations import Arrival, Store
+from ..store.operations import Arrival, SnoozeCause, Store
 from ..store.payload import pack
 from ..store.replies import Grant, Refusal
-from .delivery import Delivery, sent_at
+from .actor_spec import ActorSpec
+from .delivery import Delivery, room_lifetime, sent_at
+from .joining import join
 
 # A larger message is sent only once Redis has said that the job must wait.
 _LARGEST_SENT_AHEAD = 16384
@@ -20,15 +21,18 @@ _ALWAYS_FRESH_SECONDS = 0.0025
 
 
 class Admission:
-    def __init__(self, store: Store, max_message_bytes: int, crowded_actors: set[str], delivery: Delivery) -> None:
+    def __init__(
+        self, store: Store, max_message_bytes: int, crowded_actors: set[str], actor: ActorSpec, delivery: Delivery
+    ) -> None:
         """`crowded_actors` is shared by the process: those whose last new job had to wait."""
         self._store = store
         self._max_message_bytes = max_message_bytes
         self._crowded_actors = crowded_actors
+        self._actor = actor
         self._delivery = delivery
         message, (id, marks) = delivery.job.message, delivery.id_and_marks()
-        self.route = store.route(message.queue_name, message.actor_name)
-        self._arrival = Arrival(id, self.route, sent_at(message), delivery.claim_token)
+        route = store.route(message.queue_name, message.actor_name)
+        self._arrival = Arrival(id, route, sent_at(message), delivery.claim_token, "", None, actor.code, actor.rank)
         self._marks = set(marks) - {Mark.INSIDE_FUNCTION}
         # The job's function may come to use its reservation.
         self._waited_inside_function = Mark.INSIDE_FUNCTION in marks
@@ -54,7 +58,9 @@ class Admission:
             answer = self._decide(passed, encoded, answer.unused(encoded))
         return answer
 
-    def snooze(self, encoded: list[str], seconds: float, is_held_up: bool, has_started: bool) -> None:
+    def snooze(
+        self, encoded: list[str], seconds: float, cause: SnoozeCause, is_held_up: bool, has_started: bool
+    ) -> None:
         # Even if the room has the message: it may have lost it, or let another worker finish it.
         payload = self._payload()
         if is_held_up:
@@ -63,7 +69,15 @@ class Admission:
             # It has had its turn.
             self._marks -= {Mark.PILED_UP, Mark.REDELIVERED}
         with self._store.tracking_outages():
-            self._store.snooze(self._current_arrival(may_wait=True), encoded, payload, seconds)
+            self._store.snooze(self._current_arrival(may_wait=True), encoded, payload, seconds, cause)
+
+    def join(self, *, has_limits: bool) -> bool:
+        """Hands the job to the waiting room unchecked. Returns False if the room has it already."""
+        delivery, limit = self._delivery, self._max_message_bytes if has_limits else None
+        return join(
+            self._store, self._actor, delivery.job, delivery.encode(), delivery.seconds_until_too_old(),
+            max_message_bytes=limit, marks="".join(sorted(self._marks)),
+        )  # fmt: skip
 
     def _decide(self, passed: list[str], encoded: list[str], give_back: list[Settlement]) -> Grant | Refusal:
         actor, is_stored, payload = self._delivery.subject.actor, self._delivery.is_stored, b""
@@ -96,11 +110,9 @@ class Admission:
             return self._store.admit(arrival, passed + encoded, len(passed), payload, give_back)
 
     def _current_arrival(self, *, may_wait: bool) -> Arrival:
-        lifetime = self._delivery.seconds_until_too_old() if may_wait else None
+        lifetime = room_lifetime(self._delivery.seconds_until_too_old()) if may_wait else None
         if lifetime is None and not self._marks:
             return self._arrival
-        # One that AgeLimit has let pass although it is too old is looked at again, less and less often.
-        lifetime = None if lifetime is None else min(abs(lifetime) + 0.001, LONGEST_SECONDS)
         return self._arrival._replace(marks="".join(sorted(self._marks)), lifetime=lifetime)
 
     def _is_stale(self, rules: list[Rule], grant: Grant) -> bool:

@@ -11,6 +11,7 @@ from ..core.events import Subject
 from ..core.job import Job
 from ..core.message_options import SENT, UNIQUE_KEY
 from ..core.rules import Settlement
+from ..core.values import LONGEST_SECONDS
 from ..store.replies import Claim, Grant
 from .announcing import key_release
 
@@ -93,7 +94,16 @@ class Delivery(ABC):
     #: What is left of a snooze.
     snooze_seconds = 0.0
     waited_seconds: float | None = None
+    #: The resource that the job has waited for without a worker's knowing.
+    waited_for = ""
+    #: How many workers have died under it.
+    deaths = 0
     reservation = Reservation(None)
+
+    @property
+    def is_redelivered(self) -> bool:
+        """Whether the broker has taken it back from a worker before."""
+        return False
 
     @abstractmethod
     def id_and_marks(self) -> tuple[str, str]:
@@ -110,6 +120,15 @@ class Delivery(ABC):
     @abstractmethod
     def extend_time_limit(self, seconds: float) -> None:
         """Keeps the worker's default time limit from ending the job before then."""
+
+    @abstractmethod
+    def fail_for_good(self, cause: Exception) -> None:
+        """Sees that the job goes to the dead letters with this cause, whatever retries it has left."""
+
+
+def room_lifetime(seconds_until_too_old: float | None) -> float | None:
+    """A job that AgeLimit has let pass although it is too old is looked at again, less and less often."""
+    return None if seconds_until_too_old is None else min(abs(seconds_until_too_old) + 0.001, LONGEST_SECONDS)
 
 
 def sent_at(message: Message[Any]) -> int:

@@ -8,7 +8,9 @@ from ..core.errors import JobWaits, StoreError
 from ..core.events import AttemptEnded, Events, Refused
 from ..core.job import running_job
 from ..core.logs import logger
+from ..core.message_options import DUPLICATE_OF
 from ..core.outcome import Completed, Failed, Outcome, PutBack, Skipped, State, Waiting
+from ..core.settings import Settings
 from ..layers.timeout import Timeout
 from ..store.operations import Store
 from ..timeouts.threads import TimeoutThreadPool
@@ -17,7 +19,7 @@ from .announcing import announcing
 from .attempt import Attempt, Call, Snoozed
 from .by_hand import run_by_hand
 from .delivery import Delivery, sent_at
-from .guard_session import HELD_UP_SECONDS
+from .suspects import DEATHS_OF_A_SUSPECT, run_suspect
 
 
 @dataclass(eq=False, repr=False)
@@ -25,7 +27,9 @@ class Executor:
     _new_attempt: Callable[[ActorSpec, Delivery, Call], Attempt]
     _store: Store
     _threads: TimeoutThreadPool
-    _max_stuck: int
+    _settings: Settings
+    #: Whether a child process can import the app.
+    _can_isolate: bool
     _events: Events
 
     def execute(self, actor: ActorSpec, delivery: Delivery, call: Call) -> Outcome:
@@ -61,8 +65,8 @@ class Executor:
                 raise
             logger.exception("A layer of %r raised while its job was leaving to wait.", attempt.actor.name)
         if isinstance(end := attempt.early_end, Snoozed):
-            self._events.emit(Refused(attempt.delivery.subject, end.cause, "wait", ""))
-            return attempt.guards.snooze(end.seconds, has_started=attempt.run_seconds is not None)
+            self._events.emit(Refused(attempt.delivery.subject, end.name, "wait", ""))
+            return attempt.guards.snooze(end.seconds, end.cause, has_started=attempt.run_seconds is not None)
         return end or outcome or Completed(None)
 
     def _run(self, attempt: Attempt) -> Outcome:
@@ -73,6 +77,9 @@ class Executor:
             # It was woken for its `max_age`, and is not too old after all.
             return attempt.guards.snooze(delivery.snooze_seconds)
         job._run_layer = partial(run_by_hand, attempt)
+        if delivery.deaths >= DEATHS_OF_A_SUSPECT and self._can_isolate:
+            attempt.timeouts.warm_child()
+            attempt.as_suspect = partial(run_suspect, delivery, max_crashes=self._settings.max_crashes)
         if not actor.has_layers:
             return Completed(attempt.call_function())
 
@@ -80,6 +87,8 @@ class Executor:
         steps = actor.pipeline_for(job).steps
         if actor.sender_guards and (put_back := self._announce(attempt)):
             return put_back
+        if not delivery.is_stored and (joined := self._join(attempt)):
+            return joined
         for step in steps:
             if isinstance(step, Timeout) and (held_up := self._prepare_timeout(attempt, step)):
                 return held_up
@@ -97,11 +106,26 @@ class Executor:
             return attempt.guards.without_store()
         return None
 
+    def _join(self, attempt: Attempt) -> Waiting | PutBack | None:
+        """A job that came through the broker takes its turn in the waiting room if it has a scheduling layer.
+
+        So does one whose worker has died, since only the room can count how often that happens.
+        """
+        is_scheduled, delivery = attempt.actor.is_scheduled, attempt.delivery
+        if not (is_scheduled or delivery.is_redelivered) or DUPLICATE_OF in attempt.job.message.options:
+            return None
+        try:
+            return Waiting(is_second_delivery=not attempt.guards.admission.join(has_limits=is_scheduled))
+        except StoreError:
+            return attempt.guards.without_store() if is_scheduled else None
+
     def _prepare_timeout(self, attempt: Attempt, timeout: Timeout) -> Waiting | PutBack | None:
         if timeout.isolation == "process":
             # Before the guards, so that a cold start comes between no grant and its job.
             attempt.timeouts.warm_child()
-        elif len(self._threads.stuck) >= self._max_stuck:
+        elif len(self._threads.stuck) >= self._settings.max_stuck:
             self._events.emit(Refused(attempt.delivery.subject, "Timeout", "wait", ""))
-            return attempt.guards.snooze(HELD_UP_SECONDS, is_held_up=True)
+            # This process now claims none of the actor's jobs, so the job waits for another.
+            attempt.actor.may_get_stuck = True
+            return attempt.guards.snooze(0, is_held_up=True)
         return None

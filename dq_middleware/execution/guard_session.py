@@ -12,9 +12,10 @@ from ..core.keys import readable_key
 from ..core.kinds import DEDUPLICATE
 from ..core.message_options import DUPLICATE_OF
 from ..core.outcome import PutBack, Skipped, Waiting
+from ..core.pipeline import rules_of
 from ..core.rules import Ending, OnBlocked, Rule
 from ..core.settings import OnStoreError
-from ..store.operations import Store
+from ..store.operations import SnoozeCause, Store
 from ..store.replies import Grant, Refusal
 from ..timeouts.interrupts import shielded
 from ..timeouts.threads import UnfinishedWork
@@ -45,15 +46,15 @@ class GuardSession:
     _on_store_error: OnStoreError
     _events: Events
     _write: Write
-    _new_admission: Callable[[Delivery], Admission]
-    _new_permits: Callable[[Delivery, UnfinishedWork, str], HeldPermits]
+    _new_admission: Callable[[ActorSpec, Delivery], Admission]
+    _new_permits: Callable[[Delivery, UnfinishedWork], HeldPermits]
     _actor: ActorSpec
     _delivery: Delivery
     _unfinished: UnfinishedWork
 
     def __post_init__(self) -> None:
-        self.admission = self._new_admission(self._delivery)
-        self._held = self._new_permits(self._delivery, self._unfinished, self.admission.route)
+        self.admission = self._new_admission(self._actor, self._delivery)
+        self._held = self._new_permits(self._delivery, self._unfinished)
         # The encoded rules that the job is inside now, and those at the deepest that it has been.
         self._passed: list[str] = []
         self._reached: list[str] = []
@@ -72,7 +73,7 @@ class GuardSession:
                     self.note_refusal()
                     self._emit(guard, "skip", "")
                     return Skipped()
-        rules, encoded = self._rules_of(guards)
+        rules, encoded = rules_of(guards, job)
         was_in_line = self.admission.is_in_line
         try:
             answer = self._ask(rules, encoded, is_in_function)
@@ -119,14 +120,17 @@ class GuardSession:
         """The guards that the job is inside get back what they took, unless it starts after all."""
         self._refusals += 1
 
-    def snooze(self, seconds: float, *, is_held_up: bool = False, has_started: bool = False) -> Waiting | PutBack:
+    def snooze(
+        self, seconds: float, cause: SnoozeCause = "other", *, is_held_up: bool = False, has_started: bool = False
+    ) -> Waiting | PutBack:
+        away = max(seconds, HELD_UP_SECONDS * is_held_up)
         if not self._store.has_redis:
-            return PutBack(seconds, is_held_up)
-        snooze = partial(self.admission.snooze, self._reached, seconds, is_held_up, has_started)
+            return PutBack(away, is_held_up)
+        snooze = partial(self.admission.snooze, self._reached, seconds, cause, is_held_up, has_started)
         try:
             snooze()
         except StoreError:
-            return PutBack(seconds, is_held_up, snooze)
+            return PutBack(away, is_held_up, snooze)
         return Waiting(seconds)
 
     def hold_rate_keys(self, seconds: float) -> None:
@@ -143,7 +147,7 @@ class GuardSession:
     def without_store(self) -> PutBack | None:
         """Follows `on_store_error`. Call it while the `StoreError` is being handled."""
         # A move is no failure: the limits are all there, and will be again in a moment.
-        policy = "wait" if self._store.connection.is_moving else self._on_store_error
+        policy = "wait" if self._store.connection.is_moving or self._actor.is_in_order else self._on_store_error
         if policy == "run":
             return None
         self.note_refusal()
@@ -158,20 +162,6 @@ class GuardSession:
             self.note_refusal()
             raise
 
-    def _rules_of(self, guards: list[BoundGuard]) -> tuple[list[Rule], list[str]]:
-        job, rules, encoded = self._delivery.job, [], []
-        for guard in guards:
-            rule, text = guard.rule_for(job)
-            rules.append(rule)
-            encoded.append(text)
-        if len(rules) > 1 and len({(rule.kind, rule.key) for rule in rules}) < len(rules):
-            rules = [
-                guard.layer._merged(rule, [other for other in rules if other.resource == rule.resource], job)
-                for guard, rule in zip(guards, rules, strict=True)
-            ]
-            encoded = [rule.encode() for rule in rules]
-        return rules, encoded
-
     def _granted(self, grant: Grant, guards: list[BoundGuard], rules: list[Rule], encoded: list[str]) -> None:
         delivery = self._delivery
         self._passed += encoded
@@ -181,6 +171,9 @@ class GuardSession:
         ):
             if is_over:
                 self._emit(guard, "run", rule.key)
+            if delivery.waited_for and delivery.waited_for == rule.resource:
+                delivery.waited_for = ""
+                self._emit(guard, "wait", rule.key)
             if guard.kind.has_window:
                 self._rate_keys.add(rule.key)
             if rule.kind == DEDUPLICATE and rule.extra:

@@ -56,7 +56,7 @@ class Renewer(Protocol):
 
 
 #: The worker's `Dispatcher.release`.
-Release = Callable[[Sequence[Settlement], str, Delivery | None], Sequence[Finding]]
+Release = Callable[[Sequence[Settlement], Delivery | None], Sequence[Finding]]
 
 _NOT_FAILURES = (
     JobWaits, Shutdown, Retry, RefusalError, RateLimitExceeded, SkipMessage, StoreError, ScriptError, InvalidJobError,
@@ -71,7 +71,6 @@ class HeldPermits:
     _events: Events
     _delivery: Delivery
     _unfinished: UnfinishedWork
-    _route: str
 
     def __post_init__(self) -> None:
         #: From the outermost guard in.
@@ -129,7 +128,7 @@ class HeldPermits:
             self._renewer.leases.difference_update(permits)
 
         def call() -> None:
-            for permit, finding in zip(permits, self._release(settlements, self._route, self._leaving), strict=True):
+            for permit, finding in zip(permits, self._release(settlements, self._leaving), strict=True):
                 if permit.rule.kind == DEDUPLICATE:
                     self._key.is_freed = True
                 elif finding == "lost":

@@ -10,17 +10,21 @@ class Format:
 
 
 class Key:
-    """Those that are stored under another name than they have here."""
-
-    SCHEDULE = "agenda:"
+    #: The waiting room's keys go on with this after the prefix. The first release knows none of them.
+    ROOM = "room:"
+    #: A route that no worker of the first release serves. The waiting room's markers and schedule go under it.
+    ANY_ROUTE = ".........."
+    SCHEDULE = "agenda:" + ANY_ROUTE
+    #: The id of a job in the first release's room that stands for all the jobs in this one.
+    PLACEHOLDER = ".newer-jobs"
     #: A channel.
     NOTIFICATIONS = "nudges"
 
 
 class State:
-    """Of a job in the waiting room. One that is out of its line is due, or running."""
+    """Of a job in the waiting room. One that is out of its line is running."""
 
-    IN_LINE, SNOOZING, OUT_OF_LINE, CANCELLED = "w", "s", "g", "x"
+    IN_LINE, SNOOZING, OUT_OF_LINE, DELAYED, BEHIND_PREDECESSOR = "w", "s", "g", "d", "o"
 
 
 class Mark:
@@ -32,3 +36,8 @@ class Mark:
     REDELIVERED = "r"
     #: The guard that the job waits for is applied by hand inside its function.
     INSIDE_FUNCTION = "f"
+    #: The job has `FairShare`, `Priority` or `InOrder`.
+    SCHEDULED = "j"
+    #: The schedule has the time when it passes its `max_age`.
+    EXPIRES = "e"
+    CANCELLED = "x"

@@ -11,11 +11,12 @@ from ..core.errors import ConfigurationError, ScriptError, StoreError
 from ..core.events import Events
 from ..core.logs import logger
 from ..core.outage import Outage
+from ..core.placement import Placement
 from ..core.rules import Settlement, microseconds
 from ..core.values import LONGEST_SECONDS
 from . import replies
 from .connection import Connection
-from .ids import actor_id, route_id
+from .ids import actor_id, queue_id, route_id
 from .replies import Announcement, Claim, Grant, Refusal, Registration, Woken
 
 NO_REDIS = (
@@ -24,7 +25,9 @@ NO_REDIS = (
 )
 
 #: wake.lua explains them.
-ClaimEnding: TypeAlias = Literal["done", "return", "aside", "move"]
+ClaimEnding: TypeAlias = Literal["done", "dead", "return", "aside", "move"]
+#: snooze.lua explains them.
+SnoozeCause: TypeAlias = Literal["snooze", "retry_after", "crash", "other"]
 
 
 class Arrival(NamedTuple):
@@ -36,6 +39,20 @@ class Arrival(NamedTuple):
     claim: str
     marks: str = ""
     lifetime: float | None = None
+    code: str = "********"
+    rank: str = "0 0 *"
+
+
+class EndedClaim(NamedTuple):
+    claim: Claim
+    ending: ClaimEnding = "done"
+    #: For `move`.
+    route: str = ""
+
+    def encode(self) -> str:
+        return (
+            f'{{"id":"{self.claim.id}","token":"{self.claim.token}","ending":"{self.ending}","route":"{self.route}"}}'
+        )
 
 
 class LateStart(NamedTuple):
@@ -88,6 +105,7 @@ class Store:
         self._reported_hold_up = 0.0
         self._probe = threading.Lock()
         self._logged_errors: set[str] = set()
+        self._named_routes: set[str] = set()
 
     @property
     def connection(self) -> Connection:
@@ -128,32 +146,59 @@ class Store:
         )  # fmt: skip
         return replies.decode_admission(reply, asked_at)
 
-    def snooze(self, job: Arrival, rules: Iterable[str], message: bytes, seconds: float) -> None:
-        self.connection.run("worker/snooze", **_arrival(job, rules, message), span=seconds)
+    def join(
+        self,
+        job: Arrival,
+        rules: Iterable[str],
+        message: bytes,
+        placement: Placement | None,
+        delay: float = 0,
+        queue_and_actor: tuple[str, str] | None = None,
+        has_limit: bool = True,
+    ) -> str:
+        """Gives the verdict. The names go along once, so that `dqm` knows them before any worker has run."""
+        names = []
+        if queue_and_actor and job.route not in self._named_routes:
+            queue, actor = queue_and_actor
+            names = [json.dumps([queue_id(queue), queue]), json.dumps([actor_id(actor), actor])]
+        verdict: bytes = self.connection.run(
+            "worker/join", **_arrival(job, rules, message), weight=placement and placement.weight, names=names,
+            order=placement.order if placement else "", delay=min(delay, LONGEST_SECONDS),
+            max_waiting=self.max_waiting if has_limit else None,
+        )  # fmt: skip
+        self._named_routes.add(job.route)
+        return verdict.decode()
 
-    def release(self, settlements: Iterable[Settlement], route: str, free_threads: int) -> Woken:
+    def snooze(
+        self, job: Arrival, rules: Iterable[str], message: bytes, seconds: float, cause: SnoozeCause = "snooze"
+    ) -> None:
+        self.connection.run("worker/snooze", **_arrival(job, rules, message), span=seconds, cause=cause)
+
+    def release(self, settlements: Iterable[Settlement], served: str = " ", free_threads: int = 0) -> Woken:
         asked_at = time.monotonic()
         reply = self.connection.run(
-            "worker/release", settlements=settlements, route=route,
-            worker=self._worker, lease=self.lease, free_threads=free_threads,
+            "worker/release", settlements=settlements, served=served,
+            worker=self._worker, lease=self.lease, free_threads=free_threads, ahead=0,
         )  # fmt: skip
         return replies.decode_woken(reply, asked_at)
+
+    def adopt(self, route: str) -> int:
+        """Moves some of the route's jobs out of the first release's waiting room, and gives how many."""
+        return int(self.connection.run("worker/adopt", route=route))
 
     def wake(
         self,
         served: str,
         free_threads: int,
-        claim: Claim | None = None,
-        ending: ClaimEnding = "done",
+        ended: Iterable[EndedClaim] = (),
         settlements: Iterable[Settlement] = (),
-        new_route: str = "",
+        ahead: int = 0,
     ) -> Woken:
         connection = self._reporting_outage()
         asked_at, asked_on_clock = time.monotonic(), time.time_ns() // 1000
         reply = connection.run(
             "worker/wake", served=served, worker=self._worker, lease=self.lease, free_threads=free_threads,
-            id=claim.id if claim else "", claim=claim.token if claim else "", ending=ending, new_route=new_route,
-            settlements=settlements,
+            ahead=ahead, endings=map(EndedClaim.encode, ended), settlements=settlements,
         )  # fmt: skip
         woken = replies.decode_woken(reply, asked_at)
         self.format_record, self.alias_count = woken.format_record, woken.alias_count
@@ -198,14 +243,17 @@ class Store:
         return replies.decode(Announcement, reply)
 
     def register(
-        self, names: Iterable[tuple[str, str]], fingerprints: Iterable[tuple[str, str]] = (), is_leaving: bool = False
+        self,
+        names: Iterable[tuple[str, str]],
+        fingerprints: Iterable[tuple[str, str, str]] = (),
+        is_leaving: bool = False,
     ) -> str:
-        """Each name and fingerprint follows its id. Gives the format record."""
+        """Each name follows its id, and so does each code and fingerprint. Gives the format record."""
         asked_on_clock = time.time_ns() // 1000
         reply = self.connection.run(
             "worker/register",
             names=[{"id": id, "name": name} for id, name in names],
-            fingerprints=[{"id": id, "fingerprint": fingerprint} for id, fingerprint in fingerprints],
+            fingerprints=[dict(zip(("id", "code", "fingerprint"), each, strict=True)) for each in fingerprints],
             is_leaving=is_leaving,
         )
         now, self.format_record, aliases = replies.decode(Registration, reply)

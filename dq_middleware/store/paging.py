@@ -18,7 +18,9 @@ _PAGE = 250
 class Scan:
     """Gives each member with its value or score. As with SCAN, one may come twice."""
 
-    def __init__(self, connection: Connection, name: str, pattern: str = "*") -> None:
+    def __init__(self, connection: Connection, name: str, pattern: str = "*", *, is_sorted: bool = False) -> None:
+        """With `is_sorted`, members come in their order, and `pattern` is their plain beginning."""
+        self._is_sorted = is_sorted
         self.is_done = False
         self._connection = connection
         self._name = name
@@ -27,7 +29,12 @@ class Scan:
 
     def _page(self) -> list[tuple[str, str]]:
         self._cursor, *items = self._connection.run(
-            "admin/page", name=self._name, cursor=self._cursor, pattern=self._pattern, count=_PAGE
+            "admin/page",
+            name=self._name,
+            cursor=self._cursor,
+            pattern=self._pattern,
+            count=_PAGE,
+            is_sorted=self._is_sorted,
         )
         self.is_done = self._cursor == b"0"
         return [item.decode(errors="replace").partition("\t")[::2] for item in items]

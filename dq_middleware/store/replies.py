@@ -5,7 +5,7 @@ A time is microseconds on Redis's clock, and comes as text, since cjson keeps 14
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from pydantic_core import from_json
@@ -62,16 +62,19 @@ class Claim(NamedTuple):
     id: str
     route: str
     token: str
-    is_cancelled: bool
     marks: str
     waited_seconds: float
-    #: What is left of the job's snooze, if it is woken early to be checked against its `max_age`.
-    snooze_seconds: float
     #: As JSON.
     rules: str
-    #: None if the worker is to decide them.
-    grant: Grant | None
     payload: bytes
+    #: None if the worker is to decide them.
+    grant: Grant | None = None
+    #: What is left of the job's snooze, if it is woken early to be checked against its `max_age`.
+    snooze_seconds: float = 0
+    #: How many claims on it have lapsed.
+    deaths: int = 0
+    #: The resource in whose line it was, if it joined at its send.
+    waited_for: str = ""
 
     def unused_grant(self, used: int = 0) -> list[Settlement]:
         """The settlements that give back what Redis took for the rules from index `used` on."""
@@ -83,6 +86,8 @@ class Claim(NamedTuple):
 class Woken(NamedTuple):
     claims: Sequence[Claim] = ()
     seconds_until_due: float = math.inf
+    #: The calling thread is to wait a little for a job that would otherwise starve.
+    keeps_thread: bool = False
     #: From a release: one for each settlement.
     findings: Sequence[Finding] = ()
     #: The rest are from a wake. This is what scripts have set aside and no worker has logged yet.
@@ -90,6 +95,8 @@ class Woken(NamedTuple):
     now: str = ""
     format_record: str = ""
     alias_count: int = 0
+    #: The caller's routes that have jobs in the first release's waiting room.
+    format_1_routes: Sequence[str] = ()
 
 
 class Registration(NamedTuple):
@@ -127,6 +134,15 @@ class Overview(NamedTuple):
     routes: Sequence[RouteSummary]
 
 
+class TenantRow(NamedTuple):
+    """A tenant's jobs at one level, in steps."""
+
+    name: str
+    weight: float
+    level: int
+    waiting: int
+
+
 class Usage(NamedTuple):
     """`views.Limit` explains the fields."""
 
@@ -138,6 +154,8 @@ class Usage(NamedTuple):
     configured_max: float | None = None
     room_in: float | None = None
     owner: str | None = None
+    tenants: Sequence[TenantRow] = ()
+    has_more_tenants: bool = False
 
 
 class JobRow(NamedTuple):
@@ -145,6 +163,9 @@ class JobRow(NamedTuple):
     route: str
     state: str
     is_claimed: bool
+    is_cancelled: bool
+    tenant: str
+    level: int
     waited: float
     payload: bytes
     #: Of the line that it is in.
@@ -156,6 +177,8 @@ class JobRow(NamedTuple):
     gives_up_in: float | None = None
     overdue: float = 0
     is_actor_paused: bool = False
+    more_urgent: int = 0
+    predecessor: str | None = None
 
 
 class Cancellation(NamedTuple):
@@ -172,6 +195,7 @@ class GaugePage(NamedTuple):
     waiting: Mapping[str, int] = {}
     oldest_seconds: Mapping[str, int] = {}
     tripped: int = 0
+    held_orders: int = 0
     #: The fields of those in force.
     controls: Sequence[str] = ()
 
@@ -183,6 +207,10 @@ def decode(record: type[R], reply: bytes) -> R:
 
 def decode_flags(reply: bytes) -> list[bool]:
     return list(from_json(reply))
+
+
+def decode_pairs(reply: list[bytes]) -> list[tuple[str, str]]:
+    return [(first.decode(), second.decode()) for first, second in zip(reply[::2], reply[1::2], strict=True)]
 
 
 def decode_admission(reply: bytes, asked_at: float) -> Grant | Refusal:
@@ -206,12 +234,16 @@ def decode_overview(reply: bytes) -> Overview:
     return Overview(**fields | {"routes": [RouteSummary(**row) for row in fields["routes"]]})
 
 
+def _usage(row: dict[str, Any]) -> Usage:
+    return Usage(**row)._replace(tenants=[TenantRow(**each) for each in row.get("tenants", ())])
+
+
 def decode_usages(reply: bytes) -> list[Usage]:
-    return [Usage(**row) for row in from_json(reply)]
+    return [_usage(row) for row in from_json(reply)]
 
 
 def decode_jobs(reply: list[bytes]) -> list[JobRow]:
     rows = list(from_json(reply[0]))
     for row in rows:
-        row["limits"] = [Usage(**each) for each in row.get("limits", ())]
+        row["limits"] = [_usage(each) for each in row.get("limits", ())]
     return [JobRow(**row, payload=payload) for row, payload in zip(rows, reply[1:], strict=True)]

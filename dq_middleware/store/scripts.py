@@ -42,6 +42,8 @@ _ARGUMENT = re.compile(r"^--arg (\w+) +(\w+)", re.MULTILINE)
 _INCLUDE = re.compile(r"^--(include|kinds) (\w+)$", re.MULTILINE)
 _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 _FUNCTION = re.compile(r"^(?:local function |function \w+\.)(\w+)\((?:.* end|.*\n(?:(?: .*)?\n)*end)\n", re.MULTILINE)
+# A name that is no field, or else a string or a comment, which is left as it is.
+_NAME = re.compile(r"""'[^'\n]*'|"[^"\n]*"|--.*|(?<![\w.:])(\w+)\b(?! =[^=])""")
 _CONSTANT = re.compile(rf"\b({'|'.join(_CONSTANTS)})\.([A-Z_]+)\b")
 
 
@@ -51,7 +53,7 @@ class Script:
         types = {argument: _TYPES[kind] for argument, kind in _ARGUMENT.findall(text)}
         fields = (f"{each} = {types[each][1].format(f'ARGV[{place}]')}" for place, each in enumerate(types, 1))
         self.name = name
-        self.source = f"local args = {{{', '.join(fields)}}}\n{_with_functions_where_needed(text)}"
+        self.source = f"local args = {{{', '.join(fields)}}}\n{_with_functions_in_a_table(_with_functions_where_needed(text))}"
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
         self._names, self._in_order = types.keys(), itemgetter(*types)
         self._encoders = [(place, encode) for place, (encode, _) in enumerate(types.values()) if encode]
@@ -90,6 +92,13 @@ def _with_functions_where_needed(text: str) -> str:
     called = _called_functions(_COMMENT.sub("", quick))
     others = "".join(found[0] for found in _FUNCTION.finditer(quick) if found[1] not in called)
     return _FUNCTION.sub(lambda found: found[0] if found[1] in called else "", quick) + (rest and others + rest)
+
+
+def _with_functions_in_a_table(text: str) -> str:
+    """Lua allows 200 locals, and builds a function more slowly for each one that it uses. So they become `lib.NAME`."""
+    names = set(re.findall(r"^local function (\w+)", text, re.MULTILINE))
+    text = re.sub(r"^local function ", "function ", text, flags=re.MULTILINE)
+    return "local lib = {}\n" + _NAME.sub(lambda found: f"lib.{found[1]}" if found[1] in names else found[0], text)
 
 
 def _called_functions(text: str) -> set[str]:

@@ -130,7 +130,7 @@ class Harness:
         try:
             yield
         finally:
-            store.release([settlement(rule, "ended", answer.holder)], route, 0)
+            store.release([settlement(rule, "ended", answer.holder)])
 
     def _run_what_is_due(self) -> float:
         """Gives the next time at which something is."""

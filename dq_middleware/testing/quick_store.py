@@ -7,7 +7,7 @@ import redis
 from ..store.embedded import embedded_client
 from ..store.scripts import script
 
-_BUSIEST_SCRIPTS = ("worker/admit", "worker/wake", "worker/release")
+_BUSIEST_SCRIPTS = ("worker/admit", "worker/wake", "worker/release", "worker/join")
 
 # Each part spares fakeredis some work, and none changes what a script decides.
 _PRELUDE = """
@@ -18,7 +18,8 @@ collectgarbage = function() end
 
 -- A command costs it more than a script costs Redis, so a read is remembered until its key is written.
 local call, remembered, is_read, was_written = redis.call, {}, {}, {}
-for name in ('GET HGET HLEN HSTRLEN LINDEX ZCARD ZCOUNT ZMSCORE ZRANGE ZRANGEBYLEX ZREVRANGE ZSCORE'):gmatch('%S+') do
+for name in ('GET HGET HGETALL HEXISTS HLEN LINDEX SRANDMEMBER ZCARD ZCOUNT ZLEXCOUNT ZMSCORE ZRANGE ZRANGEBYLEX '
+  .. 'ZREVRANGE ZSCORE'):gmatch('%S+') do
   is_read[name] = true
 end
 function redis.call(command, key, ...)
@@ -38,7 +39,8 @@ function redis.call(command, key, ...)
   local replies, request = remembered[key] or {}, table.concat({command, ...}, ' ')
   remembered[key] = replies
   if replies[request] == nil then replies[request] = call(command, key, ...) end
-  return replies[request]
+  -- A script may change the list that it gets.
+  return type(replies[request]) == 'table' and {unpack(replies[request])} or replies[request]
 end
 -- Only scripts write here, so no key has the wrong type.
 redis.pcall = redis.call

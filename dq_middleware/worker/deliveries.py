@@ -1,6 +1,8 @@
 """The two kinds of delivery, which differ in what is known of the job and in where it is acknowledged."""
 
 import threading
+import time
+import traceback
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +22,7 @@ from ..execution.actor_spec import ActorSpec
 from ..execution.delivery import DeduplicationKey, Delivery, Reservation, Write
 from ..store.format import Mark
 from ..store.ids import job_id
+from ..store.operations import ClaimEnding, EndedClaim
 from .dispatcher import Dispatcher, WokenMessage
 from .pending_writes import Step
 
@@ -46,6 +49,8 @@ Resend = Callable[[FollowUps, Subject, Message[Any], float], None]
 class WorkerDelivery(Delivery):
     """Adds what the completer needs."""
 
+    was_executed = has_failed_for_good = False
+
     def __init__(
         self, proxy: MessageProxy, actor: ActorSpec | None, broker: BrokerAdapter, dispatcher: Dispatcher, write: Write
     ) -> None:
@@ -69,6 +74,11 @@ class WorkerDelivery(Delivery):
     def extend_time_limit(self, seconds: float) -> None:
         extend_time_limit(self._broker.broker, self.job.message, seconds)
 
+    def fail_for_good(self, cause: Exception) -> None:
+        self.has_failed_for_good = True
+        self.job.message.options["traceback"] = "".join(traceback.format_exception_only(cause))
+        self.proxy.fail()
+
     @abstractmethod
     def put_back(self, outcome: PutBack, follow_ups: FollowUps, resend: Resend) -> Waiting | PutBack | None:
         """Sees that the job comes back. Gives the outcome to acknowledge, or None if a follow-up takes its place."""
@@ -82,8 +92,12 @@ class WorkerDelivery(Delivery):
 
 
 class BrokerDelivery(WorkerDelivery):
+    @property
+    def is_redelivered(self) -> bool:
+        return self._broker.is_redelivered(self.proxy)
+
     def id_and_marks(self) -> tuple[str, str]:
-        is_held_up, is_redelivered = HELD_UP in self.job.message.options, self._broker.is_redelivered(self.proxy)
+        is_held_up, is_redelivered = HELD_UP in self.job.message.options, self.is_redelivered
         return job_id(self.job.message.message_id), Mark.PILED_UP * is_held_up + Mark.REDELIVERED * is_redelivered
 
     def put_back(self, outcome: PutBack, follow_ups: FollowUps, resend: Resend) -> None:
@@ -110,7 +124,10 @@ class RoomDelivery(WorkerDelivery):
         self._claim = claim = woken.claim
         self.claim_token = claim.token
         self.is_in_line = claim.grant is None and claim.rules != "[]"
-        self.is_cancelled = claim.is_cancelled
+        self.is_cancelled = Mark.CANCELLED in claim.marks
+        self.deaths = claim.deaths
+        self.waited_for = claim.waited_for
+        self._began = time.monotonic()
         self.snooze_seconds = claim.snooze_seconds
         self.waited_seconds = claim.waited_seconds
         self.reservation = Reservation(claim)
@@ -133,10 +150,16 @@ class RoomDelivery(WorkerDelivery):
             last = partial(dispatcher.release, settlements) if settlements else partial(dispatcher.thread_is_free, self)
             return [partial(dispatcher.forget, claim), last]
         if isinstance(wait, PutBack):
-            return [partial(dispatcher.end_claim, claim, "return", settlements)]
-        steps: list[Step] = [partial(dispatcher.end_claim, claim, "done", settlements, self)]
+            return [partial(dispatcher.end_claims, [EndedClaim(claim, "return")], settlements)]
+        steps: list[Step] = [partial(dispatcher.finish, claim, settlements, self, time.monotonic() - self._began)]
         if self.proxy.failed:
-            steps = dispatcher.dead_letter_steps(claim, self.subject.queue, self._encoded, settlements, self)
+            encoded = self.encode() if self.has_failed_for_good else self._encoded
+            # A job that was too old to run has only expired, and holds up no InOrder key.
+            has_expired = not self.was_executed and (self.seconds_until_too_old() or 1) <= 0
+            ending: ClaimEnding = "done" if has_expired else "dead"
+            steps = dispatcher.dead_letter_steps(
+                EndedClaim(claim, ending), self.subject.queue, encoded, settlements, self
+            )
         return [*steps, partial(self._broker.woken_job_ended, self.proxy)]
 
 

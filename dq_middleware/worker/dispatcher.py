@@ -4,7 +4,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -22,7 +21,7 @@ from ..core.rules import Settlement, decode_rules, settlement
 from ..execution.delivery import Delivery
 from ..store.format import Mark
 from ..store.ids import message_id_of
-from ..store.operations import ClaimEnding, Store
+from ..store.operations import EndedClaim, Store
 from ..store.payload import unpack
 from ..store.replies import Claim, Finding, Woken
 from .pending_writes import PendingWrites, Step
@@ -34,8 +33,13 @@ _POLL_SECONDS = 0.6
 _LOSER_PAUSE = 0.01
 # A claimed job that no thread has started by then goes back for another process.
 _START_WITHIN = 0.25
-_HAND_OFF_SECONDS = 0.0002
 _MOST_CLAIMS_A_CALL = 16
+# A job that has ended is reported with the next call, or else after this long.
+_REPORT_WITHIN = 0.005
+# While jobs are this short, a call costs more than a job does, so each call also claims jobs for later.
+_SHORT_JOB_SECONDS, _AHEAD_PER_THREAD, _MOST_AHEAD = 0.003, 4, 32
+# The longest that a thread stays free for a job that would otherwise starve.
+_KEEP_THREAD_SECONDS = 1.0
 
 
 class WorkerThreads(Protocol):
@@ -81,55 +85,67 @@ class Dispatcher:
         self._reserved = 0
         # By token, the jobs that no thread has started yet, each with the time when it was asked for.
         self._unstarted: dict[str, tuple[WokenMessage, float]] = {}
+        # The tokens of those, and of the woken jobs that are running.
+        self._running: set[str] = set()
         self._is_closed = False
+        # The jobs whose end Redis has yet to hear of, and when it must.
+        self._ended: list[EndedClaim] = []
+        self._report_at = math.inf
+        self._calls = 0
+        self._job_seconds = 1.0
 
     def wake(self, leaving: Delivery | None = None) -> Woken:
-        return self._claim(partial(self._store.wake, self._routes.ids), leaving, _MOST_CLAIMS_A_CALL, is_complete=True)
+        """Also reports the jobs that have ended."""
+        ended = self._take_ended()
+        try:
+            return self._end_and_claim(ended, (), leaving, _MOST_CLAIMS_A_CALL)
+        except Exception as error:
+            if ended and is_temporary(error):
+                self._pending.write_later([partial(self.end_claims, ended, ())])
+            raise
 
     def thread_is_free(self, leaving: Delivery) -> None:
         """Busy threads are never idle, so each looks for due work as it finishes a job."""
         if self._due_at <= time.monotonic() and self._free_threads(leaving) > 0:
-            # The next poll reports a failure.
-            with suppress(StoreError, ScriptError), self._store.tracking_outages():
-                self.wake(leaving)
+            self._wake_for(leaving)
 
-    def release(
-        self, settlements: Sequence[Settlement], route: str = "", leaving: Delivery | None = None
-    ) -> Sequence[Finding]:
-        """Settles guards, and in the same call claims a job of `route` that was waiting for them."""
+    def release(self, settlements: Sequence[Settlement], leaving: Delivery | None = None) -> Sequence[Finding]:
+        """Settles guards, and in the same call claims a job that was waiting for them."""
         with self._store.tracking_outages():
-            woken = self._claim(partial(self._store.release, settlements, route), leaving, 1, is_complete=False)
-        if woken.claims and self._worker.threads > 1:
-            # The lock is idle until that job's thread has the GIL.
-            time.sleep(_HAND_OFF_SECONDS)
-        return woken.findings
+            call = partial(self._store.release, settlements, self._routes.ids)
+            return self._claim(call, leaving, 1, is_complete=False).findings
 
-    def end_claim(
-        self,
-        claim: Claim,
-        ending: ClaimEnding,
-        settlements: Sequence[Settlement],
-        leaving: Delivery | None = None,
-        new_route: str = "",
+    def finish(self, claim: Claim, settlements: Sequence[Settlement], leaving: Delivery, seconds: float) -> None:
+        """Ends the claim on a job that is done. If its thread has work, or a call is under way, that waits a moment."""
+        self._job_seconds = (min(self._job_seconds, 0.1) * 3 + seconds) / 4
+        self._running.discard(claim.token)
+        if settlements or self._is_closed or self._broker.joins_waiting_jobs:
+            return self.end_claims([EndedClaim(claim)], settlements, leaving)
+        with self._lock:
+            self._ended.append(EndedClaim(claim))
+            is_put_off = bool(self._unstarted or self._calls)
+            is_first = is_put_off and self._report_at == math.inf
+            if is_first:
+                self._report_at = time.monotonic() + _REPORT_WITHIN
+        if is_first:
+            self._has_news.set()
+        if not is_put_off or self._is_closed:
+            self._wake_for(leaving)
+        return None
+
+    def end_claims(
+        self, ended: Sequence[EndedClaim], settlements: Sequence[Settlement], leaving: Delivery | None = None
     ) -> None:
-        """Claims more jobs in the same call, unless this one goes back to wait."""
-        most = 0 if ending in ("return", "move") else _MOST_CLAIMS_A_CALL
-        call = partial(self._store.wake, self._routes.ids, claim=claim, ending=ending, new_route=new_route)
-        try:
-            with self._store.tracking_outages():
-                self._claim(partial(call, settlements=settlements), leaving, most, is_complete=True)
-        except Exception as error:
-            if not is_temporary(error):
-                # It lapses, and the job comes back.
-                self.forget(claim)
-            raise
-        self.forget(claim)
+        """Claims more jobs in the same call, unless one of these goes back to wait."""
+        most = 0 if any(each.ending in ("return", "move") for each in ended) else _MOST_CLAIMS_A_CALL
+        with self._store.tracking_outages():
+            self._end_and_claim(ended, settlements, leaving, most)
 
     def dead_letter_steps(
-        self, claim: Claim, queue: str, encoded: bytes, settlements: Sequence[Settlement], leaving: Delivery | None
+        self, ended: EndedClaim, queue: str, encoded: bytes, settlements: Sequence[Settlement], leaving: Delivery | None
     ) -> list[Step]:
         """They move a woken job to the dead letters. If the broker refuses it, Redis keeps it."""
-        endings: list[ClaimEnding] = ["done"]
+        endings = [ended]
 
         def send() -> None:
             try:
@@ -137,30 +153,70 @@ class Dispatcher:
             except Exception as error:
                 if is_temporary(error):
                     raise
-                endings.append("aside")
-                message_id = message_id_of(claim.id)
+                endings[0] = ended._replace(ending="aside")
+                message_id = message_id_of(ended.claim.id)
                 logger.error("The dead letters of %r refuse job %r: %r", queue, message_id, describe_failure(error))
 
-        return [send, lambda: self.end_claim(claim, endings[-1], settlements, leaving)]
+        return [send, partial(self.end_claims, endings, settlements, leaving)]
+
+    def _take_ended(self) -> list[EndedClaim]:
+        with self._lock:
+            ended, self._ended, self._report_at = self._ended, [], math.inf
+        return ended
+
+    def _wake_for(self, leaving: Delivery) -> None:
+        try:
+            with self._store.tracking_outages():
+                woken, deadline = self.wake(leaving), time.monotonic() + _KEEP_THREAD_SECONDS
+                is_kept = woken.keeps_thread and self._worker.load()[1] > 0
+                while is_kept and not (woken.claims or self._is_closed) and time.monotonic() < deadline:
+                    time.sleep(0.002)
+                    woken = self.wake(leaving) if self._due_at <= time.monotonic() else woken
+        except (StoreError, ScriptError):
+            # The next poll reports the failure, and any job that has ended.
+            return
+
+    def _end_and_claim(
+        self, ended: Sequence[EndedClaim], settlements: Sequence[Settlement], leaving: Delivery | None, most: int
+    ) -> Woken:
+        def call(free: int) -> Woken:
+            is_short = self._job_seconds < _SHORT_JOB_SECONDS and self._store.connection.clock is None
+            has_only_woken_jobs = free > 0 and self._worker.load()[1] <= len(self._unstarted)
+            ahead = min(_MOST_AHEAD, _AHEAD_PER_THREAD * self._worker.threads) * (is_short and has_only_woken_jobs)
+            return self._store.wake(self._routes.ids, free, ended, settlements, ahead)
+
+        is_over = True
+        try:
+            return self._claim(call, leaving, most, is_complete=True)
+        except Exception as error:
+            # After any other error the claims lapse, and their jobs come back.
+            is_over = not is_temporary(error)
+            raise
+        finally:
+            for each in ended if is_over else ():
+                self.forget(each.claim)
 
     def started(self, claim: Claim) -> None:
         self._unstarted.pop(claim.token, None)
 
     def forget(self, claim: Claim) -> None:
         self.started(claim)
+        self._running.discard(claim.token)
         self._claims.pop(claim.token, None)
 
     def give_back(self, claim: Claim) -> None:
         self.started(claim)
         # A frozen Redis would hold up a stop for one socket timeout per job.
         write = self._pending.write_later if self._store.outage.just_failed else self._pending.write
-        write([partial(self.end_claim, claim, "return", claim.unused_grant())])
+        write([partial(self.end_claims, [EndedClaim(claim, "return")], claim.unused_grant())])
 
     def close(self) -> None:
         """Claims nothing more, and gives back what has not started."""
         self._is_closed = True
         self._has_news.set()
         self._give_back_unstarted(0)
+        if ended := self._take_ended():
+            self._pending.write([partial(self.end_claims, ended, ())])
 
     def expect(self, seconds: float) -> None:
         """Notes that some job will be due in that time."""
@@ -190,7 +246,8 @@ class Dispatcher:
             # Messages from the broker are waiting too, and get half of the threads, or every other turn.
             is_woken = bool(leaving and leaving.claim_token)
             share = self._worker.threads // 2 or (not is_woken)
-            free = min(free, share - len(self._claims) + is_woken)
+            others = len(self._running) - bool(leaving and leaving.claim_token in self._running)
+            free = min(free, share - others)
         return free - self._reserved
 
     def _claim(self, call: Callable[[int], Woken], leaving: Delivery | None, most: int, *, is_complete: bool) -> Woken:
@@ -198,6 +255,7 @@ class Dispatcher:
         with self._lock:
             free = max(0, min(most, self._free_threads(leaving)))
             self._reserved += free
+            self._calls += 1
             if is_complete:
                 self._due_at = math.inf
         try:
@@ -208,6 +266,7 @@ class Dispatcher:
         finally:
             with self._lock:
                 self._reserved -= free
+                self._calls -= 1
         for what in woken.set_aside:
             where = "set-aside" if " " in what else f"set-aside:{what}"
             self._events.emit(DataSetAside(what, self._store.connection.prefix + where))
@@ -224,6 +283,7 @@ class Dispatcher:
     def _hand_over(self, claim: Claim, asked_at: float) -> None:
         encoded = unpack(claim.payload, claim.id)
         self._claims[claim.token] = claim
+        self._running.add(claim.token)
         try:
             message = Message.decode(encoded)
         except DecodeError:
@@ -231,7 +291,9 @@ class Dispatcher:
             self._events.emit(MessageSetAside(subject))
             keys = [rule.encode() for rule in decode_rules(claim.rules) if rule.kind == DEDUPLICATE]
             settlements = claim.unused_grant() + [settlement(key, "ended", claim.id) for key in keys]
-            self._pending.write(self.dead_letter_steps(claim, subject.queue, encoded, settlements, None))
+            self._pending.write(
+                self.dead_letter_steps(EndedClaim(claim, "dead"), subject.queue, encoded, settlements, None)
+            )
             return
         if not self._routes.has_queue(message.queue_name):
             self._pending.write([partial(self._move_to_own_queue, claim, message)])
@@ -243,7 +305,7 @@ class Dispatcher:
 
     def _move_to_own_queue(self, claim: Claim, message: Message[Any]) -> None:
         route = self._routes.separate(claim.route, message.queue_name, message.actor_name)
-        self.end_claim(claim, "move", claim.unused_grant(), new_route=route)
+        self.end_claims([EndedClaim(claim, "move", route)], claim.unused_grant())
 
     def _give_back_unstarted(self, older_than: float) -> None:
         for message, asked_at in list(self._unstarted.values()):
@@ -257,14 +319,17 @@ class Dispatcher:
             self._give_back_unstarted(_START_WITHIN)
             now = time.monotonic()
             is_due = max(self._due_at, resume_at) <= now
-            if now < poll_at and not (is_due and self._free_threads(None) > 0):
+            if now < min(poll_at, self._report_at) and not (is_due and self._free_threads(None) > 0):
                 # With work due and no thread for it, the next thread to finish will claim it.
-                until = min(poll_at, now + 0.02 if is_due else max(self._due_at, resume_at))
+                until = min(poll_at, self._report_at, now + 0.02 if is_due else max(self._due_at, resume_at))
                 self._has_news.wait(min(until - now, _START_WITHIN))
                 continue
             try:
                 self._routes.register()
                 woken = self.wake()
+                if sum(map(self._store.adopt, woken.format_1_routes)):
+                    poll_at = 0.0
+                    continue
             except (StoreError, ScriptError) as error:
                 self._store.note_failure(error)
                 resume_at = time.monotonic() + _POLL_SECONDS
@@ -280,7 +345,7 @@ class Dispatcher:
                 for due in self._store.connection.notifications(tick=1.0):
                     if stopping.is_set():
                         return
-                    if due is not None and self._routes.has_route(due[0]):
+                    if due is not None and self._routes.may_serve(due[0]):
                         self.expect(due[1])
             except (StoreError, ScriptError):
                 # The poll reports an outage, and covers for a Redis that forbids the channel.

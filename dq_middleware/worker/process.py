@@ -1,5 +1,6 @@
 """Builds the parts of one worker process, each with what it needs, and starts and stops their threads."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from dramatiq import Consumer
 
 from ..adapters.broker import BrokerAdapter
 from ..adapters.other_middleware import ThreadHooks
-from ..adapters.worker import quieten_reconnects, worker_imports
+from ..adapters.worker import is_dramatiq_command, quieten_reconnects, worker_imports
 from ..core.errors import ConfigurationError, NewerFormatError, ScriptError, StoreError
 from ..core.events import Events
 from ..core.logs import logger
@@ -53,9 +54,11 @@ class WorkerProcess:
         self._hooks = ThreadHooks(broker.broker)
         self._pending = pending = PendingWrites(broker.note_failure)
         self._renewer = renewer = LeaseRenewer(store, events)
-        self.routes = ServedRoutes(store, broker.broker, actors, worker.queues)
-        self.dispatcher = dispatcher = Dispatcher(store, broker, worker, self.routes, renewer.claims, pending, events)
         self.threads = threads = TimeoutThreadPool(self._hooks.between_jobs, self._end_timeout_thread)
+        self.routes = ServedRoutes(
+            store, broker.broker, actors, worker.queues, lambda: len(threads.stuck) >= settings.max_stuck
+        )
+        self.dispatcher = dispatcher = Dispatcher(store, broker, worker, self.routes, renewer.claims, pending, events)
         self.processes = ChildProcessPool(f"{__package__}.child", worker_imports)
 
         # Each job gets its own of these, when it first needs one.
@@ -65,7 +68,8 @@ class WorkerProcess:
         timeouts = partial(TimeoutSession, threads, self.processes, events)
         attempt = partial(Attempt, guards, timeouts, threads, events)
 
-        executor = Executor(attempt, store, threads, settings.max_stuck, events)
+        can_isolate = os.name == "posix" and is_dramatiq_command()
+        executor = Executor(attempt, store, threads, settings, can_isolate, events)
         completer = Completer(broker.broker, resend, pending)
         self.runtime = WorkerRuntime(actors, executor, completer, broker, dispatcher, pending.write, this_thread)
         self._stopping = threading.Event()

@@ -58,7 +58,7 @@ def flush(
             settlements += key_release(message) + _ticket_release(actors.get(message.actor_name), message)
     flush_broker(queue_name)
     for batch in batches(settlements, _KEYS_A_CALL):
-        store.release(batch, "", 0)
+        store.release(batch)
     if queue_name == q_name(queue_name):
         broker.count_waiting(queue_name, -discard_queue(Directory(store.connection), queue_name))
     return None

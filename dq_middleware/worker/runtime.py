@@ -46,7 +46,7 @@ class WorkerRuntime:
         if delivery is None or delivery.actor is not actor:
             # Any call but the worker's own is a direct one.
             return function(*args, **kwargs)
-        here.unstarted = None
+        here.unstarted, delivery.was_executed = None, True
         try:
             here.outcome = outcome = self._executor.execute(actor, delivery, Call(function, args, kwargs))
         finally:

@@ -13,11 +13,12 @@ from ..adapters.failures import BROKER_ERRORS, describe_failure, is_temporary
 from ..adapters.other_middleware import seconds_until_too_old
 from ..core.errors import InvalidJobError, ScriptError, StoreError
 from ..core.events import Events, SendRefused, Subject
-from ..core.message_options import DUE, HELD_UP, KEEPS_PLACE, SENT, TICKET
+from ..core.message_options import CRASHES, DUE, HELD_UP, KEEPS_PLACE, REDELIVERED, SENT, TICKET
 from ..execution.actor_spec import ActorSpec
-from ..execution.announcing import announcing
+from ..execution.announcing import announcing, forget_announcement
 from ..store.operations import Store
 from .deliveries import FollowUps, ThisThread
+from .joiner import Joiner
 
 # Further from a message's due time than a difference of clocks would put it.
 _STALE_TICKET = 2_000_000
@@ -29,12 +30,18 @@ class Outgoing(NamedTuple):
     #: False for a retry, and for a message that is only on its way.
     is_new: bool
     is_held_up: bool = False
+    is_follow_up: bool = False
+    #: False for a message that has come through the broker. If it has a scheduling layer, it joins on arrival.
+    may_join: bool = True
+    #: For the retry of a woken job: that job's id in the waiting room, and the claim on it.
+    retried: tuple[str, str] | None = None
 
 
 @dataclass(eq=False, repr=False)
 class Sender:
     #: The broker's own `enqueue`.
     _transport: Callable[..., Message[Any]]
+    _joiner: Joiner
     _broker: BrokerAdapter
     _store: Store
     _actors: Mapping[str, ActorSpec]
@@ -50,6 +57,8 @@ class Sender:
             return self._send(Outgoing(message, delay, is_new=KEEPS_PLACE not in message.options))
 
         is_retry = message.message_id == delivery.job.message.message_id
+        if is_retry and delivery.has_failed_for_good:
+            return message
         follow_ups.message_ids += (message.message_id,)
         if is_retry:
             follow_ups.retry_seconds = (delay or 0) / 1000
@@ -57,7 +66,11 @@ class Sender:
             # The job has ended for good, so its callback is not its duplicate.
             delivery.deduplication_key.free_soon()
         is_new = not is_retry or delivery.deduplication_key.was_freed_at_end
-        sent = self._send_now_or_later(follow_ups, delivery.subject, Outgoing(message, delay, is_new))
+        retried = (delivery.id_and_marks()[0], delivery.claim_token) if is_retry and delivery.is_stored else None
+        outgoing = Outgoing(
+            message, delay, is_new, is_follow_up=True, may_join=not is_retry or bool(retried), retried=retried
+        )
+        sent = self._send_now_or_later(follow_ups, delivery.subject, outgoing)
         if is_retry and follow_ups.retry_seconds is None:
             delivery.proxy.fail()
         return sent
@@ -65,7 +78,7 @@ class Sender:
     def put_back(self, follow_ups: FollowUps, job: Subject, message: Message[Any], seconds: float) -> None:
         """Sends a job round the delay queue, when the waiting room cannot take it."""
         follow_ups.retry_seconds = seconds
-        again = Outgoing(message.copy(options={KEEPS_PLACE: True}), int(seconds * 1000), is_new=False)
+        again = Outgoing(message.copy(options={KEEPS_PLACE: True}), int(seconds * 1000), is_new=False, may_join=False)
         follow_ups.unsent += (partial(self._send_or_give_up, follow_ups, job, again),)
 
     def _move_to_queue(self, message: Message[Any], due: float) -> Message[Any]:
@@ -79,7 +92,7 @@ class Sender:
         self._this_thread.follow_ups = follow_ups = FollowUps()
         job = Subject(message.actor_name, message.queue_name, message.message_id)
         send = self._send_or_give_up if self._broker.recovers_delayed_messages else self._send_now_or_later
-        return send(follow_ups, job, Outgoing(message, None, is_new=False, is_held_up=is_held_up))
+        return send(follow_ups, job, Outgoing(message, None, is_new=False, is_held_up=is_held_up, may_join=False))
 
     def _send_now_or_later(self, follow_ups: FollowUps, job: Subject, outgoing: Outgoing) -> Message[Any]:
         """If the send raised, Dramatiq would acknowledge the job and so lose it, or drop its consumer."""
@@ -104,7 +117,7 @@ class Sender:
         return outgoing.message
 
     def _send(self, outgoing: Outgoing) -> Message[Any]:
-        message, delay, is_new, is_held_up = outgoing
+        message, delay, is_new, is_held_up = outgoing[:4]
         actor = self._actors.get(message.actor_name)
         if not self._store.has_redis or not (
             (actor and actor.has_layers) or SENT in message.options or self._this_thread.delivery
@@ -120,12 +133,24 @@ class Sender:
             del message.options[KEEPS_PLACE]
         if is_held_up:
             message.options[HELD_UP] = True
+        message.options.pop(CRASHES, None)
+        message.options.pop(REDELIVERED, None)
+        deliver = partial(self._transport, message, delay=delay)
+        if actor and actor.is_scheduled and outgoing.may_join:
+            deliver = partial(self._joiner.send, actor, message, delay, outgoing.is_follow_up, outgoing.retried)
         if not (actor and actor.sender_guards):
-            return self._transport(message, delay=delay)
+            return deliver()
+        if self._joiner.bypasses(actor):
+            if is_new:
+                forget_announcement(message)
+            return deliver()
 
         lifetime, seconds = partial(seconds_until_too_old, self._broker.broker, message), max(0, delay or 0) / 1000
         with ExitStack() as stack:
             # A worker announces a message that could not be announced here, or reports why not.
-            with suppress(StoreError, ScriptError, InvalidJobError):
-                stack.enter_context(announcing(self._store, actor, message, lifetime, seconds, is_new=is_new))
-            return self._transport(message, delay=delay)
+            try:
+                with suppress(ScriptError, InvalidJobError):
+                    stack.enter_context(announcing(self._store, actor, message, lifetime, seconds, is_new=is_new))
+            except StoreError:
+                self._joiner.note_failure()
+            return deliver()

@@ -1,11 +1,12 @@
 """Tells Redis which queues and actors this worker serves, and knows them by their ids."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from dramatiq import Broker
 
 from ..core.logs import logger
 from ..execution.actor_spec import ActorSpec
+from ..store.format import Key
 from ..store.ids import actor_id, queue_id, split_route
 from ..store.operations import Store
 from ..store.paging import batches
@@ -15,10 +16,16 @@ _BATCH = 200
 
 class ServedRoutes:
     def __init__(
-        self, store: Store, broker: Broker, actors: Mapping[str, ActorSpec], consumed_queues: Callable[[], list[str]]
+        self,
+        store: Store,
+        broker: Broker,
+        actors: Mapping[str, ActorSpec],
+        consumed_queues: Callable[[], list[str]],
+        is_stuck: Callable[[], bool],
     ) -> None:
-        #: As wake.lua takes them.
-        self.ids = " "
+        """`is_stuck` says whether the process is at `max_stuck`."""
+        self._ids = " "
+        self._is_stuck = is_stuck
         self._store = store
         self._broker = broker
         self._specs = actors
@@ -26,6 +33,18 @@ class ServedRoutes:
         self._queues: dict[str, str] = {}
         self._actors: dict[str, str] = {}
         self._registered: tuple[str, list[str], int, int] = ("", [], -1, 0)
+
+    @property
+    def ids(self) -> str:
+        """As waking.lua takes them."""
+        return (
+            self._ids_of(spec for spec in self._specs.values() if not spec.may_get_stuck)
+            if self._is_stuck()
+            else self._ids
+        )
+
+    def _ids_of(self, specs: Iterable[ActorSpec]) -> str:
+        return f" {' '.join([*self._queues, *(f'{actor_id(spec.name)}={spec.code}' for spec in specs)])} "
 
     def register(self, *, is_leaving: bool = False) -> None:
         """Calls Redis only if the worker or Redis's data has changed since the last time."""
@@ -39,19 +58,22 @@ class ServedRoutes:
         for start in range(0, len(specs) or 1, _BATCH):
             batch = specs[start : start + _BATCH]
             actors = [(actor_id(spec.name), spec.name) for spec in batch]
-            record = store.register(actors, [(actor_id(spec.name), spec.fingerprint) for spec in batch], is_leaving)
+            record = store.register(
+                actors, [(actor_id(spec.name), spec.code, spec.fingerprint) for spec in batch], is_leaving
+            )
         aliases = store.aliases
         self._queues = {each: name for name in queues for each in (queue_id(name), aliases.get(name)) if each}
         self._actors = {actor_id(spec.name): spec.name for spec in specs}
-        self.ids = f" {' '.join([*self._queues, *self._actors])} "
+        self._ids = self._ids_of(specs)
         known = self._registered[0]
         if known and known != record and not store.has_lapsed(known):
             logger.error("Redis has lost its data: waiting jobs, locks and counts are gone.")
         self._registered = (record, queues, len(specs), len(aliases))
 
-    def has_route(self, route: str) -> bool:
+    def may_serve(self, route: str) -> bool:
+        """For a notification, which is about a route, a queue, or the schedule that all workers share."""
         queue, actor = split_route(route)
-        return queue in self._queues and actor in self._actors
+        return route == Key.ANY_ROUTE or (queue in self._queues and (not actor or actor in self._actors))
 
     def has_queue(self, name: str) -> bool:
         return name in self._registered[1] or name in self._consumed_queues()

@@ -11,6 +11,8 @@ from dq_middleware.store.ids import actor_id, job_id, queue_id, route_id
 from dq_middleware.store.operations import Arrival, Store
 from dq_middleware.store.payload import pack
 
+from ..store.model import CODE, served
+
 
 def rate(key, most, window=3600, cost=1, smooth=False):
     return Rule("r", "w", stored_key(key), 0, most * 1000, microseconds(window), cost * 1000, int(smooth))
@@ -26,15 +28,15 @@ class Room:
         self.env = {"DQ_REDIS_URL": server.url, "DQ_NAMESPACE": self.namespace}
         self.store = Store(Connection(server.client, self.namespace), "host:1", lease, 10**7)
         names = [(queue_id("default"), "default"), *((actor_id(actor), actor) for actor in actors)]
-        self.store.register(names, [(actor_id(actor), "fingerprint") for actor in actors], False)
-        self._served = f" {' '.join(short for short, _ in names)} "
+        self.store.register(names, [(actor_id(actor), CODE, "fingerprint") for actor in actors], False)
+        self._served = served([route_id("default", actor) for actor in actors])
         self._sent = self.store.now()
 
     def present(self, *rules, actor="job", args=(), message_id=None):
         """A job arrives at its guards, and runs for ever or waits. Gives its message id."""
         message = dramatiq.Message("default", actor, args, {}, {}, message_id or str(uuid.uuid4()))
         self._sent += 1
-        arrival = Arrival(job_id(message.message_id), route_id("default", actor), self._sent, "")
+        arrival = Arrival(job_id(message.message_id), route_id("default", actor), self._sent, "", code=CODE)
         self.store.admit(arrival, map(Rule.encode, rules), 0, pack(message.encode(), arrival.id), ())
         return message.message_id
 

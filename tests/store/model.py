@@ -9,11 +9,12 @@ from dq_middleware.core.kinds import LOCK, RATE, SLOTS, THROTTLE
 from dq_middleware.core.rules import Rule, settlement
 from dq_middleware.store.connection import Connection
 from dq_middleware.store.ids import route_id, split_route
-from dq_middleware.store.operations import Arrival, Store
+from dq_middleware.store.operations import Arrival, EndedClaim, Store
 
 MILLISECOND, SECOND = 1000, 1_000_000
 LEASE = 10 * SECOND
 ROUTES = [route_id("queue", "first"), route_id("queue", "second")]
+CODE = "keyslims"
 
 
 def seeded(**options):
@@ -36,6 +37,10 @@ def throttle(key, most, seconds, action="f"):
     return Rule(THROTTLE, action, key, max=most, span=seconds * SECOND)
 
 
+def served(routes, code=CODE):
+    return f" {' '.join(f'{queue} {actor}={code}' for queue, actor in map(split_route, routes))} "
+
+
 class ClockedStore:
     """A new namespace. With `repeats`, Redis gets every call twice, as after a lost reply."""
 
@@ -51,25 +56,24 @@ class ClockedStore:
 
     def arrival(self, route=ROUTES[0]):
         self._sent += 1
-        return Arrival(f"job{self._sent}", route, self.now - SECOND + self._sent, "")
+        return Arrival(f"job{self._sent}", route, self.now - SECOND + self._sent, "", code=CODE)
 
     def admit(self, job, rules):
         return self.store.admit(job, [rule.encode() for rule in rules], 0, b"message", [])
 
-    def wake(self, room, routes=ROUTES, **ending):
-        served = " ".join(part for route in routes for part in split_route(route))
-        return self.store.wake(f" {served} ", room, **ending)
+    def wake(self, room, routes=ROUTES, claim=None, ending="done", settlements=()):
+        return self.store.wake(served(routes), room, [EndedClaim(claim, ending)] if claim else [], settlements)
 
     def release(self, rules, holder, route, room=0, outcome="succeeded", granted_at="0"):
         items = [
             settlement(rule.encode(), outcome, holder if rule.kind in (LOCK, SLOTS) else "", granted_at)
             for rule in rules
         ]
-        woken = self.store.release(items, route, room)
+        woken = self.store.release(items, served([route]), room)
         return woken, list(woken.findings)
 
     def waiting(self):
-        return sum(map(int, self.client.hvals(f"{self.connection.prefix}waiting")))
+        return sum(map(int, self.client.hvals(f"{self.connection.prefix}room:waiting")))
 
     def keys(self):
         return list(self.client.scan_iter(f"{self.connection.root}*", count=10_000))

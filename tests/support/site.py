@@ -167,7 +167,7 @@ class Site:
         return f"{{dq:{self.namespace}}}:v1:{name}"
 
     def waiting(self):
-        return sum(map(int, self.redis.hvals(self.store_key("waiting"))))
+        return sum(int(n) for name in ("waiting", "room:waiting") for n in self.redis.hvals(self.store_key(name)))
 
     def leftovers(self):
         """Keys of waiting jobs and locks, and any other that would never expire."""

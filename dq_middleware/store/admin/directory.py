@@ -2,20 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from ...core.keys import readable_key
 from ...core.kinds import KINDS
+from ...core.placement import NO_TENANT, level_of
 from ..connection import Connection
 from ..ids import message_id_of, split_route
 from ..paging import KEYSPACE, Scan, batches, literal
-from ..replies import Usage, decode_overview, decode_usages
-from .views import Holder, Limit
+from ..replies import TenantRow, Usage, decode_overview, decode_usages
+from .views import Holder, Limit, Tenant
 
-#: `hold:KEY` is not a guard, and is shown like one.
+#: `hold:KEY` and `order:KEY` are not guards, and are shown like them.
 HOLD = "h"
+_OTHER_KINDS = {"hold": "retry_after", "order": "order"}
 #: The name of a key in Redis that is a limit's state.
 RESOURCE = re.compile(rf"(?:[{''.join(KINDS)}]\d*|hold):(\S+)")
 
@@ -32,7 +34,12 @@ class Lease(NamedTuple):
 
 
 def kind_and_key(resource: str) -> tuple[str, str]:
-    return "retry_after" if resource[0] == HOLD else KINDS[resource[0]].name, readable_key(resource.partition(":")[2])
+    variant, _, key = resource.partition(":")
+    return _OTHER_KINDS.get(variant) or KINDS[variant[0]].name, readable_key(key)
+
+
+def tenant_name(stored: str) -> str | None:
+    return None if stored == NO_TENANT else readable_key(stored)
 
 
 class Directory:
@@ -92,7 +99,7 @@ class Directory:
         for batch in batches(dict.fromkeys(resources), _LIMITS_A_CALL):
             limits = [{"resource": resource, "max": known_max.get(resource, 0)} for resource in batch]
             rows += decode_usages(self.connection.run("admin/limits", limits=limits))
-        rows = [row for row in rows if row.used or row.waiting or row.room_in]
+        rows = [row for row in rows if row.used or row.waiting or row.room_in or row.owner]
         return {row.resource: limit for row, limit in zip(rows, limits_of(rows, leases), strict=True)}
 
 
@@ -112,8 +119,21 @@ def limits_of(rows: Iterable[Usage], leases: Iterable[Lease]) -> list[Limit]:
             waiting=row.waiting,
             room_in=row.room_in,
             holders=[Holder(message_id_of(row.owner))] if row.owner else holders[row.resource],
+            tenants=_tenants(row.tenants),
+            has_more_tenants=row.has_more_tenants,
         )
         for row in rows
+    ]
+
+
+def _tenants(rows: Sequence[TenantRow]) -> list[Tenant]:
+    if all(row.name == NO_TENANT and row.level == 0 for row in rows):
+        return []
+    first = min(row.level for row in rows)
+    weights = sum(row.weight for row in rows if row.level == first)
+    return [
+        Tenant(tenant_name(name), weight, level_of(level), waiting, weight / weights * (level == first))
+        for name, weight, level, waiting in sorted(rows, key=lambda row: (row.level, -row.waiting, row.name))
     ]
 
 

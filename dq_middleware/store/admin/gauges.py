@@ -18,6 +18,8 @@ class Gauges(NamedTuple):
     locks: Counter[Route]
     slots: Counter[Route]
     tripped_throttles: int
+    #: `InOrder` keys that a dead letter holds up.
+    held_orders: int
     #: The fields of controls.lua that are in force.
     controls: set[str]
 
@@ -57,5 +59,6 @@ def read_gauges(connection: Connection) -> Gauges:
         holders(LOCK),
         holders(SLOTS),
         int(page.tripped),
+        int(page.held_orders),
         set(page.controls),
     )

@@ -11,6 +11,7 @@ from ..replies import decode_overview
 from .controls import controls_in_force
 from .directory import RESOURCE, Directory
 from .views import Backlog, Limit, Status
+from .waiting import ROOMS
 
 _ROUTE_LENGTH = 10
 _ROUTES_A_CALL = 50
@@ -30,9 +31,9 @@ class Survey:
 
     def look(self, directory: Directory, key: str | None = None) -> Status:
         """With a stored `key`, gives only its limits."""
-        routes = [route for route, _ in Scan(self._connection, "waiting")]
+        routes = [route for room in ROOMS for route, _ in Scan(self._connection, f"{room}waiting")]
         if key is None:
-            limits, is_complete = self._sample(directory, routes)
+            limits, is_complete = self._sample(directory)
         else:
             limits, is_complete = directory.describe(directory.resources_of(key), directory.leases_on(key)), True
         ranked = sorted(limits, key=lambda resource: _urgency(limits[resource]))
@@ -49,7 +50,7 @@ class Survey:
             complete=is_complete,
         )
 
-    def _sample(self, directory: Directory, routes: list[str]) -> tuple[dict[str, Limit], bool]:
+    def _sample(self, directory: Directory) -> tuple[dict[str, Limit], bool]:
         scans = []
 
         def some(name: str, pattern: str = "*", share: int = 1) -> list[tuple[str, str]]:
@@ -58,11 +59,12 @@ class Survey:
 
         leases = directory.leases(some("held"))
         resources = [*self._remembered, *(lease.resource for lease in leases)]
-        # Lines of two jobs or more. They are a sample's best chance of holding the long ones.
+        resources += (line for line, _ in some(f"{Key.ROOM}long-lines") + some(f"{Key.ROOM}lines"))
+        resources += (f"order:{key}" for key, _ in some(f"{Key.ROOM}order-holds"))
         resources += (field[_ROUTE_LENGTH:] for field, _ in some("common"))
         resources += (f"{THROTTLE}:{key}" for key, _ in some("tripped"))
-        for route in routes:
-            lines = some(Key.SCHEDULE + route, "[a-z]*", len(routes))
+        for route in (old_routes := [route for route, _ in Scan(self._connection, "waiting")]):
+            lines = some(f"agenda:{route}", "[a-z]*", len(old_routes))
             resources += (resource for resource, _ in lines)
 
         if self._keyspace is None or self._keyspace.is_done:

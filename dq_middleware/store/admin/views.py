@@ -1,6 +1,6 @@
 """What operators are shown. The fields of these classes are `dqm`'s JSON; spans of time are seconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -15,8 +15,21 @@ class Holder:
 
 
 @dataclass(frozen=True)
+class Tenant:
+    """The jobs of one tenant that wait for a limit, at one level of priority."""
+
+    #: None for the jobs without `FairShare`.
+    name: str | None
+    weight: float
+    priority: int
+    waiting: int
+    #: The part of the limit that it gets while these tenants wait, from 0 to 1. A lower level leaves it none.
+    share: float
+
+
+@dataclass(frozen=True)
 class Limit:
-    #: `rate`, `lock`, `slots`, `throttle`, `debounce`, `deduplicate` or `retry_after`.
+    #: `rate`, `lock`, `slots`, `throttle`, `debounce`, `deduplicate`, `retry_after` or `order`.
     kind: str
     key: str
     window: float | None
@@ -28,7 +41,11 @@ class Limit:
     configured_max: float | None
     waiting: int
     room_in: float | None
+    #: For an `order`: the job that is first, or the dead letter that has it `held`.
     holders: list[Holder]
+    #: Empty unless a waiting job has `FairShare` or `Priority`. If there are too many to read, these are a sample.
+    tenants: list[Tenant] = field(default_factory=list)
+    has_more_tenants: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,7 +95,7 @@ class WaitingJob:
     message_id: str
     actor: str
     queue: str
-    #: `waiting`, `snoozing`, `due`, `cancelled` or `running`.
+    #: `waiting`, `snoozing`, `delayed`, `due`, `cancelled` or `running`.
     state: str
     waited: float | None
     #: Of the limit in whose line it stands.
@@ -87,6 +104,8 @@ class WaitingJob:
     #: None if the message is large, or in an encoding that this process does not have.
     args: list[Any] | None = None
     kwargs: dict[str, Any] | None = None
+    tenant: str | None = None
+    priority: int = 0
 
 
 @dataclass(frozen=True)
@@ -99,3 +118,7 @@ class Explanation:
     gives_up_in: float | None = None
     overdue: float = 0
     actor_paused: bool = False
+    #: How many of the jobs ahead have a lower level.
+    more_urgent: int = 0
+    #: The message id of the job before it on its `InOrder` key.
+    predecessor: str | None = None

@@ -7,13 +7,20 @@
 -- Returns a Cancellation.
 
 --include base
---include decisions
 --include room
+--include format_1
 
-local function cancel(job)
+local function cancel(id)
+  local job = get_job(id) or get_format_1_job(id)
   if not job or job.since > args.until_at then return nil end
-  -- A claim that has lapsed stays on record until a worker serves the route.
-  if job.live and (scheduled(job.route, '#' .. job.id) or 0) > now then return 'running' end
+  -- A claim that has lapsed stays on record until a worker looks at it.
+  if job.old and job.old.is_claimed or job.live and (scheduled('#' .. id) or 0) > now then return 'running' end
+  if job.old then
+    local route = job.route
+    job = adopt(job)
+    close_format_1_route(route)
+    if not job then return nil end
+  end
   for _, guard in ipairs(job.guards) do
     if KINDS[guard.kind].acts_at_send then KINDS[guard.kind].settle(guard, {ending = 'ended', holder = job.id}) end
   end
@@ -21,12 +28,9 @@ local function cancel(job)
     remove_job(job)
     return 'ended'
   end
-  if job.state == State.CANCELLED then return nil end
-  end_claim(job)
-  leave_line(job)
-  job.state = State.CANCELLED
-  save_job(job)
-  schedule(job.route, '#' .. job.id, now)
+  if has_mark(job, Mark.CANCELLED) then return nil end
+  add_mark(job, Mark.CANCELLED)
+  return_to_line(job)
   return 'ended'
 end
 
@@ -34,10 +38,10 @@ local function cancel_all()
   allow_writes_when_full()
   local counts = {ended = 0, running = 0}
   for _, id in ipairs(args.ids) do
-    local result = cancel(load_job(id))
+    local result = cancel(id)
     if result then counts[result] = counts[result] + 1 end
   end
-  publish_schedules()
+  write_room()
   return cjson.encode(counts)
 end
 

@@ -1,18 +1,28 @@
 -- Takes leases from their holders, or forgets what limits have counted, and wakes the jobs that wait for them.
 --
---arg items  json  each is `RESOURCE MAX HOLDER` as `held` lists it, or the resource of a counter
+--arg items  json  each is `RESOURCE MAX HOLDER` as `held` lists it, the resource of a counter, or `order:KEY`
+--                  for a dead letter's hold on an InOrder key
 --
 -- Returns a list that says of each whether it was still there.
 
 --include base
---include decisions
+--include room
+--include operators
 
 local function clear(item)
   local kind, key, limit, holder = match(item, '^(%l):(%S+) (%d+) (.+)$')
-  if holder then return end_lease(read_guard({kind, Action.WAIT, key, 0, tonumber(limit)}), holder) end
+  if holder then
+    notify_key(key)
+    return end_lease(read_guard({kind, Action.WAIT, key, 0, tonumber(limit)}), holder)
+  end
   kind, key = match(item, '^([^:]*):(.*)$')
   if kind == Kind.THROTTLE then call('ZREM', TRIPPED, key) end
-  notify_lines(key, '')
+  if kind == 'order' then
+    local was_held = call('HDEL', ORDER_HOLDS, key) == 1
+    start_next_in_order(key)
+    return was_held
+  end
+  notify_key(key)
   return call('DEL', PREFIX .. item) == 1
 end
 
@@ -20,7 +30,7 @@ local function clear_all()
   allow_writes_when_full()
   local cleared = {}
   for index, item in ipairs(args.items) do cleared[index] = clear(item) end
-  publish_schedules()
+  write_room()
   return cjson.encode(cleared)
 end
 

@@ -10,7 +10,8 @@
 -- Returns `changed`, `absent` if there was none to lift, or `crowded`.
 
 --include base
---include decisions
+--include room
+--include operators
 
 local field = args.field
 
@@ -30,13 +31,15 @@ end
 
 local function tell_workers()
   local kind, subject = match(field, '^(%l+):(%S+)')
-  if kind ~= 'actor' then return notify_lines(subject, '') end
-  for _, route in ipairs(call('ZRANGE', ROUTES, '0', '-1')) do
+  if kind ~= 'actor' then return notify_key(subject) end
+  local routes = call('ZRANGE', PREFIX .. 'routes', '0', '-1')
+  for _, route in ipairs(call('HKEYS', ROOM .. 'waiting')) do routes[#routes + 1] = route end
+  for _, route in ipairs(routes) do
     if actor_of(route) == subject then notify_workers(route, now) end
   end
 end
 
-local function change()
+local function set_or_lift()
   allow_writes_when_full()
   local count, latest = others()
   local ends = args.lifts and now or args.span and now + args.span or NEVER
@@ -51,8 +54,8 @@ local function change()
   if not match(field, '^max:') then record_hold_up(field, ends < NEVER and ends or now) end
   call('PEXPIRE', CONTROLS, ttl(min(latest - now, 3650 * DAY)))
   tell_workers()
-  publish_schedules()
+  write_room()
   return 'changed'
 end
 
-return earlier_reply() or with_receipt(change())
+return earlier_reply() or with_receipt(set_or_lift())

@@ -27,14 +27,18 @@ end
 if reply.cursor ~= '0' then return cjson.encode(reply) end
 
 reply.waiting, reply.oldest_seconds, reply.controls = {}, {}, {}
-local counts = call('HGETALL', PREFIX .. 'waiting')
-for index = 1, #counts, 2 do
-  local route = counts[index]
-  local since = tonumber(call('ZRANGE', PREFIX .. 'ages:' .. route, '0', '0')[1]) or NEVER
-  reply.waiting[route] = tonumber(counts[index + 1]) or 0
-  reply.oldest_seconds[route] = max(0, floor(now / SECOND) - since)
-  note_names(route)
+-- The first release's waiting room, and this one.
+for _, room in ipairs({PREFIX, PREFIX .. Key.ROOM}) do
+  local counts = call('HGETALL', room .. 'waiting')
+  for index = 1, #counts, 2 do
+    local route = counts[index]
+    local since = tonumber(call('ZRANGE', room .. 'ages:' .. route, '0', '0')[1]) or NEVER
+    reply.waiting[route] = (reply.waiting[route] or 0) + (tonumber(counts[index + 1]) or 0)
+    reply.oldest_seconds[route] = max(reply.oldest_seconds[route] or 0, floor(now / SECOND) - since)
+    note_names(route)
+  end
 end
+reply.held_orders = call('HLEN', PREFIX .. Key.ROOM .. 'order-holds')
 for _, field in ipairs(call('HKEYS', CONTROLS)) do
   if control(field) then reply.controls[#reply.controls + 1] = field end
 end

@@ -5,15 +5,13 @@
 -- Returns a list with a Usage for each.
 
 --include base
---include decisions
---include room
 --include usage
 
 -- The first job that waits for a limit has its numbers as they are now configured.
 local function guard_of(resource, known_max)
   local variant, key = match(resource, '^([^:]*):(.*)$')
-  local head = heads(key, variant .. '|')[1]
-  local job = head and load_job(head.id)
+  local job = any_job_for({resource = resource, variant = variant, key = key})
+  if job then update_maxima(job) end
   for _, guard in ipairs(job and job.guards or {}) do
     if guard.resource == resource then return guard end
   end

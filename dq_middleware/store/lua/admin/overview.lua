@@ -5,21 +5,40 @@
 -- Returns an Overview.
 
 --include base
---include decisions
+--include room
+
+-- When some of the route's work fell due that no worker has taken.
+local function due_at(route)
+  local due = tonumber(call('ZSCORE', PREFIX .. 'routes', route)) or now
+  local items = call('ZRANGEBYSCORE', SCHEDULE, '-inf', int(now), 'WITHSCORES', 'LIMIT', '0', '5')
+  for index = 1, #items, 2 do
+    local line = match(items[index], '^%w+:') and get_line(items[index])
+    local first = line and first_lane(line) or get_job(string.sub(items[index], 2))
+    if first and first.route == route then due = min(due, tonumber(items[index + 1])) end
+  end
+  for _, id in ipairs({queue_of(route), route}) do
+    local pool = get_line(id)
+    if pool then due = min(due, pool.served_at or now) end
+  end
+  return due
+end
 
 local function summary(route)
-  local oldest = tonumber(call('ZRANGE', PREFIX .. 'ages:' .. route, '0', '0')[1])
   local is_paused = control('actor:' .. actor_of(route)) ~= nil
-  local due = not is_paused and tonumber(call('ZSCORE', ROUTES, route)) or now
-  return {
-    route = route, waiting = tonumber(call('HGET', PREFIX .. 'waiting', route)) or 0, is_paused = is_paused,
-    oldest = oldest and now / SECOND - oldest or 0, overdue = max(0, now - due) / SECOND,
-  }
+  local row = {route = route, waiting = 0, oldest = 0, is_paused = is_paused}
+  row.overdue = is_paused and 0 or max(0, now - due_at(route)) / SECOND
+  for _, room in ipairs({PREFIX, ROOM}) do
+    local oldest = tonumber(call('ZRANGE', room .. 'ages:' .. route, '0', '0')[1])
+    row.waiting = row.waiting + (tonumber(call('HGET', room .. 'waiting', route)) or 0)
+    row.oldest = max(row.oldest, oldest and now / SECOND - oldest or 0)
+  end
+  return row
 end
 
 local routes = {}
 for index, route in ipairs(args.routes) do routes[index] = summary(route) end
 return cjson.encode({
-  now = int(now), is_known = format_record ~= '' or anyone_waits, routes = routes,
+  now = int(now), is_known = format_record ~= '' or call('EXISTS', ROOM .. 'jobs', PREFIX .. 'jobs') > 0,
+  routes = routes,
   locks = call('ZCOUNT', HELD, '(' .. int(now), '+inf'), tripped = call('ZCOUNT', TRIPPED, '(' .. int(now), '+inf'),
 })

@@ -1,11 +1,12 @@
 -- Reads one page of a collection that may be huge.
 --
---arg name     text  its key without the prefix, or empty for the namespace's keys themselves
---arg cursor   text  `0` at first
---arg pattern  text  a glob pattern for members
---arg count    text  how many members to look at
+--arg name       text  its key without the prefix, or empty for the namespace's keys themselves
+--arg cursor     text  `0` at first
+--arg pattern    text  a glob pattern for members
+--arg count      text  how many members to look at
+--arg is_sorted  flag  whether the members are to come in their order. `pattern` is then their plain beginning.
 --
--- Returns the next cursor (`0` at the end), and then the members that match. A line's come in order.
+-- Returns the next cursor (`0` at the end), and then the members that match.
 
 --include base
 
@@ -16,8 +17,9 @@ if name == '' then
   local found = call('SCAN', cursor, 'MATCH', PREFIX .. pattern, 'COUNT', count)
   page[1] = found[1]
   for index, item in ipairs(found[2]) do page[index + 1] = string.sub(item, #PREFIX + 1) end
-elseif match(name, '^line:') then
-  page = call('ZRANGEBYLEX', key, '(' .. cursor, '+', 'LIMIT', '0', count)
+elseif args.is_sorted then
+  local from = cursor == '0' and '[' .. pattern or '(' .. cursor
+  page = call('ZRANGEBYLEX', key, from, '(' .. pattern .. '\127', 'LIMIT', '0', count)
   table.insert(page, 1, page[tonumber(count)] or '0')
 else
   local is_hash = call('TYPE', key).ok == 'hash'

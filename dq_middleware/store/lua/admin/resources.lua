@@ -4,15 +4,20 @@
 --arg key  text
 
 --include base
---include decisions
---include room
+--include usage
 
 local key, resources = args.key, {}
-for _, head in ipairs(heads(key, '')) do
-  for _, guard in ipairs((load_job(head.id) or {guards = {}}).guards) do
+local function add_resources(job)
+  for _, guard in ipairs(job and job.guards or {}) do
     if guard.key == key then resources[#resources + 1] = guard.resource end
   end
 end
+
+for _, resource in ipairs(resources_with_lines(key)) do
+  add_resources(any_job_for({resource = resource, variant = match(resource, '^%w+'), key = key}))
+end
+for _, lane in ipairs(pooled_lanes()) do add_resources(get_job(string.sub(first_queued(lane) or '', 25))) end
+if first_in_order(key) or call('HEXISTS', ORDER_HOLDS, key) == 1 then resources[#resources + 1] = 'order:' .. key end
 local variants = {'hold'}
 for kind, traits in pairs(KINDS) do
   if not traits.has_window then variants[#variants + 1] = kind end

@@ -1,51 +1,50 @@
--- A job as a worker presents it, with a claim if it was woken.
+-- A job as a worker or a sender presents it, with a claim if it was woken.
 --
 --arg id        text
 --arg route     text
---arg sent      text      when it was sent
+--arg sent      number    when it was sent
 --arg claim     text      the worker's claim on it, or empty
 --arg rules     text      its guards, as JSON
 --arg message   text      empty if the room has it, or if the worker hopes that it need not wait
---arg marks     text      see marks.lua
+--arg marks     text      see format.py
 --arg lifetime  duration  until it is past its max_age, if it has one
+--arg code      text      see jobs.lua, for this and the next
+--arg rank      text      a job that the room has keeps its own
 
--- Returns the job, out of any line, with `is_new` if the room does not have it.
--- Returns nothing if the room has it and this worker holds no claim: it was delivered twice.
-local function arrive(from, lease_span)
-  local id, sent, claim = args.id, args.sent, args.claim
-  local job = load_job(id)
-  if claim == '' and anyone_waits and not (job and job.sent == sent) then
+-- Returns the job, out of any lane, with `is_new` if the room does not have it.
+-- Returns nothing if the room has it and the caller holds no claim: it was delivered twice.
+local function arrive()
+  local id = args.id
+  local job = get_job(id)
+  if args.claim == '' and job and job.sent ~= args.sent then
     -- A retry can arrive before the attempt that failed has left the room.
-    local other_id = id .. '+' .. sent
-    id, job = job and other_id or id, load_job(other_id)
+    id = id .. '+' .. int(args.sent)
+    job = get_job(id)
   end
-
   if not job then
-    -- A sender's clock may run ahead, and its jobs must not be passed over for that long.
-    local place = tonumber(sent) > now + SECOND and now or tonumber(sent)
-    job = {
-      id = id, route = args.route, place = place, sent = sent, since = now, at = 0, kept = 0, moves = 0, tail = '',
-      is_new = true,
-    }
-  elseif job.claim ~= claim or job.state == State.CANCELLED then
+    job = new_job(id, args.route, args.sent)
+    if args.rank ~= '' then set_rank(job, args.rank) end
+  elseif job.claim ~= args.claim or has_mark(job, Mark.CANCELLED) then
     return nil
   else
-    start_claim(job, claim, lease_span)
-    job.waited_for = job.state == State.IN_LINE and job.guards[job.at].resource
-    leave_line(job)
+    leave_lane(job)
+    job.state = State.OUT_OF_LINE
   end
-  job.rules, job.guards, job.marks = args.rules, read_guards(args.rules, from), args.marks
+  local is_scheduled, expires = has_mark(job, Mark.SCHEDULED), has_mark(job, Mark.EXPIRES)
+  job.marks, job.code = string.gsub(args.marks, Mark.EXPIRES, ''), args.code
+  if is_scheduled then add_mark(job, Mark.SCHEDULED) end
+  if expires then add_mark(job, Mark.EXPIRES) end
   return job
 end
 
--- Hands the job from the worker to the room. The caller then puts it in line or sets its timer.
+-- Hands the job to the room. The caller then gives it a position or a timer.
 local function take_in(job)
   if args.message ~= '' then keep_message(job, args.message) end
-  if job.is_new then count_waiting(job, '1') else end_claim(job) end
-  job.claim, job.revision = '-', revision_of(job.route)
-  save_marks(job)
-  if not args.lifetime then return job.is_new or call('ZREM', expiries(job.route), job.id) end
-  set_expiry(job, now + args.lifetime)
+  end_claim(job)
+  job.claim = NONE
+  if not args.lifetime then return has_mark(job, Mark.EXPIRES) and schedule('!' .. job.id, false) end
+  add_mark(job, Mark.EXPIRES)
+  schedule('!' .. job.id, now + args.lifetime)
   for _, guard in ipairs(job.guards) do
     if guard.kind == Kind.DEDUPLICATE then keep_key(guard, job.id, min(guard.max, now + args.lifetime)) end
   end

@@ -8,6 +8,7 @@
 --   settle(guard, settlement) Undoes or ends that. May return a finding.
 --   describe(guard, row)      Fills in a row for operators (usage.lua).
 --   keeps_order               If true, a job does not pass an older one that waits for the guard.
+--   is_often_per_job          If true, jobs are not sorted by this guard's key until it has refused them (room.lua).
 --
 -- The table also gets the traits that core/kinds.py gives the kind. Write each function as `function KIND.NAME`, even
 -- if it only calls another, so that a script that does not need it can leave it out.
@@ -20,12 +21,13 @@ local KINDS = {}
 
 -- `rule` is a list, as `Rule.encode` writes it.
 local function read_guard(rule)
-  local kind, action, key, max_wait, limit, span, cost, extra = unpack(rule)
+  local kind, action, key, max_wait, limit, span, cost, extra, looked_up = unpack(rule)
   local variant = KINDS[kind] and KINDS[kind].has_window and kind .. int(span) or kind
   local resource = variant .. ':' .. key
   return {
     kind = kind, action = action, key = key, max_wait = max_wait or 0, max = limit or 0, span = span or 0,
     cost = cost or 0, extra = extra or 0, variant = variant, resource = resource, state = PREFIX .. resource,
+    is_looked_up = looked_up == 1,
   }
 end
 
@@ -43,11 +45,13 @@ local function read_guards(rules, from)
 end
 
 -- If this is true, admit.lua and release.lua return before they include the waiting room.
-local function is_quiet(guards)
-  local keys = {CONTROLS}
-  for index, guard in ipairs(guards) do
+local function is_quiet(guards, other_key)
+  local keys = {CONTROLS, other_key}
+  for _, guard in ipairs(guards) do
     if not KINDS[guard.kind] then return false end
-    keys[index + 1] = PREFIX .. 'line:' .. guard.key
+    keys[#keys + 1] = PREFIX .. 'line:' .. guard.key
+    -- A job that waits for another guard must hear of this one's max.
+    if guard.is_looked_up and other_key then keys[#keys + 1] = PREFIX .. Key.ROOM .. 'jobs' end
   end
   if call('EXISTS', unpack(keys)) > 0 then return false end
   has_controls = false

@@ -1,129 +1,192 @@
--- The lines that jobs wait in, and the schedule that says when to look at each.
+-- Lines. A guard's line is named after its resource, and holds the lanes (lanes.lua) that wait for room there.
+-- A pool is a line for threads. It also holds offers: each stands for a guard's line whose first job could start.
 --
--- line:KEY      sorted set, in the order of its members `VARIANT|ROUTE PLACE JOB_ID` (no spaces). A line is
---               the members of one variant and route; PLACE is when the job was sent, in 16 digits.
--- Key.SCHEDULE  and then ROUTE: sorted set of what to look at, by time: a line's resource, `#JOB_ID` for a job's
---               timer, or `~` for the sweep after a deploy
--- routes        sorted set of each route's earliest schedule time or expiry (marks.lua)
---
--- Every line is on its schedule, unless Redis has replayed half of a script after a crash (docs/guarantees.md).
--- Such a line holds up no other, and the next job to enter it puts it back.
+-- room:entries  sorted set, in the order of its members `LINE LEVELTENANT KINDPLACEID`. KIND is 0 for an offer and
+--               1 for a lane. LEVEL has 13 digits and PLACE has 16.
+-- room:lines    hash of the guards' lines
+--                 entries, jobs  how many it has
+--                 tenant         its only tenant, until a second one comes, at `contested_at`
+--                 common         the resources and the queue that all its lanes need, between spaces
+--                 refused_at     when its guard last had no room
+--                 behind         the line that it sleeps behind. That line then `has_sleepers`.
+--                 offer          `POOL LEVEL TENANT PLACE LANE_ID`
+--                 saved          `UNTIL AMOUNT JOB_ID LEVELPLACE`, for a job that would otherwise starve
+--                 passed         `QUEUE TIME` of the last lane that it passed over
+-- room:long-lines  hash whose fields are the lines that have had several jobs, for `dqm status` to find
+-- room:pools    hash of the pools, which are named after a queue. A route has its own if some worker of its queue
+--               cannot run it, and that name with a `p` while its actor is paused.
+--                 level, offers_end  no later than its first entry's, and its first offer's
+--                 served_at, lane_is_next  so that pools take turns, and offers and lanes do
+-- room:offers:POOL  sorted set of the offered lines that other queues wait on too, by when the offer ends
+-- line:KEY      format 1's lines, with a marker for each line here. So a key's lines can be found, by either release.
 
-local JOBS, ROUTES = PREFIX .. 'jobs', PREFIX .. 'routes'
--- The schedule time of a line whose jobs all wait behind another line. The job that went there wakes it.
-local DORMANT = NEVER
--- How long a line that nobody serves may hold up other actors on its key.
-local GRACE = SECOND
+local ENTRIES = ROOM .. 'entries'
+local LINES = new_table('lines', {
+  'entries', 'tenant', 'contested_at', 'jobs', 'common', 'refused_at', 'behind', 'has_sleepers', 'offer', 'saved',
+  'passed', 'is_long',
+})
+local POOLS = new_table('pools', {
+  'entries', 'tenant', 'contested_at', 'level', 'offers_end', 'served_at', 'lane_is_next',
+})
+local MARKER = '|' .. Key.ANY_ROUTE .. '9000000000000000.'
 
-local anyone_waits = call('EXISTS', JOBS) == 1
-local touched_routes = {}
-
-local function schedule_key(route)
-  return PREFIX .. Key.SCHEDULE .. route
+local function is_pool(id)
+  return not string.find(id, ':', 1, true)
 end
 
-local function schedule(route, item, time)
-  call('ZADD', schedule_key(route), int(time), item)
-  touched_routes[route] = true
+local function get_line(id)
+  return get_record(is_pool(id) and POOLS or LINES, id)
 end
 
--- Leaves an earlier time as it is.
-local function schedule_by(route, item, time)
-  call('ZADD', schedule_key(route), 'LT', int(time), item)
-  touched_routes[route] = true
+local function put_line(line)
+  put_record(is_pool(line.id) and POOLS or LINES, line)
 end
 
-local function unschedule(route, item)
-  call('ZREM', schedule_key(route), item)
-  touched_routes[route] = true
-end
-
-local function scheduled(route, item)
-  return tonumber(call('ZSCORE', schedule_key(route), item))
-end
-
-local function expiries(route)
-  return PREFIX .. 'expiries:' .. route
-end
-
--- The route's job that is next to pass its max_age, and when.
-local function first_expiry(route)
-  local first = call('ZRANGE', expiries(route), '0', '0', 'WITHSCORES')
-  return first[1], tonumber(first[2]) or NEVER
-end
-
-local function first_member(key, from, prefix)
-  local member = call('ZRANGEBYLEX', PREFIX .. 'line:' .. key, '[' .. from, '(' .. prefix .. '~', 'LIMIT', '0', '1')[1]
-  if not member then return nil end
-  local variant, route, place, id = match(member, '^(%w+)|(..........)(%d%d%d%d%d%d%d%d%d%d%d%d%d%d%d%d)([!-~]+)$')
-  if variant then return {member = member, variant = variant, route = route, place = tonumber(place), id = id} end
-  set_aside('line:' .. key, member, '')
-  call('ZREM', PREFIX .. 'line:' .. key, member)
-  return first_member(key, from, prefix)
-end
-
-local function head_of(guard, route)
-  local prefix = guard.variant .. '|' .. route
-  return first_member(guard.key, prefix, prefix)
-end
-
--- The head of each of the key's lines whose members start with `prefix`.
-local function heads(key, prefix)
-  local found = {}
-  local head = anyone_waits and first_member(key, prefix, prefix)
-  while head do
-    found[#found + 1] = head
-    head = first_member(key, head.variant .. '|' .. head.route .. '~', prefix)
+local function open_line(id)
+  local line = get_line(id)
+  if not line then
+    line = {id = id, entries = 0, jobs = 0, served_at = now, is_new = true}
+    put_line(line)
   end
-  return found
+  return line
 end
 
--- Something changed for the better: look at these lines now.
-local function notify_lines(key, prefix)
-  for _, head in ipairs(heads(key, prefix)) do
-    schedule_by(head.route, head.variant .. ':' .. key, now)
+local function level_text(level)
+  return format('%013d', level + 2e12)
+end
+
+-- Gives the entry's level, tenant, kind, place and id.
+local function parse_entry(member)
+  return match(member, '^%S+ (%d%d%d%d%d%d%d%d%d%d%d%d%d)(%S+) ([01])(%d%d%d%d%d%d%d%d%d%d%d%d%d%d%d%d)(%S+)$')
+end
+
+-- Tenants get turns only once there are two at a level.
+local function compete(line, level, tenant)
+  local ledger = ledger_of(line, level)
+  if turn_of(ledger, tenant) then return end
+  if next_tenant(ledger) then return join_turns(ledger, tenant) end
+  local _, other = parse_entry(members_with(ENTRIES, line.id .. ' ' .. level, '1')[1] or '')
+  if not other or other == tenant then return end
+  local first = tenant_of(other)
+  local has_had_a_turn = first.running > 0 or first.estimate
+  join_turns(ledger, has_had_a_turn and tenant or other)
+  join_turns(ledger, has_had_a_turn and other or tenant)
+  line.contested_at = now
+end
+
+local function add_entry(line, level, tenant, ending)
+  if line.entries == 0 and not line.contested_at then line.tenant = tenant end
+  if line.tenant ~= tenant then
+    line.tenant, line.contested_at = nil, line.contested_at or now
+    compete(line, level, tenant)
   end
+  line.entries = line.entries + call('ZADD', ENTRIES, '0', line.id .. ' ' .. level .. tenant .. ' ' .. ending)
+  if not line.level or level < line.level then line.level = level end
+  line.first_level, line.firsts = nil, nil
+  put_line(line)
+end
+
+local function remove_entry(line, level, tenant, ending)
+  local prefix = line.id .. ' ' .. level .. tenant .. ' '
+  line.entries = line.entries - call('ZREM', ENTRIES, prefix .. ending)
+  line.first_level, line.firsts = nil, nil
+  put_line(line)
+  if not line.contested_at then return end
+  local ledger = ledger_of(line, level)
+  if turn_of(ledger, tenant) and not members_with(ENTRIES, prefix, '1')[1] then set_turn(ledger, tenant, false) end
+end
+
+-- The first two entries of the tenant whose turn it is, at the lowest level.
+local function first_entries(line)
+  local prefix, tenant = line.id .. ' ', nil
+  if line.contested_at and line.entries > 1 then
+    line.first_level = line.first_level or parse_entry(members_with(ENTRIES, prefix, '1')[1] or '')
+    tenant = line.first_level and next_tenant(ledger_of(line, line.first_level))
+    if tenant then prefix = prefix .. line.first_level .. tenant .. ' ' end
+  end
+  line.firsts = line.firsts or {}
+  local members = line.firsts[prefix] or members_with(ENTRIES, prefix, '2')
+  line.firsts[prefix] = members
+  if members[1] or not tenant then return members end
+  set_turn(ledger_of(line, line.first_level), tenant, false)
+  return first_entries(line)
+end
+
+local function withdraw_offer(line)
+  if not line.offer then return end
+  local pool, level, tenant, place = match(line.offer, '^(%S+) (%S+) (%S+) (%S+)')
+  remove_entry(open_line(pool), level, tenant, '0' .. place .. line.id)
+  call('ZREM', ROOM .. 'offers:' .. pool, line.id)
+  line.offer = nil
+  put_line(line)
+end
+
+-- Has the line looked at by that time.
+local function wake_line(line, time)
+  if line.behind then
+    line.behind = nil
+    put_line(line)
+  end
+  if line.is_new then timers.known[line.id] = timers.known[line.id] or false end
+  schedule_by(line.id, time)
 end
 
 function notify(guard)
-  notify_lines(guard.key, guard.variant .. '|')
+  local line = get_record(LINES, guard.resource)
+  if line and line.entries > 0 and not line.behind then schedule_by(line.id, now) end
 end
 
--- If a job that was sent earlier waits for this guard, returns when to look again.
-local function behind_older_job(guard, job)
-  for _, head in ipairs(heads(guard.key, guard.variant .. '|')) do
-    if head.place < job.place then
-      local due = scheduled(head.route, guard.resource) or DORMANT
-      if due < DORMANT and (head.route == job.route or due + GRACE > now) then return due + GRACE end
-    end
+-- The resources on a key that jobs wait for, in either format.
+local function resources_with_lines(key)
+  local found, from = {}, '-'
+  while true do
+    local member = call('ZRANGEBYLEX', PREFIX .. 'line:' .. key, from, '+', 'LIMIT', '0', '1')[1]
+    local variant = member and match(member, '^(%w+)|')
+    if not variant then return found end
+    found[#found + 1], from = variant .. ':' .. key, '(' .. variant .. '|~'
   end
 end
 
--- ACLs may forbid channels. Workers poll as well, so that only costs time.
-local function notify_workers(route, due)
-  redis.pcall('PUBLISH', PREFIX .. Key.NOTIFICATIONS, route .. ' ' .. int(max(0, due - now)))
+local function saved_until(line)
+  return line.saved and tonumber(match(line.saved, '^%d+')) or 0
 end
 
--- With no schedule a route has no job, so a count (room.lua) that half a script has left wrong ends here.
-local function close_route(route)
-  call('ZREM', ROUTES, route)
-  call('HDEL', PREFIX .. 'waiting', route)
-  call('DEL', PREFIX .. 'ages:' .. route, PREFIX .. 'age-counts:' .. route,
-    PREFIX .. 'marks:' .. route, expiries(route))
+local function close_line(line)
+  withdraw_offer(line)
+  if saved_until(line) > now then return schedule(line.id, saved_until(line)) end
+  local variant, key = match(line.id, '^([^:]*):(.*)$')
+  if not line.is_new then call('ZREM', PREFIX .. 'line:' .. key, variant .. MARKER) end
+  if line.is_long then call('HDEL', ROOM .. 'long-lines', line.id) end
+  schedule(line.id, false)
+  delete_record(LINES, line.id)
 end
 
--- Every script that changes a schedule ends with this.
-local function publish_schedules()
-  for route in pairs(touched_routes) do
-    local due = tonumber(call('ZRANGE', schedule_key(route), '0', '0', 'WITHSCORES')[2])
-    due = due and min(due, (select(2, first_expiry(route))))
-    local was = tonumber(call('ZSCORE', ROUTES, route))
-    if not due then
-      close_route(route)
-    elseif due ~= was then
-      call('ZADD', ROUTES, int(due), route)
-      -- Workers learn of later times from their next poll.
-      if due < now + SECOND and (not was or due < was) then notify_workers(route, due) end
+local function write_lines()
+  local has_opened
+  for id in pairs(LINES.changed) do
+    local line = LINES.loaded[id]
+    if line and line.entries <= 0 then close_line(line) end
+    if line and line.jobs > 2 and line.entries > 0 and not line.is_long then
+      line.is_long = call('HSET', ROOM .. 'long-lines', id, '') and true
+    end
+    if line and line.is_new and LINES.loaded[id] then
+      local variant, key = match(id, '^([^:]*):(.*)$')
+      has_opened = call('ZADD', PREFIX .. 'line:' .. key, '0', variant .. MARKER)
     end
   end
+  -- The first release looks for markers only if it has a job.
+  if has_opened then call('HSET', PREFIX .. 'jobs', Key.PLACEHOLDER, Key.ANY_ROUTE .. ' 0 = 0 0 g 0 0 0 - 0 []') end
+  if write_records(LINES) and call('EXISTS', ROOM .. 'lines') == 0 then
+    call('HDEL', PREFIX .. 'jobs', Key.PLACEHOLDER)
+  end
+
+  for id in pairs(POOLS.changed) do
+    local pool = POOLS.loaded[id]
+    if pool and pool.entries <= 0 then
+      delete_record(POOLS, id)
+    elseif pool and pool.is_new then
+      notify_workers(string.sub(id, 1, 10), now)
+    end
+  end
+  write_records(POOLS)
 end

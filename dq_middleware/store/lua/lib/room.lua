@@ -1,208 +1,199 @@
--- The waiting room's records, and how a job takes and leaves its position in a line.
+-- How a job enters the waiting room, takes its position there, and leaves.
 --
--- jobs      hash of `JOB_ID -> ROUTE PLACE SENT SINCE REVISION STATE AT KEPT MOVES CLAIM LIVE GUARDS`
---             SENT      tells two sendings of one message apart; `=` if it equals PLACE
---             SINCE     when the job began to wait, less PLACE
---             REVISION  the actor's revision when a worker last worked out GUARDS
---             STATE     format.py has the states
---             AT, KEPT  indexes in GUARDS of the line it waits in, and of one where it keeps its place, or 0
---             CLAIM     the last claim on it, or `-`; LIVE is 1 until that claim lapses
---           A small message follows, after a newline: an entry of its own would cost as much as it does.
--- messages  hash of `JOB_ID -> message`, for the larger ones
--- common    hash of `ROUTE RESOURCE -> ` the resources that every job in that line needs (lines of two or more)
--- waiting   hash of `ROUTE -> count`; `ages:ROUTE` and `age-counts:ROUTE` count by the second when the wait began
+-- room:max:RESOURCE  the latest max of a guard whose max is looked up. It replaces the max of the jobs that wait.
 
-local MESSAGES, COMMON, REVISIONS = PREFIX .. 'messages', PREFIX .. 'common', PREFIX .. 'revisions'
-local SMALL_MESSAGE = 512
+--include guards
+--kinds at_send
+--include marks
+--include records
+--include schedule
+--include jobs
+--include shares
+--include lines
+--include lanes
+--include orders
 
-local function parse_job(id, record)
-  local header, tail = match(record, '^([ -~]*)(.*)$')
-  local route, place, sent, since, revision, state, at, kept, moves, claim, live, rules =
-    match(header, '^(%S+) (%d+) (%S+) (%S+) (%d+) (%l) (%d+) (%d+) (%d+) (%S+) (%d) (%[%S*%])$')
-  local job = {
-    id = id, route = route, place = tonumber(place), sent = sent == '=' and place or sent, since = place + since,
-    revision = revision, state = state, at = tonumber(at), kept = tonumber(kept), moves = tonumber(moves),
-    claim = claim, live = live == '1', rules = rules, guards = read_guards(rules, 1), tail = tail,
-  }
+-- Every script that changes the room ends with this.
+local function write_room()
+  local has_deleted = write_jobs()
+  flush_queued()
+  write_records(LANES)
+  write_lines()
+  write_ledgers()
+  write_schedule()
+  -- With no job there is nothing to count, so what damage has left wrong ends here.
+  if not has_deleted or call('EXISTS', ROOM .. 'jobs') == 1 then return end
+  for _, route in ipairs(call('HKEYS', ROOM .. 'waiting')) do
+    call('DEL', ROOM .. 'ages:' .. route, ROOM .. 'age-counts:' .. route)
+  end
+  call('DEL', ROOM .. 'waiting', ROOM .. 'claimed', ROOM .. 'delayed', ROOM .. 'tenants')
+end
+
+local function record_maxima(guards)
+  for _, guard in ipairs(guards) do
+    if guard.is_looked_up then
+      local key, limit = ROOM .. 'max:' .. guard.resource, int(guard.max)
+      if call('GET', key) ~= limit then notify(guard) end
+      call('SET', key, limit, 'PX', ttl(guard.span + DAY))
+    end
+  end
+end
+
+-- Locks and Debounce keys often differ for each job, so they part jobs into lanes only once they have refused them.
+local function needs_of(job, blocker)
+  local needs, known = ' ', job.lane and get_lane(job.lane)
   for _, guard in ipairs(job.guards) do
-    assert(KINDS[guard.kind] and #guard.action == 1 and string.find(Action.ALL, guard.action, 1, true))
-    assert(min(guard.max_wait, guard.max, guard.span, guard.cost) >= 0 and type(guard.extra) == 'number')
+    local is_need = guard.action == Action.WAIT and not KINDS[guard.kind].is_often_per_job
+      or (blocker and guard.resource == blocker.resource) or (known and has_need(known.needs, guard.resource))
+    if is_need and not has_need(needs, guard.resource) then needs = needs .. guard.resource .. ' ' end
+    -- A lane's jobs run out of max_wait in order.
+    if guard.max_wait > 0 then needs = needs .. int(job.waits_apart and job.since or guard.max_wait) .. ' ' end
   end
-  assert(string.find(State.ALL, state, 1, true) and (state ~= State.IN_LINE or job.guards[job.at]))
-  assert(#route == 10 and (tail == '' or string.sub(tail, 1, 1) == '\n'))
-  return job
+  return needs
 end
 
--- Returns nothing for a job that the room does not have. For one that cannot be read, returns nil and its record.
-local function load_job(id)
-  local record = anyone_waits and call('HGET', JOBS, id)
-  if not record then return nil end
-  local is_sound, job = pcall(parse_job, id, record)
-  if is_sound then return job end
-  return nil, record
-end
-
-local function save_job(job)
-  local place = int(job.place)
-  call('HSET', JOBS, job.id, format('%s %s %s %d %s %s %d %d %d %s %d ',
-    job.route, place, job.sent == place and '=' or job.sent, job.since - job.place, job.revision, job.state,
-    job.at, job.kept, job.moves, job.claim, job.live and 1 or 0) .. job.rules .. job.tail)
-  anyone_waits = true
-end
-
--- The caller then saves the job.
-local function keep_message(job, message)
-  if job.tail == '' and not job.is_new then call('HDEL', MESSAGES, job.id) end
-  job.tail = #message <= SMALL_MESSAGE and '\n' .. message or ''
-  if job.tail == '' then call('HSET', MESSAGES, job.id, message) end
-end
-
-local function message_size(job)
-  return job.tail == '' and call('HSTRLEN', MESSAGES, job.id) or #job.tail - 1
-end
-
-local function message_of(id)
-  return match(call('HGET', JOBS, id) or '', '^[^\n]*\n(.*)$') or call('HGET', MESSAGES, id) or ''
-end
-
-local function revision_of(route)
-  return call('HGET', REVISIONS, actor_of(route)) or '0'
-end
-
-local function count_waiting(job, change)
-  local second, counts = int(job.since / SECOND), PREFIX .. 'age-counts:' .. job.route
-  if call('HINCRBY', PREFIX .. 'waiting', job.route, change) == 0 then call('HDEL', PREFIX .. 'waiting', job.route) end
-  local count = call('HINCRBY', counts, second, change)
-  if count == 0 then
-    call('HDEL', counts, second)
-    call('ZREM', PREFIX .. 'ages:' .. job.route, second)
-  elseif count == 1 then
-    call('ZADD', PREFIX .. 'ages:' .. job.route, second, second)
+-- The lines that slept behind this one relied on the job's being in it.
+local function wake_sleepers(job, line_id)
+  local line = not is_pool(line_id) and get_line(line_id)
+  if not (line and line.has_sleepers) then return end
+  for _, guard in ipairs(job.guards) do
+    local other = get_record(LINES, guard.resource)
+    if other and other.behind == line_id then wake_line(other, now) end
   end
 end
 
-local function line_member(job, guard)
-  return guard.variant .. '|' .. job.route .. format('%016d', job.place) .. job.id
-end
-
-local function resources_of(job)
-  local resources = ' '
-  for _, guard in ipairs(job.guards) do resources = resources .. guard.resource .. ' ' end
-  return resources
-end
-
-local function shared_resources(these, those)
-  local shared = ' '
-  for resource in string.gmatch(these, '%S+') do
-    if string.find(those, ' ' .. resource .. ' ', 1, true) then shared = shared .. resource .. ' ' end
+local function leave_lane(job)
+  local lane = job.lane and get_lane(job.lane)
+  if lane then
+    local line, member = lane.line, lane.id .. format('%016d', job.place) .. job.id
+    -- The next job may cost less.
+    if not is_pool(line) and member == first_queued(lane) then notify({resource = line}) end
+    dequeue(lane, member)
+    wake_sleepers(job, line)
   end
-  return shared
+  if job.lane then job.state, job.lane = State.OUT_OF_LINE, nil end
+  put_record(JOBS, job)
 end
 
--- Returns what all the jobs of a line need, and whether that is on record.
-local function common_resources(guard, head)
-  local common = call('HGET', COMMON, head.route .. guard.resource)
-  if common then return common, true end
-  local job = load_job(head.id)
-  return job and resources_of(job) or ' ', false
+local function paused_pool(route)
+  return control('actor:' .. actor_of(route)) and route .. 'p'
 end
 
-local function enter_line(job, guard, due)
-  local head = head_of(guard, job.route)
-  if head then
-    local common, is_recorded = common_resources(guard, head)
-    local narrowed = shared_resources(common, resources_of(job))
-    if narrowed ~= common or not is_recorded then call('HSET', COMMON, job.route .. guard.resource, narrowed) end
-    -- What holds up the rest of a dormant line may not hold up this job.
-    if narrowed ~= common and scheduled(job.route, guard.resource) == DORMANT then
-      schedule(job.route, guard.resource, now)
-    end
+-- When `max_wait` runs out for a job that this guard refuses.
+local function deadline_of(job, guard)
+  local lane = job.lane and get_lane(job.lane)
+  local from = job.blocked or max(job.since, lane and tonumber(lane.refused_at) or now)
+  return guard.max_wait > 0 and from + guard.max_wait or NEVER, from
+end
+
+-- `obstacle` is as decisions.lua gives it, and the job is the one that met it.
+local function note_refusal(lane, job, obstacle)
+  local guard = obstacle.guard
+  if not lane.refused_at then
+    lane.refused_at = int(now)
+    put_record(LANES, lane)
   end
-  call('ZADD', PREFIX .. 'line:' .. guard.key, '0', line_member(job, guard))
-  if not head or job.place <= head.place or not scheduled(job.route, guard.resource) then
-    schedule_by(job.route, guard.resource, due)
+  if lane.line == guard.resource then
+    local line = get_line(lane.line)
+    wake_line(line, obstacle.due)
+    if obstacle.reason ~= 'order' then line.refused_at = now end
+    put_line(line)
   end
+  if guard.max_wait == 0 then return end
+  -- It never runs out during a pause, which may end at any time, so the lane is then looked at now and again.
+  local is_paused = obstacle.reason == 'paused'
+  schedule_by('$' .. lane.id, is_paused and now + max(guard.max_wait, 60 * SECOND) or deadline_of(job, guard))
 end
 
-local function close_line_if_empty(guard, route)
-  if head_of(guard, route) then return end
-  unschedule(route, guard.resource)
-  call('HDEL', COMMON, route .. guard.resource)
+-- Puts the job in a lane that needs the obstacle's guard. A new lane goes into that guard's line.
+local function wait_for(job, obstacle)
+  local needs = needs_of(job, obstacle.guard)
+  job.blocked = select(2, deadline_of(job, obstacle.guard))
+  leave_lane(job)
+  local lane = enter_lane(job, needs, obstacle.pool or obstacle.guard.resource)
+  note_refusal(lane, job, obstacle)
+  return lane
 end
 
-local function remove_from_lines(job)
-  if job.state ~= State.IN_LINE then return end
-  for _, index in ipairs({job.at, job.kept}) do
+-- For a job that is due and has not been checked. A job with a scheduling layer is checked when its turn for a
+-- thread comes. Any other returns to the line of its first guard, where new jobs do not pass it.
+local function take_position(job)
+  join_order(job)
+  if has_predecessor(job) then
+    job.state = State.BEHIND_PREDECESSOR
+    return put_record(JOBS, job)
+  end
+  for _, guard in ipairs(has_mark(job, Mark.SCHEDULED) and {} or job.guards) do
+    if guard.action == Action.WAIT then return wait_for(job, {guard = guard, due = now, reason = 'order'}) end
+  end
+  enter_lane(job, needs_of(job), queue_of(job.route))
+end
+
+-- A worker gets the job before all others and without its guards, to skip it, fail it or find it too old.
+local function send_to_its_end(job)
+  leave_lane(job)
+  schedule('#' .. job.id, false)
+  enter_lane(job, ' ', queue_of(job.route), format('%d %d *', FIRST_LEVEL, FIRST_LEVEL))
+end
+
+-- Changes what the job is expected to take. Once it has ended, charges its tenant for what it really took.
+local function charge_running_time(job, estimate, has_ended)
+  local tenant, began = tenant_of(job.tenant), tonumber(match(job.claim, '^%d*')) or now
+  if job.tenant ~= NONE then
+    tenant.running = max(0, tenant.running + min(estimate, 1) - min(job.estimate, 1))
+    tenant.pending = tenant.running > 0 and max(0, tenant.pending + estimate - job.estimate) or 0
+    -- Handling a job takes some time, whatever the clock says.
+    if has_ended then tenant.estimate = floor((max(100, now - began) + (tenant.estimate or now - began) * 3) / 4) end
+    put_tenant(tenant)
+  end
+  job.estimate = estimate
+  local level, thread_level = match(job.rank, '^(%S+) (%S+)')
+  for index = 0, #job.guards do
     local guard = job.guards[index]
-    if guard then
-      call('ZREM', PREFIX .. 'line:' .. guard.key, line_member(job, guard))
-      close_line_if_empty(guard, job.route)
+    local line = index == 0 and get_record(POOLS, queue_of(job.route))
+      or guard and KINDS[guard.kind].is_exclusive and get_record(LINES, guard.resource)
+    if line and line.contested_at then
+      local amount = has_ended and max(100, now - max(began, line.contested_at)) or 0
+      charge(line, level_text(guard and level or thread_level), job.tenant, amount)
     end
   end
-  job.state, job.kept = State.OUT_OF_LINE, 0
-end
-
--- Takes the job out of its line, and wakes every line that may have been waiting behind it.
-local function leave_line(job)
-  if job.state ~= State.IN_LINE then return end
-  remove_from_lines(job)
-  for _, guard in ipairs(job.guards) do notify(guard) end
-end
-
--- When `max_wait` runs out for a job behind this obstacle. It never does during a pause, which may end
--- at any time, so the job is then looked at now and again.
-local function deadline_of(job, obstacle)
-  local max_wait = obstacle.guard.max_wait
-  if max_wait == 0 then return nil end
-  return obstacle.reason == 'paused' and now + max(max_wait, 60 * SECOND) or job.since + max_wait
-end
-
-local function put_in_line(job, obstacle)
-  job.state, job.at = State.IN_LINE, obstacle.guard.index
-  save_job(job)
-  enter_line(job, obstacle.guard, obstacle.due)
-  local deadline = deadline_of(job, obstacle)
-  if deadline then schedule(job.route, '#' .. job.id, deadline) else unschedule(job.route, '#' .. job.id) end
-end
-
-local function start_claim(job, claim, lease_span)
-  if not job.live then count_waiting(job, '-1') end
-  job.claim, job.live = claim, true
-  schedule(job.route, '#' .. job.id, now + lease_span)
 end
 
 local function end_claim(job)
-  if job.live then count_waiting(job, '1') end
+  if job.estimate > 0 then charge_running_time(job, 0, true) end
+  if job.live then schedule('#' .. job.id, false) end
   job.live = false
+  put_record(JOBS, job)
 end
 
--- Puts a job whose claim or snooze is over back at its old place. One with no guards is simply due.
+-- Puts a job whose claim, snooze or delay is over back at its place.
 local function return_to_line(job)
   end_claim(job)
-  leave_line(job)
-  local guard = job.state ~= State.CANCELLED and (job.guards[job.at] or job.guards[1])
-  if guard then return put_in_line(job, {guard = guard, due = now}) end
-  if job.state ~= State.CANCELLED then job.state = State.OUT_OF_LINE end
-  save_job(job)
-  schedule(job.route, '#' .. job.id, now)
+  leave_lane(job)
+  schedule('#' .. job.id, false)
+  if has_mark(job, Mark.CANCELLED) then return send_to_its_end(job) end
+  take_position(job)
 end
 
-local function set_expiry(job, time)
-  call('ZADD', expiries(job.route), int(time), job.id)
-  call('PEXPIRE', expiries(job.route), MARKS_TTL)
-  touched_routes[job.route] = true
+local function start_next_in_order(key)
+  local id = first_in_order(key)
+  local job, damaged = get_job(id or '')
+  if job and job.state == State.BEHIND_PREDECESSOR then take_position(job) end
+  if damaged then schedule('#' .. id, now) end
+  if id and not damaged and not (job and job.order ~= NONE) then
+    call('ZREM', ORDERS, members_with(ORDERS, key .. ' ', '1')[1])
+    return start_next_in_order(key)
+  end
 end
 
-local function leave_route(job)
-  leave_line(job)
-  if not job.live then count_waiting(job, '-1') end
-  unschedule(job.route, '#' .. job.id)
-  call('ZREM', expiries(job.route), job.id)
-  call('HDEL', PREFIX .. 'marks:' .. job.route, job.id)
-end
-
-local function remove_job(job)
-  leave_route(job)
-  call('HDEL', JOBS, job.id)
+local function remove_job(job, is_dead)
+  end_claim(job)
+  leave_lane(job)
+  schedule('#' .. job.id, false)
+  if has_mark(job, Mark.EXPIRES) then schedule('!' .. job.id, false) end
   if job.tail == '' then call('HDEL', MESSAGES, job.id) end
+  count_for_tenant(job.tenant, -1)
+  uncount(job)
+  delete_record(JOBS, job.id)
+  if job.order ~= NONE and leave_order(job, is_dead) then start_next_in_order(order_key(job)) end
 end

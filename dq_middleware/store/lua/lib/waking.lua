@@ -1,214 +1,250 @@
--- Works through schedules, and claims for a worker the jobs that can start.
--- The script must have the arguments `worker`, `lease` and `free_threads`.
+-- Works through the schedule, and claims for a worker the jobs whose turn it is.
+--
+--arg served        text      the ids of the worker's queues, and `ID=FINGERPRINT` for each actor that it can run, with
+--                            a space on both sides of each
+--arg worker        text
+--arg lease         duration
+--arg free_threads  number    the most jobs to claim
+--arg ahead         number    how many more to claim, of those that take no lock, since the worker's jobs are short
 
--- These bound a call's time in Redis. A worker that is left with due work calls again.
-local MAX_STEPS, MAX_BYTES = 24, 262144
--- A job that has changed lines this often is losing to newer jobs on each key in turn.
-local PATIENT_MOVES = 3
-local SWEEPS = PREFIX .. 'sweeps'
+--include decisions
+--include deploys
+--include refusals
+--include offers
 
--- How long an item that has raised an error is left alone.
-local AFTER_AN_ERROR = 5 * SECOND
+local worker = {free_threads = args.free_threads, bytes = 0, claims = {}, messages = {}}
 
--- Like load_job, but it sets a damaged record aside. If the job's message is still there, the job is due with no
+-- Like get_job, but it sets a damaged record aside. If the job's message is still there, the job is due with no
 -- guards, and a worker works them out again.
-local function load_or_rebuild(route, id)
-  local job, damaged = load_job(id)
-  if job and job.route == route then return job end
-  -- A job with another route has moved there, unless that route does not exist.
-  if job and call('EXISTS', schedule_key(job.route)) == 0 then damaged = call('HGET', JOBS, id) end
-  if not damaged then return nil end
-  set_aside('jobs', id, damaged)
-  job = {
-    id = id, route = route, place = now, sent = int(now), since = now, revision = '0', state = State.OUT_OF_LINE,
-    at = 0, kept = 0, moves = 0, claim = '-', rules = '[]', guards = {}, tail = match(damaged, '\nz.*$') or '',
+local function get_or_rebuild_job(id, lane)
+  local job, damaged = get_job(id)
+  if job and lane and job.lane == lane.id and job.route ~= lane.route then damaged = encode_job(job) end
+  if not damaged then return job end
+  set_aside(Key.ROOM .. 'jobs', id, damaged)
+  local route = lane and lane.route or match(damaged, '^([%w._-]+) ') or ''
+  job = new_job(id, route, now)
+  job.tail, job.order = match(damaged, '\nz.*$') or '', match(damaged, '^[^\n]- ([ch]%d%d%d%d%d%d%d%d+%S+) ') or NONE
+  if lane then job.counted_in, job.counted_route, job.counted_since = 'waiting', route, now end
+  if #route == 10 and (job.tail ~= '' or call('HEXISTS', MESSAGES, id) == 1) then
+    take_position(job)
+  else
+    remove_job(job)
+  end
+end
+
+-- Returns nothing if it has only tidied up.
+local function first_job(lane)
+  local member = first_queued(lane)
+  local job = get_or_rebuild_job(string.sub(member, 25), lane)
+  if job and job.lane == lane.id and job.place == tonumber(string.sub(member, 9, 24)) then
+    update_maxima(job)
+    return job
+  end
+  dequeue(lane, member)
+end
+
+local function claim_job(job, grant, lane)
+  worker.fence = worker.fence or next_fence()
+  local count, was_refused = #worker.claims + 1, has_mark(job, Mark.SCHEDULED) and not is_pool(lane.line)
+  job.claim, job.live = worker.fence .. '-' .. count, true
+  put_record(JOBS, job)
+  schedule('#' .. job.id, now + args.lease)
+  worker.free_threads, worker.messages[count] = worker.free_threads - 1, message_of(job)
+  worker.bytes = worker.bytes + #worker.messages[count]
+  worker.claims[count] = {
+    id = job.id, route = job.route, token = job.claim, rules = job.rules, marks = job.marks, grant = grant,
+    waited_seconds = max(0, now - job.since) / SECOND, deaths = job.deaths > 0 and job.deaths or nil,
+    snooze_seconds = lane.is_ending and job.blocked and seconds_until(job.blocked) or nil,
+    waited_for = was_refused and lane.line or nil,
   }
-  if job.tail == '' and call('HEXISTS', MESSAGES, id) == 0 then return remove_job(job) end
-  save_job(job)
-  schedule(route, '#' .. id, now)
-  return job
 end
 
-local function claim_job(job, worker, grant)
-  local snooze_left = job.state == State.SNOOZING and max(0, (scheduled(job.route, '#' .. job.id) or 0) - now) or 0
-  start_claim(job, next_fence(), args.lease)
-  save_job(job)
-  worker.free_threads = worker.free_threads - 1
-  worker.bytes = worker.bytes + message_size(job)
-  worker.claims[#worker.claims + 1] = {
-    id = job.id, route = job.route, token = job.claim, is_cancelled = job.state == State.CANCELLED, rules = job.rules,
-    marks = match(marks_of(job), '^%l*'), waited_seconds = (now - job.since) / SECOND,
-    snooze_seconds = snooze_left / SECOND, grant = grant,
-  }
-end
-
--- Whether all that can hold up the line of `blocker` also holds up every job in the line of `guard`.
-local function waits_behind(guard, head, blocker)
-  local theirs = common_resources(blocker, head_of(blocker, head.route))
-  return shared_resources(theirs, (common_resources(guard, head))) == theirs
-end
-
--- To keep a place idles that guard, so a rate limit is only kept for a wait that is shorter than its window.
-local function keeps_place(job, here, obstacle)
-  if job.moves <= PATIENT_MOVES or obstacle.reason ~= 'full' or not keeps_order(here) then return false end
-  return not KINDS[here.kind].has_window or (KINDS[obstacle.guard.kind].has_window and obstacle.due - now <= here.span)
-end
-
--- Moves a line's head to the line of the guard that blocks it. If the jobs behind it would only follow,
--- their line goes dormant instead: a backlog never moves back and forth.
-local function change_line(job, here, obstacle)
-  local blocker, positions = obstacle.guard, {[job.at] = true, [job.kept] = true}
-  job.moves = min(job.moves + 1, 9)
-  remove_from_lines(job)
-  job.kept = here.resource ~= blocker.resource and keeps_place(job, here, obstacle) and here.index or 0
-  put_in_line(job, obstacle)
-  if job.kept > 0 then enter_line(job, here, obstacle.due) end
-
+local function start_job(job, lane, line)
+  local grant = take_guards(job, 1)
+  claim_job(job, grant, lane)
+  -- Until a tenant has finished a job, each is taken to be long, so that it cannot fill every thread with long ones.
+  charge_running_time(job, job.tenant ~= NONE and tenant_of(job.tenant).estimate or 10 * SECOND)
+  if is_pool(line.id) then charge(line, lane.thread_level, job.tenant, 0, true) end
   for index, guard in ipairs(job.guards) do
-    local head = head_of(guard, job.route)
-    if guard.resource == here.resource and (job.kept > 0 or guard.resource == blocker.resource) then
-      schedule(job.route, guard.resource, obstacle.due)
-    elseif head and guard.resource ~= blocker.resource
-        and (positions[index] or scheduled(job.route, guard.resource) == DORMANT) then
-      local sleeps = head.place >= job.place and keeps_order(blocker) and waits_behind(guard, head, blocker)
-      schedule(job.route, guard.resource, sleeps and DORMANT or now)
+    local own = grant.taken[index] ~= 'nothing' and get_record(LINES, guard.resource)
+    if own then charge(own, lane.level, job.tenant, KINDS[guard.kind].has_window and guard.cost or 0, own == line) end
+    if own and own.saved and saved_for_another(own, job) == 0 then
+      own.saved = nil
+      put_line(own)
+      notify(guard)
     end
   end
+  if lane.moves or lane.passes or lane.has_yielded or (lane.refused_at and is_pool(line.id)) then
+    lane.moves, lane.moved_at, lane.passes, lane.has_yielded = nil, nil, nil, nil
+    if is_pool(line.id) then lane.refused_at = nil end
+    put_record(LANES, lane)
+  end
+  leave_lane(job)
+end
+
+local function has_thread_for(job)
+  if worker.free_threads > 0 then return true end
+  if worker.free_threads <= -args.ahead then return false end
+  for _, guard in ipairs(job.guards) do
+    if KINDS[guard.kind].is_exclusive then return false end
+  end
+  return job.deaths == 0
+end
+
+-- Tenants that a guard has not refused for a whole window compete for threads instead. One lane goes with each start.
+local function leave_unless_binding(line, lane)
+  local window = tonumber(match(line.id, '^%l(%d+)')) or 0
+  if not line.contested_at or (line.refused_at or line.contested_at) + window + SECOND >= now then return end
+  local job = LANES.loaded[lane.id] and lane.tenant ~= NONE and first_job(lane)
+  if not job then return end
+  move_lane(lane, open_line(queue_of(lane.route)))
+  wake_sleepers(job, line.id)
 end
 
 -- The steps return true if they need a thread that the worker does not have.
-local function step_line(route, resource, worker)
-  local variant, key = match(resource, '^([^:]*):(.*)$')
-  local line = {variant = variant, key = key, resource = resource}
-  local head = head_of(line, route)
-  local job = head and load_or_rebuild(route, head.id)
-  local here = job and job.state == State.IN_LINE
-    and job.guards[job.guards[job.at].resource == resource and job.at or job.kept]
-  if not here or line_member(job, here) ~= head.member then
-    if head then call('ZREM', PREFIX .. 'line:' .. key, head.member) end
-    return close_line_if_empty(line, route)
-  end
-  if job.live then return schedule(route, resource, now + args.lease) end
+-- `is_its_turn` says that no other job is to have the next thread.
+local function step_line(line, is_its_turn)
+  local lane = line.entries > 0 and first_lane(line)
+  if not lane then return put_line(line) end
+  schedule(line.id, min(now, scheduled(line.id) or now))
+  local job = first_job(lane)
+  if not job then return end
+  if job.live then return schedule(line.id, now + args.lease) end
+  if #job.guards > 0 and paused_pool(job.route) then return pass_over(line, lane, job, paused_pool(job.route)) end
 
-  local obstacle = judge(job, 1, here)
-  if obstacle and obstacle.action == Action.WAIT and job.revision == revision_of(route) then
-    if obstacle.guard.index ~= job.at or here.index ~= job.at then return change_line(job, here, obstacle) end
-    return schedule(route, resource, obstacle.due)
+  local obstacle = judge(job, 1, line.id, lane)
+  if obstacle and obstacle.action == Action.WAIT and not is_outdated(job) then
+    withdraw_offer(line)
+    return refuse(job, lane, line, obstacle)
   end
+  if worker.free_threads <= 0 and not has_thread_for(job) then
+    -- The next call goes on from here, unless other items are due.
+    return is_its_turn or offer(line, lane)
+  end
+  if not own_code(job.route) then
+    local queue = queue_of(job.route)
+    if has_need(args.served, queue) then return pass_over(line, lane, job, job.route) end
+    if is_unanswered(line, lane) and not has_need(line.common, queue) then return pass_over(line, lane, job, queue) end
+  end
+  if not (is_its_turn and own_code(job.route)) then return offer(line, lane) end
 
-  if worker.free_threads == 0 then return true end
-  if obstacle then
-    -- It is to be skipped or failed, or a deploy may have changed its guards. A worker decides,
-    -- and until then the job keeps its position.
-    schedule(route, resource, now + args.lease)
-    return claim_job(job, worker)
+  withdraw_offer(line)
+  if not obstacle then
+    start_job(job, lane, line)
+    return leave_unless_binding(line, lane)
   end
-  leave_line(job)
-  -- Still due, but behind the lines that were served before it, so that keys take turns.
-  if head_of(line, route) then schedule(route, resource, now - MAX_STEPS + #worker.claims) end
-  claim_job(job, worker, take_guards(job, 1))
+  -- It is to be skipped or failed, or a deploy may have changed its guards. A worker decides,
+  -- and until then the job keeps its position.
+  schedule(line.id, now + args.lease)
+  claim_job(job, nil, lane)
 end
 
-local function step_timer(route, id, worker)
-  local job = load_or_rebuild(route, id)
-  if not job then return unschedule(route, '#' .. id) end
-  local mark = job.live and Mark.REDELIVERED
-    or job.state == State.SNOOZING and was_held_up(job, scheduled(route, '#' .. id)) and Mark.PILED_UP
-  if mark then
-    add_mark(job, mark)
-    save_marks(job)
+local function step_pool(pool)
+  local level = pool.level
+  local lane, resource, member = first_lane(pool)
+  -- Another pool may come first after all.
+  if pool.level ~= level then return put_line(pool) end
+  pool.lane_is_next, pool.served_at = resource ~= nil, now + 100 * (#worker.claims + 1)
+  put_line(pool)
+  if resource then
+    local line = get_line(resource)
+    local offered_level, tenant, _, place = parse_entry(member)
+    if line then withdraw_offer(line) end
+    remove_entry(pool, offered_level, tenant, '0' .. place .. resource)
+    charge(pool, offered_level, tenant, 0, true)
+    return line and step_line(line, true)
   end
-  if job.state == State.SNOOZING then
-    -- `max_wait` starts after the snooze.
-    count_waiting(job, '-1')
-    job.since = now
-    count_waiting(job, '1')
+
+  local job = lane and first_job(lane)
+  if not job then return end
+  local other_pool = not lane.is_ending and #job.guards > 0 and paused_pool(job.route)
+    or not own_code(job.route) and job.route or #pool.id > 10 and queue_of(job.route)
+  if other_pool and other_pool ~= pool.id then return move_lane(lane, open_line(other_pool)) end
+  if not has_thread_for(job) then return true end
+  if lane.passed_at then
+    lane.is_slow, lane.passed_at = now - lane.passed_at > FIRST_GRACE, nil
+    put_record(LANES, lane)
   end
-  if job.live or job.state == State.SNOOZING then return return_to_line(job) end
-  if worker.free_threads == 0 then return true end
-  claim_job(job, worker)
+  local obstacle = not lane.is_ending and judge(job, 1, nil, lane)
+  if not (obstacle or lane.is_ending) then return start_job(job, lane, pool) end
+  if obstacle and obstacle.action == Action.WAIT and not has_outdated_keys(lane) then
+    -- This worker's threads have been too busy to meet the lane's turn, so one of them now waits for it.
+    if (lane.passes or 0) > 1 then worker.keeps_thread = true end
+    return refuse(job, lane, pool, obstacle)
+  end
+  claim_job(job, nil, lane)
+  leave_lane(job)
+end
+
+local function step_timer(id)
+  local job = get_or_rebuild_job(id)
+  schedule('#' .. id, false)
+  if not job or not (job.live or job.state == State.SNOOZING or job.state == State.DELAYED) then return end
+  leave_lane(job)
+  if job.live then
+    -- The job may be what killed its worker, so it goes to the back. One that does so even in a child process
+    -- (suspects.py) stays away for longer each time.
+    add_mark(job, Mark.REDELIVERED)
+    job.deaths, job.place = job.deaths + 1, tonumber(next_fence())
+    if job.deaths > 3 then
+      end_claim(job)
+      job.state = State.SNOOZING
+      return schedule('#' .. id, now + min(3600 * SECOND, SECOND * 2 ^ (job.deaths - 3)))
+    end
+  else
+    if job.state == State.SNOOZING and was_held_up(job, worker.due_at) then add_mark(job, Mark.PILED_UP) end
+    job.since, job.blocked = now, nil
+  end
+  return_to_line(job)
 end
 
 -- The job goes to a worker without its guards, for Dramatiq to find it too old.
-local function step_expiry(route, id, worker)
-  local job = load_or_rebuild(route, id)
-  touched_routes[route] = true
-  if not job then
-    call('ZREM', expiries(route), id)
-    return
-  end
-  if not job.live then
-    if worker.free_threads == 0 then return true end
-    claim_job(job, worker)
-  end
-  set_expiry(job, now + args.lease)
+local function step_expiry(id)
+  local job = get_or_rebuild_job(id)
+  schedule('!' .. id, job and now + args.lease or false)
+  if not job or job.live then return end
+  -- If it is not too old after all, the worker has it snooze for the rest of this time.
+  if job.state == State.SNOOZING or job.state == State.DELAYED then job.blocked = scheduled('#' .. id) or nil end
+  send_to_its_end(job)
 end
 
--- After a deploy, has each line looked at once, a few at a time so that due work goes on in between.
-local function step_sweep(route)
-  local page = call('ZSCAN', schedule_key(route), call('HGET', SWEEPS, route) or '0', 'COUNT', '20')
-  for index = 1, #page[2], 2 do
-    local item = page[2][index]
-    if match(item, '^%l') then schedule_by(route, item, now) end
-  end
-  if tonumber(page[1]) == 0 then
-    call('HDEL', SWEEPS, route)
-    return unschedule(route, '~')
-  end
-  call('HSET', SWEEPS, route, page[1])
-  schedule(route, '~', now)
-end
-
-local function step(route, item, worker)
-  if item == '~' then return step_sweep(route) end
-  if string.sub(item, 1, 1) == '#' then return step_timer(route, string.sub(item, 2), worker) end
-  if string.sub(item, 1, 1) == '!' then return step_expiry(route, string.sub(item, 2), worker) end
-  if match(item, '^%w+:') then return step_line(route, item, worker) end
-  set_aside(Key.SCHEDULE .. route, item, '')
-  unschedule(route, item)
-end
-
--- An error in one item must not stop the others.
-local function protected_step(route, item, worker)
-  local is_done, result = pcall(step, route, item, worker)
-  if is_done then return result end
-  if refusal then error(refusal) end
-  if string.find(tostring(result), 'DQSETASIDE', 1, true) then return end
-  set_aside(Key.SCHEDULE .. route, item, type(result) == 'table' and tostring(result.err) or tostring(result))
-  if string.sub(item, 1, 1) ~= '!' then return schedule(route, item, now + AFTER_AN_ERROR) end
-  call('ZREM', expiries(route), string.sub(item, 2))
-end
-
--- The route's first schedule item, or `!JOB_ID` for an expiry, which a pause does not put off; and when to look at it.
-local function next_item(route)
-  local first = call('ZRANGE', schedule_key(route), '0', '0', 'WITHSCORES')
-  if not first[1] then touched_routes[route] = true end
-  local due = max(tonumber(first[2]) or NEVER, control('actor:' .. actor_of(route)) or 0)
-  local expiring, expires_at = first_expiry(route)
-  if expiring and expires_at <= max(due, now) then return '!' .. expiring, expires_at end
-  return first[1], due
-end
-
--- Takes turns among `routes`. Returns the claims, and when these routes next need a look.
-local function wake_routes(routes)
-  local worker = {free_threads = args.free_threads, bytes = 0, claims = {}}
-  local next_due, steps, turn = NEVER, 0, 1
-  while routes[turn] do
-    local route = routes[turn]
-    local item, due = next_item(route)
-    if steps >= MAX_STEPS or worker.bytes >= MAX_BYTES or due > now or protected_step(route, item, worker) then
-      next_due = min(next_due, due)
-    else
-      steps, routes[#routes + 1] = steps + 1, route
+local function step_deadline(id)
+  local lane = get_lane(id)
+  schedule('$' .. id, false)
+  local job = lane and first_job(lane)
+  for _, guard in ipairs(job and job.guards or {}) do
+    if guard.resource == lane.line and guard.max_wait > 0 then
+      local deadline, blocked = deadline_of(job, guard)
+      if deadline > now or job.live then return schedule('$' .. id, max(deadline, now + 1000)) end
+      job.blocked = blocked
+      -- During a pause one job stands for the rest, and comes back.
+      if not control('pause:' .. guard.key) then schedule('$' .. id, now) end
+      return send_to_its_end(job)
     end
-    turn = turn + 1
   end
-  return worker.claims, next_due
 end
 
--- The claims' messages follow the reply. A repeated call has only the reply to find them by.
-local function with_messages(reply, claims)
-  local parts = {reply}
-  for index, claim in ipairs(claims or cjson.decode(reply).claims or {}) do parts[index + 1] = message_of(claim.id) end
-  return parts
+local function step_item(item, is_its_turn)
+  local mark, id = string.sub(item, 1, 1), string.sub(item, 2)
+  if mark == '#' then return step_timer(id) end
+  if mark == '!' then return step_expiry(id) end
+  if mark == '$' then return step_deadline(id) end
+  if item == '~' then return sweep() end
+  local line = match(item, '^%w+:') and get_line(item)
+  if line then
+    line.behind = nil
+    return step_line(line, is_its_turn)
+  end
+  if not match(item, '^%w+:') then set_aside(Key.SCHEDULE, item, '') end
+  schedule(item, false)
+end
+
+local function step_ended_offer(pool)
+  local line = ended_offer(pool)
+  local lane = line and line.entries > 0 and first_lane(line)
+  local job = lane and first_job(lane)
+  if job and queue_of(job.route) == pool.id then return pass_over(line, lane, job, pool.id) end
+  if not line then return end
+  withdraw_offer(line)
+  wake_line(line, now)
 end

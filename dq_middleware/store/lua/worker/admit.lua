@@ -19,11 +19,11 @@ local from = args.passed + 1
 local function admit_unopposed()
   if args.claim ~= '' or args.give_back[1] or from > 1 then return nil end
   local job = {id = args.id, route = args.route, guards = read_guards(args.rules, from)}
-  if not is_quiet(job.guards) then return nil end
+  if not is_quiet(job.guards, PREFIX .. Key.ROOM .. 'pooled:' .. job.route) then return nil end
   for _, guard in ipairs(job.guards) do
     if KINDS[guard.kind].check(guard, job) then return nil end
   end
-  local in_room = call('HMGET', PREFIX .. 'jobs', job.id, job.id .. '+' .. args.sent)
+  local in_room = call('HMGET', PREFIX .. Key.ROOM .. 'jobs', job.id, job.id .. '+' .. int(args.sent))
   return not (in_room[1] or in_room[2]) and with_receipt(cjson.encode(take_guards(job, from)))
 end
 
@@ -32,43 +32,68 @@ if early_reply then return early_reply end
 
 --slow path
 --include decisions
---include room
 --include arrival
 
-local function find_obstacle(job)
-  if job.guards[from] and control('actor:' .. actor_of(job.route)) then
-    return {guard = job.guards[from], action = Action.WAIT, due = now, reason = 'paused'}
+-- The guard at which a job waits for something other than room.
+local function first_waiting_guard(job)
+  for index = from, #job.guards do
+    if job.guards[index].action == Action.WAIT and keeps_order(job.guards[index]) then return job.guards[index] end
   end
-  local waits_for = job.guards[job.at]
-  return judge(job, from, job.at >= from and waits_for and waits_for.resource == job.waited_for and waits_for or nil)
+end
+
+local function find_obstacle(job, waited_for)
+  local pool = job.guards[from] and paused_pool(job.route)
+  if pool then return {guard = job.guards[from], action = Action.WAIT, due = now, reason = 'paused', pool = pool} end
+  if job.guards[from] and has_predecessor(job) then
+    return {guard = job.guards[from], action = Action.WAIT, due = now, reason = 'predecessor'}
+  end
+  local found = judge(job, from, waited_for)
+  local guard = not found and job.is_new and first_waiting_guard(job)
+  local lane = guard and get_lane(call('SRANDMEMBER', ROOM .. 'pooled:' .. job.route) or '')
+  return lane and {guard = guard, action = Action.WAIT, due = now, reason = 'order', pool = lane.line} or found
 end
 
 local function verdict_on(job, obstacle)
   if obstacle.action ~= Action.WAIT then return obstacle.action == Action.SKIP and 'skip' or 'fail' end
-  if (deadline_of(job, obstacle) or NEVER) <= now then return 'expired' end
+  if obstacle.reason ~= 'paused' and deadline_of(job, obstacle.guard) <= now then return 'expired' end
   if not job.is_new then return 'wait' end
-  if call('ZCARD', PREFIX .. 'line:' .. obstacle.guard.key) >= args.max_waiting then return 'crowded' end
+  local line = get_line(obstacle.guard.resource)
+  local count = obstacle.pool and tonumber(call('HGET', ROOM .. 'waiting', job.route)) or line and line.jobs or 0
+  if count >= args.max_waiting then return 'crowded' end
   return args.message == '' and 'unsent' or 'wait'
 end
 
 local function admit()
   settle_guards(read_settlements(args.give_back))
-  local job = arrive(from, args.lease)
+  local stored = args.claim ~= '' and get_job(args.id)
+  local lane = stored and stored.lane and get_lane(stored.lane)
+  local job = arrive()
   if not job then return {verdict = 'elsewhere'} end
+  job.rules, job.guards = args.rules, read_guards(args.rules, from)
+  record_maxima(job.guards)
 
-  local obstacle = find_obstacle(job)
+  local obstacle = find_obstacle(job, lane and lane.line)
   local verdict = obstacle and verdict_on(job, obstacle)
   if verdict == 'wait' then
     if obstacle.reason == 'paused' or (job.is_new and is_piled_up(job)) then add_mark(job, Mark.PILED_UP) end
     take_in(job)
-    put_in_line(job, obstacle)
+    if obstacle.reason == 'predecessor' then take_position(job) else wait_for(job, obstacle) end
   elseif not job.is_new then
-    save_job(job)
+    job.live = true
+    schedule('#' .. job.id, now + args.lease)
   end
-  if not obstacle then return take_guards(job, from) end
-  return {verdict = verdict, position = obstacle.guard.index - from, seconds_until_room = seconds_until(obstacle.due)}
+  if obstacle then
+    return {verdict = verdict, position = obstacle.guard.index - from, seconds_until_room = seconds_until(obstacle.due)}
+  end
+  local grant = take_guards(job, from)
+  for index = from, #job.guards do
+    local guard = job.guards[index]
+    local is_start = grant.taken[index - from + 1] == 'start'
+    if is_start then charge(get_line(guard.resource), guard_level(job), job.tenant, guard.cost) end
+  end
+  return grant
 end
 
-local reply = with_receipt(cjson.encode(admit()))
-publish_schedules()
-return reply
+local reply = cjson.encode(admit())
+write_room()
+return with_receipt(reply)

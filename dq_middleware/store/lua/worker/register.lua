@@ -2,15 +2,15 @@
 -- workers look again at its waiting jobs, which were judged by the old ones.
 --
 --arg names         json  `{id, name}` for queues and actors
---arg fingerprints  json  `{id, fingerprint}` for actors. An empty fingerprint is for layers built for each job.
+--arg fingerprints  json  `{id, code, fingerprint}` for actors. deploys.lua explains the code. The fingerprint is the
+--                        first release's, and is empty for layers built for each job.
 --arg is_leaving    flag  whether the worker is shutting down, in which case its layers are not recorded
 --
 -- Returns a Registration.
 
 --include base
---include decisions
 --include room
---include waking
+--include deploys
 --include aliases
 
 local FINGERPRINTS = PREFIX .. 'fingerprints'
@@ -22,24 +22,23 @@ if format_record == '' then
 end
 for _, item in ipairs(args.names) do record_name(item.id, item.name) end
 
-local revised = {}
+local is_revised = false
 for _, item in ipairs(args.fingerprints) do
-  local actor, fingerprint = item.id, item.fingerprint
-  if fingerprint == '' or call('HGET', FINGERPRINTS, actor) ~= fingerprint then
-    revised[actor] = true
-    call('HINCRBY', REVISIONS, actor, '1')
-    if not args.is_leaving then call('HSET', FINGERPRINTS, actor, fingerprint) end
+  local code, changed_at = match(call('HGET', CODE, item.id) or '', '^(%S+) (%d+)$')
+  if not args.is_leaving then call('HSET', FINGERPRINTS, item.id, item.fingerprint) end
+  if code ~= item.code and not args.is_leaving then
+    call('HSET', CODE, item.id, item.code .. ' ' .. int(code and now or 0))
   end
+  -- A worker that leaves during a deploy may have judged jobs by the code that is on its way out.
+  is_revised = is_revised or code ~= item.code or (args.is_leaving and changed_at + DAY > now)
 end
-for _, key in ipairs({NAMES, FINGERPRINTS, REVISIONS}) do call('PEXPIRE', key, ttl(90 * DAY)) end
+for _, key in ipairs({NAMES, FINGERPRINTS, CODE}) do call('PEXPIRE', key, ttl(90 * DAY)) end
 
-for _, route in ipairs(call('ZRANGE', ROUTES, '0', '-1')) do
-  if revised[actor_of(route)] then
-    call('HDEL', SWEEPS, route)
-    schedule(route, '~', now)
-  end
+if is_revised and call('EXISTS', ROOM .. 'lanes') == 1 then
+  call('DEL', SWEEP)
+  schedule('~', now)
 end
-publish_schedules()
+write_room()
 
 local aliases, stored = {}, call('HGETALL', ALIASES)
 for index = 1, #stored, 2 do aliases[stored[index]] = stored[index + 1] end

@@ -8,7 +8,6 @@
 -- Returns a list that says of each lease whether it was renewed.
 
 --include base
---include decisions
 --include room
 
 -- A script that begins by deleting may go on writing when Redis is full.
@@ -23,8 +22,16 @@ for index, item in ipairs(args.leases) do
 end
 
 for _, claim in ipairs(args.claims) do
-  local job = load_job(claim.id)
-  if job and job.live and job.claim == claim.token then start_claim(job, job.claim, args.lease) end
+  local job = get_job(claim.id)
+  if job and job.live and job.claim == claim.token then
+    schedule('#' .. job.id, now + args.lease)
+    -- A job that outruns its estimate counts against its tenant before it ends.
+    local expected = floor(now - match(job.claim, '^%d+') + args.lease / 3)
+    if job.tenant ~= NONE and job.estimate > 0 and expected > job.estimate + args.lease / 3 then
+      charge_running_time(job, expected)
+      put_record(JOBS, job)
+    end
+  end
 end
-publish_schedules()
+write_room()
 return cjson.encode(renewed)

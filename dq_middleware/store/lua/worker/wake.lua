@@ -1,86 +1,55 @@
--- Ends a worker's claim on one woken job, if it names one, and claims jobs that can start.
+-- Ends a worker's claims on woken jobs, and claims the jobs whose turn it is. waking.lua has more arguments.
 --
---arg served        text      the ids of the worker's queues and actors, with a space on both sides of each
---arg worker        text
---arg lease         duration
---arg free_threads  number    the most jobs to claim
---arg id            text      of the job, or empty
---arg claim         text
---arg ending        text      `done` removes the job, `return` puts it back in line, `aside` sets its message aside,
---                            and `move` puts it in line on `new_route`
---arg new_route     text
---arg settlements   list      of what the job still has
+--arg endings      list  `{id, token, ending, route}` for each claim. `done` and `dead` remove the job, `return` puts it
+--                       back in line, `aside` sets its message aside, and `move` puts it in line on `route`.
+--arg settlements  list  of what those jobs still have
 --
 -- Returns a Woken, and then each claim's message.
 
 --include base
---include decisions
---include room
---include waking
+--include turns
 --include aliases
 
-local function move_job(job, route)
-  local expires_at = tonumber(call('ZSCORE', expiries(job.route), job.id))
-  marks_of(job)
-  leave_route(job)
-  job.route, job.live = route, true
-  save_marks(job)
-  if expires_at then set_expiry(job, expires_at) end
-  return_to_line(job)
-end
-
-local function end_named_claim()
-  settle_guards(read_settlements(args.settlements))
-  local ending, job, damaged = args.ending, load_job(args.id)
-  if damaged and ending == 'done' then
-    call('HDEL', JOBS, args.id)
-    call('HDEL', MESSAGES, args.id)
+local function end_named_claim(claim)
+  local ending, job, damaged = claim.ending, get_job(claim.id)
+  if damaged then return ending ~= 'return' and remove_job(new_job(claim.id, Key.ANY_ROUTE, now)) end
+  if not job or job.claim ~= claim.token then return end
+  if ending == 'move' then
+    leave_lane(job)
+    job.route = claim.route
   end
-  if not job or job.claim ~= args.claim then return end
-  if ending == 'return' then return return_to_line(job) end
-  if ending == 'move' then return move_job(job, args.new_route) end
-  if ending == 'aside' then set_aside('messages', job.id, message_of(job.id)) end
-  remove_job(job)
+  if ending == 'return' or ending == 'move' then return return_to_line(job) end
+  if ending == 'aside' then set_aside('messages', job.id, message_of(job)) end
+  remove_job(job, ending ~= 'done')
 end
 
 -- It is percent-encoded, since damaged names need not be text.
 local function take_news()
-  if not has_news then return '' end
+  if not has_news then return nil end
   local news = call('GET', NEWS_KEY)
   call('DEL', NEWS_KEY)
   return (string.gsub(news, '[^%w :]', function(byte) return format('%%%02X', string.byte(byte)) end))
 end
 
-local function serves(route)
-  return string.find(args.served, ' ' .. string.sub(route, 1, 4) .. ' ', 1, true)
-    and string.find(args.served, ' ' .. actor_of(route) .. ' ', 1, true)
-end
-
-local function wake()
-  -- Waking is what frees memory. An idle worker must also notice that its server is no longer the master.
-  allow_writes_when_full()
-  if args.id ~= '' then end_named_claim() end
-  local routes, later = {}, NEVER
-  local listed = call('ZRANGE', ROUTES, '0', '-1', 'WITHSCORES')
-  for index = 1, #listed, 2 do
-    local route, due = listed[index], tonumber(listed[index + 1])
-    if serves(route) then
-      if due <= now or touched_routes[route] then routes[#routes + 1] = route else later = min(later, due) end
-    end
+-- The first release lists its routes, and also this room's schedule once it has woken a line here.
+local function format_1_routes()
+  local served = {}
+  for _, route in ipairs(call('ZRANGE', PREFIX .. 'routes', '0', '-1')) do
+    if route == Key.ANY_ROUTE then call('ZREM', PREFIX .. 'routes', route) end
+    if own_code(route) then served[#served + 1] = route end
   end
-  local claims, due = wake_routes(routes)
-  -- A step on one route can make another due.
-  for route in pairs(touched_routes) do
-    if listed[3] and serves(route) then later = min(later, max(now, (select(2, next_item(route))))) end
-  end
-  publish_schedules()
-
-  local reply = cjson.encode({
-    claims = claims, seconds_until_due = seconds_until(min(due, later)), now = int(now),
-    format_record = format_record, alias_count = call('HLEN', ALIASES), set_aside = take_news(),
-  })
-  return with_messages((claims[1] or args.id ~= '' or has_news) and with_receipt(reply) or reply, claims)
+  return served
 end
 
 local earlier = earlier_reply()
-return earlier and with_messages(earlier) or wake()
+if earlier then return with_messages(earlier) end
+-- Waking is what frees memory. An idle worker must also notice that its server is no longer the master.
+allow_writes_when_full()
+get_all_records(POOLS)
+settle_guards(read_settlements(args.settlements))
+for _, claim in ipairs(args.endings) do end_named_claim(claim) end
+local reply = {now = int(now), format_record = format_record, set_aside = take_news()}
+if call('EXISTS', ALIASES, PREFIX .. 'routes') > 0 then
+  reply.alias_count, reply.format_1_routes = call('HLEN', ALIASES), format_1_routes()
+end
+return wake(reply, args.endings[1] or args.settlements[1] or has_news)

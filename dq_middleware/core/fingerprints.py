@@ -1,0 +1,70 @@
+"""Short digests of an actor's guards, which change when a deploy changes them and are the same in every process."""
+
+import hashlib
+from base64 import urlsafe_b64encode
+from collections.abc import Sequence
+from dataclasses import fields, is_dataclass
+from functools import partial
+from types import CodeType, FunctionType, MethodType
+
+from .built_in import BoundGuard, BuiltIn
+
+# How far a function's helpers and constants are followed.
+_DEPTH = 6
+
+
+def code_of(guards: Sequence[BoundGuard], lists_by_job: Sequence[object]) -> str:
+    """Four characters for what decides the guards' keys, and four for their limits."""
+    keys = [(guard.rule.resource, guard.layer._key) for guard in guards]
+    limits = [(guard.rule, guard.layer) for guard in guards]
+    return _digest([keys, lists_by_job]) + _digest(limits)
+
+
+def first_release_fingerprint(guards: Sequence[BoundGuard]) -> str:
+    """It knows nothing of functions."""
+    described = [(guard.rule, None if callable(key := guard.layer._key) else key) for guard in guards]
+    text = ascii(described).replace(", is_looked_up=0", "")
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def _digest(value: object) -> str:
+    text = ascii(_described(value, _DEPTH + 3))
+    return urlsafe_b64encode(hashlib.blake2b(text.encode(), digest_size=3).digest()).decode()
+
+
+def _described(value: object, depth: int) -> object:
+    """A mutable object, such as a cache or a client, counts only by its type."""
+    if value is None or isinstance(value, str | bytes | int | float):
+        return value
+    if depth == 0:
+        return None
+    inner = partial(_described, depth=depth - 1)
+    if isinstance(value, tuple) or (isinstance(value, list) and depth > _DEPTH):
+        return [*map(inner, value)]
+    if isinstance(value, frozenset):
+        return sorted(ascii(inner(each)) for each in value)
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, [*map(inner, value.co_consts)]
+    if isinstance(value, FunctionType):
+        cells = (cell.cell_contents for cell in value.__closure__ or () if "empty" not in repr(cell))
+        used = (value.__globals__.get(name) for name in _names_in(value.__code__))
+        # Helpers that are this package's own change with its version, and not with the app's.
+        is_own = (value.__module__ or "").startswith(f"{__name__.partition('.')[0]}.")
+        parts = (*cells,) if is_own else (value.__code__, value.__defaults__, *cells, *used)
+        return [_described(part, min(depth - 1, _DEPTH)) for part in parts]
+    if isinstance(value, MethodType):
+        return inner(value.__func__)
+    if isinstance(value, partial):
+        return inner((value.func, value.args, *sorted(value.keywords.items())))
+    if isinstance(value, BuiltIn) and is_dataclass(value):
+        return [inner(getattr(value, field.name)) for field in fields(value)]
+    if isinstance(value, type):
+        return value.__qualname__, inner(getattr(value, "middleware", None))
+    return (
+        inner(vars(value)["__wrapped__"]) if "__wrapped__" in getattr(value, "__dict__", ()) else type(value).__name__
+    )
+
+
+def _names_in(code: CodeType) -> list[str]:
+    nested = (name for each in code.co_consts if isinstance(each, CodeType) for name in _names_in(each))
+    return [*code.co_names, *nested]

@@ -1,0 +1,71 @@
+"""Puts a job straight into the waiting room, with its guards and its turn worked out."""
+
+from dramatiq.common import q_name
+
+from ..core.errors import InvalidJobError, WaitingLimitError
+from ..core.job import Job
+from ..core.keys import readable_key
+from ..core.pipeline import rules_of
+from ..core.placement import NO_TENANT, Placement
+from ..store.format import Mark
+from ..store.ids import job_id
+from ..store.operations import Arrival, Store
+from ..store.payload import pack
+from .actor_spec import ActorSpec
+from .delivery import room_lifetime, sent_at
+
+
+def join(
+    store: Store,
+    actor: ActorSpec,
+    job: Job,
+    encoded: bytes,
+    seconds_until_too_old: float | None,
+    *,
+    max_message_bytes: int | None,
+    delay: float = 0,
+    retried: tuple[str, str] | None = None,
+    marks: str = "",
+) -> bool:
+    """Returns False if the room had the job already.
+
+    With no `max_message_bytes`, `max_waiting` does not apply either. `retried` is the id and the claim of the job in
+    the room that this is the retry of.
+    """
+    message, placement = job.message, None
+    if max_message_bytes is not None and len(encoded) > max_message_bytes:
+        raise WaitingLimitError(
+            f"Job {job.name!r} must wait, but its message has {len(encoded):,} bytes and "
+            f"max_message_bytes is {max_message_bytes:,}."
+        )
+    try:
+        placement, rules = _placement_and_rules(actor, job)
+    except Exception:
+        if retried is None:
+            raise
+        # It keeps its place, and meets the error again when it runs.
+        rules = []
+    id, claim = retried or (job_id(message.message_id), "")
+    queue, rank = q_name(message.queue_name), placement.rank if placement else ""
+    marks += Mark.SCHEDULED * actor.is_scheduled
+    lifetime = room_lifetime(seconds_until_too_old)
+    arrival = Arrival(id, store.route(queue, job.name), sent_at(message), claim, marks, lifetime, actor.code, rank)
+    with store.tracking_outages():
+        verdict = store.join(
+            arrival, rules, pack(encoded, id), placement, delay, (queue, job.name), max_message_bytes is not None
+        )
+    if verdict == "crowded" and placement:
+        whose = "it" if placement.tenant == NO_TENANT else f"its tenant {readable_key(placement.tenant)!r}"
+        raise WaitingLimitError(
+            f"Job {job.name!r} cannot wait, since {whose} has max_waiting ({store.max_waiting:,}) jobs already."
+        )
+    return verdict == "joined"
+
+
+def _placement_and_rules(actor: ActorSpec, job: Job) -> tuple[Placement, list[str]]:
+    placement = actor.placement_of(job)
+    try:
+        steps = actor.pipeline_for(job).steps
+    except Exception as error:
+        raise InvalidJobError(f"The middleware list of {job.name!r} cannot be built: {error!r}") from error
+    return placement, [rule for step in steps if isinstance(step, list) for rule in rules_of(step, job)[1]]
