@@ -34,11 +34,15 @@ lint: $(VENV)/.has-dev
 chaos: $(VENV)/.has-dev
 	$(BIN)/python -m tests.faults.chaos $(ARGS)
 
-bench: $(VENV)/.has-bench
+bench: $(VENV)/.has-bench benchmarks/node_modules
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-against: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.compare $(or $(COMMIT),HEAD) $(ARGS)
+
+# BullMQ is left out where Node is missing.
+benchmarks/node_modules: benchmarks/package.json
+	if command -v npm >/dev/null; then cd benchmarks && npm install --no-package-lock --silent && touch node_modules; fi
 
 dashboards: $(VENV)/.has-dev
 	$(BIN)/python grafana/generate.py

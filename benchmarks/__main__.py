@@ -1,22 +1,28 @@
 """Runs the workloads, prints the tables of docs/performance.md, and draws the README's chart."""
 
 import argparse
+import shutil
 import sys
 from collections import defaultdict
 from pathlib import Path
 
-from . import chart, peers, promptness, scale
+from . import chart, peers, promptness, saturation, scale, scheduler
 from .report import LARGE, SMALL, Results, markdown
-from .rig import DOCKET, OURS, STOCK
+from .rig import BULLMQ, DOCKET, FAIR, HAS_BULLMQ, OURS, STOCK
 
 _REPEATED = {
     **dict.fromkeys([peers.rate, peers.lock, peers.slots], (OURS, STOCK, DOCKET)),
+    **dict.fromkeys([scheduler.busy_limit, scheduler.never_binds], (FAIR, OURS, *[BULLMQ] * HAS_BULLMQ)),
     peers.cost: (OURS, STOCK),
     **dict.fromkeys([peers.throughput, promptness.idle, promptness.behind_the_broker, promptness.spread], (OURS,)),
     **dict.fromkeys([peers.lock_floor, promptness.timeouts, promptness.kit, scale.no_backlog], (OURS,)),
 }
 # Each takes minutes, and is an average over thousands of jobs already.
-_ONCE = dict.fromkeys([scale.one_key, scale.many_keys, scale.daily_limit], (int(SMALL), int(LARGE)))
+_ONCE = {
+    **dict.fromkeys([scale.one_key, scale.many_keys, scale.many_tenants, scale.daily_limit], (int(SMALL), int(LARGE))),
+    scheduler.fairness: ("redis", "rabbitmq") if shutil.which("rabbitmq-server") else ("redis",),
+    saturation.saturation: (OURS,),
+}
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Fills a Redis through the real admission script, many calls at a time: workers would need many minutes."""
+"""Calls the real scripts many at a time, to fill a Redis: workers and senders would need many minutes."""
 
 import time
 from collections.abc import Iterable
@@ -11,8 +11,10 @@ from dramatiq import Message
 from dq_middleware.core.job import Job
 from dq_middleware.core.message_options import SENT
 from dq_middleware.middleware import app_of
+from dq_middleware.store.format import Mark
 from dq_middleware.store.ids import job_id, route_id
 from dq_middleware.store.operations import Arrival, Store
+from dq_middleware.store.paging import batches
 from dq_middleware.store.payload import pack
 from dq_middleware.store.scripts import script
 
@@ -20,6 +22,16 @@ from .rig import Rig
 
 _BATCH = 100
 _TIME_ON_THE_BROKER = 1_000_000
+# What `Store` gets in place of each script's reply.
+_REPLIES = {
+    "worker/admit": b'{"verdict": "wait"}',
+    "worker/join": b"joined",
+    "worker/release": [b"{}"],
+    "worker/wake": [b'{"now": "0"}'],
+}
+
+#: A job's arguments, and the time on the clock when it arrives.
+Send = tuple[tuple[object, ...], int]
 
 
 def now() -> int:
@@ -27,47 +39,66 @@ def now() -> int:
 
 
 class Backlog:
+    """What is asked of `store` goes to Redis with the next `flush`."""
+
     def __init__(self, rig: Rig, job: str) -> None:
         app = app_of(rig.app.broker)
         self.message_bytes = 0
-        self._actor, self._spec = getattr(rig.app, job), app.actors[job]
+        self.spec, self.route = app.actors[job], route_id("default", job)
+        self.store = Store(SimpleNamespace(run=self._queue_call, held_up_at=0.0), "benchmark", 600, 2_000_000)
         self._root, self._rig = app.connection.root, rig
-        self._store = Store(SimpleNamespace(run=self._queue_call, held_up_at=0.0), "benchmark", 10, 2_000_000)
         self._socket = rig.redis.connection_pool.get_connection()
         self._batch: list[bytes] = []
-        self._calls = self._unread = self._clock = 0
-        rig.redis.script_load(script("worker/admit").source)
+        self._calls = self._unread = 0
+        self._clock: int | None = None
+        for name in _REPLIES:
+            rig.redis.script_load(script(name).source)
 
-    def admit(self, jobs: Iterable[tuple[int, int]]) -> None:
-        """Each job is its number, and the time on the clock when it arrives."""
-        self.message_bytes = 0
-        for n, self._clock in jobs:
-            sent = self._clock - _TIME_ON_THE_BROKER
-            message: Message[Any] = self._actor.message_with_options(args=(n,), **{SENT: sent})
-            job, encoded = Job(message, self._spec.target.bind), message.encode()
-            arrival = Arrival(job_id(message.message_id), route_id("default", job.name), sent, "")
-            rules = [guard.rule_for(job)[1] for guard in self._spec.fixed.guards]
-            self._store.admit(arrival, rules, 0, pack(encoded, arrival.id), [])
+    def job(self, args: tuple[object, ...], at: int) -> tuple[Arrival, list[str], Job]:
+        sent, spec = at - _TIME_ON_THE_BROKER, self.spec
+        message: Message[Any] = spec.actor.message_with_options(args=args, **{SENT: sent})
+        job = Job(message, spec.target.bind)
+        marks, rank = Mark.SCHEDULED * spec.is_scheduled, spec.placement_of(job).rank
+        arrival = Arrival(job_id(message.message_id), self.route, sent, "", marks, None, spec.code, rank)
+        return arrival, [guard.rule_for(job)[1] for guard in spec.fixed.guards], job
+
+    def prepared(self, jobs: Iterable[Send], *, sets_clock: bool = False) -> list[bytes]:
+        """The calls that bring these jobs to their guards."""
+        for args, at in jobs:
+            self._clock = at if sets_clock else None
+            arrival, rules, job = self.job(args, at)
+            payload = pack(encoded := job.message.encode(), arrival.id)
+            if self.spec.is_scheduled:
+                self.store.join(arrival, rules, payload, self.spec.placement_of(job))
+            else:
+                self.store.admit(arrival, rules, 0, payload, [])
             self.message_bytes += len(encoded)
-        self._flush()
-        self._flush()
+        calls, self._batch = self._batch, []
+        return calls
+
+    def admit(self, jobs: Iterable[Send]) -> None:
+        self.message_bytes = 0
+        self.send(call for batch in batches(jobs, _BATCH) for call in self.prepared(batch, sets_clock=True))
+
+    def send(self, calls: Iterable[bytes]) -> None:
+        for self._batch in batches(calls, _BATCH):
+            self.flush()
+        self.flush()
+
+    def flush(self) -> list[Any]:
+        """Gives the replies to the batch before, so that Redis works while the next is built."""
+        self._socket.send_packed_command([b"".join(self._batch)], check_health=False)
+        replies = [self._socket.read_response() for _ in range(self._unread)]
+        self._unread, self._batch = len(self._batch), []
+        return replies
 
     def waiting(self) -> int:
-        return self._rig.redis.hlen(f"{self._root}v1:jobs")
+        return self._rig.redis.hlen(f"{self._root}v1:room:jobs")
 
-    def _queue_call(self, name: str, **arguments: object) -> bytes:
+    def _queue_call(self, name: str, **arguments: object) -> object:
         self._calls += 1
         encoded = script(name).encode(
             arguments | {"caller": "benchmark", "call_number": self._calls, "clock": self._clock}
         )
         self._batch.append(hiredis.pack_command(("EVALSHA", script(name).sha, 1, self._root, *encoded)))
-        if len(self._batch) == _BATCH:
-            self._flush()
-        return b'{"verdict": "wait"}'
-
-    def _flush(self) -> None:
-        """Reads the replies to the batch before, so that Redis works while the next is built."""
-        self._socket.send_packed_command([b"".join(self._batch)], check_health=False)
-        for _ in range(self._unread):
-            self._socket.read_response()
-        self._unread, self._batch = len(self._batch), []
+        return _REPLIES[name]

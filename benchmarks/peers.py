@@ -82,7 +82,7 @@ def cost(contender: str) -> Figures:
     return figures
 
 
-def _jobs_a_second(contender: str, job: str, count: int = 20_000) -> tuple[float, float]:
+def jobs_a_second(contender: str, job: str, count: int = 20_000) -> tuple[float, float]:
     """Also gives Redis's CPU time a job, the send included."""
     with Rig(contender) as rig:
         rig.boot()
@@ -91,20 +91,24 @@ def _jobs_a_second(contender: str, job: str, count: int = 20_000) -> tuple[float
         rig.go()
         marks = []
         for most_left in (count * 0.95, count * 0.05, 0):
-            rig.wait_until(lambda most_left=most_left: rig.redis.hlen("dramatiq:default.msgs") <= most_left)
-            marks.append((rig.redis.hlen("dramatiq:default.msgs"), time.monotonic()))
-        if rig.redis.keys("*.XQ") or rig.redis.keys("*:jobs") or (job == "empty" and rig.calls("time") > count / 100):
+            rig.wait_until(lambda most_left=most_left: rig.unfinished(job) <= most_left)
+            marks.append((rig.unfinished(job), time.monotonic()))
+        if (
+            rig.redis.keys("*.XQ")
+            or rig.redis.keys("*:room:jobs")
+            or (job == "empty" and rig.calls("time") > count / 100)
+        ):
             raise RuntimeError(f"Jobs of {job!r} failed, waited or called Redis")
         return (marks[0][0] - marks[1][0]) / (marks[1][1] - marks[0][1]), (rig.redis_cpu() - cpu) / count * 1e6
 
 
 def throughput(_: str) -> Figures:
     """Bare Dramatiq runs before and after, to even out a drift in the machine's speed."""
-    before, bare_cpu = _jobs_a_second(STOCK, "empty")
-    empty, _ = _jobs_a_second(OURS, "empty")
-    five, five_cpu = _jobs_a_second(OURS, "five_layers")
-    floor, _ = _jobs_a_second(STOCK, "two_calls")
-    bare = (before + _jobs_a_second(STOCK, "empty")[0]) / 2
+    before, bare_cpu = jobs_a_second(STOCK, "empty")
+    empty, _ = jobs_a_second(OURS, "empty")
+    five, five_cpu = jobs_a_second(OURS, "five_layers")
+    floor, _ = jobs_a_second(STOCK, "two_calls")
+    bare = (before + jobs_a_second(STOCK, "empty")[0]) / 2
     return {
         "bare": bare,
         "no layers": empty / bare,

@@ -6,12 +6,13 @@ from statistics import median
 from typing import NamedTuple
 
 from .peers import Figures
-from .rig import DOCKET, OURS, STOCK
+from .rig import BULLMQ, DOCKET, FAIR, OURS, STOCK
 
 #: By workload, then by contender or size: the figures of each run.
 Results = dict[str, dict[str, list[Figures]]]
 SMALL, LARGE, EMPTY_SCRIPTS = "100000", "1000000", "empty scripts"
 NAMES = {OURS: "dq_middleware", STOCK: "Dramatiq, tuned", DOCKET: "pydocket", SMALL: "100,000", LARGE: "1,000,000"}
+NAMES |= {FAIR: "with `FairShare`", BULLMQ: "BullMQ", "redis": "Redis broker", "rabbitmq": "RabbitMQ broker"}
 
 
 class Target(NamedTuple):
@@ -35,7 +36,7 @@ def values(results: Results, workload: str, column: str, figure: str) -> list[fl
 
 
 def _own(medians: dict[str, float]) -> list[float]:
-    return [value for column, value in medians.items() if column not in (STOCK, DOCKET)]
+    return [value for column, value in medians.items() if column not in (STOCK, DOCKET, BULLMQ)]
 
 
 def at_most(bound: float) -> Target:
@@ -55,11 +56,45 @@ def as_with_no_backlog(figure: str) -> Target:
 
 FLAT = Target("flat (≤ 1.25 times)", lambda medians, _: medians[LARGE] <= 1.25 * medians[SMALL])
 QUARTER = Target("≤ 1/4 of Dramatiq's", lambda medians, _: medians[OURS] <= medians[STOCK] / 4)
-NEVER_OVER = Target("≤ 100 in every run", lambda _, results: max(values(results, "rate", OURS, "most")) <= 100)
+AS_CHEAP_AS_BULLMQ = Target(
+    "≤ BullMQ's, and twice that without",
+    lambda medians, _: BULLMQ not in medians or max(medians[FAIR], medians[OURS] / 2) <= medians[BULLMQ],
+)
+AS_QUICK_AS_BARE = Target("≥ 1 with `FairShare`", lambda medians, _: medians[FAIR] >= 1)
 
+
+def never_over(workload: str, limit: int) -> Target:
+    def holds(_: dict[str, float], results: Results) -> bool:
+        return max(most for column in (OURS, FAIR) for most in values(results, workload, column, "most")) <= limit
+
+    return Target(f"≤ {limit} in every run", holds)
+
+
+BESIDE_BULLMQ = [
+    Row("4,000 jobs at 500 a second: drain time over the ideal 7 s", "busy_limit", "drain", 3, at_most(1.05)),
+    Row("the same: most starts in any second", "busy_limit", "most", 0, never_over("busy_limit", 500)),
+    Row("the same: Redis's CPU a job, with the send and the broker's, µs", "busy_limit", "cpu", 0, AS_CHEAP_AS_BULLMQ),
+    Row("the same: Redis commands a job, with those in scripts", "busy_limit", "commands", 0),
+    Row("the same without the broker's", "busy_limit", "own commands", 0, at_most(45)),
+    Row("a limit that never binds: empty jobs a second", "never_binds", "speed", 0),
+    Row("the same over bare Dramatiq", "never_binds", "over bare", 2, AS_QUICK_AS_BARE),
+]
+FAIRNESS = [
+    Row(
+        "a new tenant behind 15,000 jobs: ms to its start, the longest of 10", "fairness", "new tenant", 0, at_most(300)
+    ),
+    Row("weights 1, 3, 1 with costs 1, 4, 2: points off the shares", "fairness", "costs", 1, at_most(3)),
+    Row("no guard, jobs of 500 and of 50 ms: points off half the time", "fairness", "threads", 1, at_most(3)),
+]
+SATURATED = [
+    Row("`FairShare` and a rate limit, one job claimed a call: jobs a second", "saturation", "one", 0),
+    Row("the same with eight a call", "saturation", "eight", 0),
+    Row("five layers, with another broker: jobs a second", "saturation", "five layers", 0),
+    Row("Redis was busy for at least this % of each run", "saturation", "busy", 0),
+]
 BESIDE_PEERS = [
     Row("1,000 jobs at 100 a second: drain time over the ideal 9 s", "rate", "drain", 3, at_most(1.02)),
-    Row("the same: most starts in any second", "rate", "most", 0, NEVER_OVER),
+    Row("the same: most starts in any second", "rate", "most", 0, never_over("rate", 100)),
     Row("the same: Redis round trips a job, with the send and the broker's", "rate", "trips", 1, at_most(6)),
     Row("the same: broker deliveries a job", "rate", "deliveries", 1, at_most(1)),
     Row("the same: pairs of jobs out of order, %", "rate", "disorder", 1, at_most(2)),
@@ -92,9 +127,9 @@ ALONE = [
 ]
 
 
-def _backlog_rows(text: str, workload: str) -> list[Row]:
+def _backlog_rows(text: str, workload: str, most_bytes: int = 400) -> list[Row]:
     return [
-        Row(f"{text}: bytes a job beyond its message", workload, "bytes", 0, at_most(400)),
+        Row(f"{text}: bytes a job beyond its message", workload, "bytes", 0, at_most(most_bytes)),
         Row("the same: Redis's CPU to put a job to wait, µs", workload, "enter cpu", 0, FLAT),
         Row("the same: Redis's CPU to wake and finish it, µs", workload, "wake cpu", 0, FLAT),
         Row("the same: a worker process's memory, MB", workload, "worker memory", 0, FLAT),
@@ -111,6 +146,7 @@ AT_SCALE = [
     _latency_row("ms until another tenant's job starts", "other tenant"),
     _latency_row("ms that a delayed message is late", "delayed message"),
     *_backlog_rows("keys with one waiting job each", "many_keys"),
+    *_backlog_rows("tenants with ten jobs, slots of their own and a shared limit", "many_tenants", 500),
     Row("starts in a day of `RateLimited(1_000_000, 86400)`: kB a key", "daily_limit", "kilobytes", 0, at_most(100)),
     Row("the same: longest script, ms", "daily_limit", "longest script", 1, at_most(5)),
 ]
@@ -121,7 +157,10 @@ FLOORS = [
 ]
 TABLES = [
     (BESIDE_PEERS, [OURS, STOCK, DOCKET]),
+    (BESIDE_BULLMQ, [FAIR, OURS, BULLMQ]),
+    (FAIRNESS, ["redis", "rabbitmq"]),
     (ALONE, [OURS]),
+    (SATURATED, [OURS]),
     (AT_SCALE, [SMALL, LARGE]),
     (FLOORS, [EMPTY_SCRIPTS]),
 ]

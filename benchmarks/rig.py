@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,12 +16,14 @@ from typing import NamedTuple, Self
 from unittest.mock import patch
 
 from tests.support.polling import wait_until
-from tests.support.servers import RedisServer, free_port
+from tests.support.servers import RabbitServer, RedisServer, free_port
 
 from .apps.probe import RECORD
 
-OURS, STOCK, DOCKET = "ours", "stock", "pydocket"
+OURS, FAIR, STOCK, DOCKET, BULLMQ = "ours", "fair", "stock", "pydocket", "bullmq"
 ROOT = Path(__file__).parents[1]
+HAS_BULLMQ = bool(shutil.which("node")) and (ROOT / "benchmarks/node_modules/bullmq").exists()
+_NODE_APP = ["node", str(ROOT / "benchmarks/apps/bullmq.cjs")]
 _SLOW_LOG = ("--slowlog-log-slower-than", "500", "--slowlog-max-len", "100000")
 
 
@@ -32,7 +35,9 @@ class Record(NamedTuple):
 
 
 class Rig:
-    def __init__(self, contender: str = OURS, **env: str) -> None:
+    def __init__(self, contender: str = OURS, broker: str = "redis", **env: str) -> None:
+        """`broker` is `redis`, `own redis` or `rabbitmq`."""
+        self._broker = broker
         self.contender = contender
         self._env = env
         self._longest_script = 500
@@ -46,12 +51,19 @@ class Rig:
             self.redis, self._url = server.client, server.url
             outside = {name: value for name, value in os.environ.items() if not name.startswith("DQ_")}
             own = {"DQ_BROKER_URL": server.url, "DQ_METRICS_PORT": str(free_port()), "BENCH_FOLDER": str(self.folder)}
+            if self._broker != "redis":
+                kind = RabbitServer if self._broker == "rabbitmq" else RedisServer
+                own |= {
+                    "DQ_BROKER_URL": exits.enter_context(kind(self.folder / "broker")).url,
+                    "DQ_REDIS_URL": server.url,
+                }
             exits.enter_context(patch.dict(os.environ, outside | own | self._env, clear=True))
             exits.callback(self.stop)
             # Imported anew, to send to this Redis.
             name = f"{__package__}.apps.{self.contender}"
             sys.modules.pop(name, None)
-            self.app: ModuleType = importlib.import_module(name)
+            if self.contender != BULLMQ:
+                self.app: ModuleType = importlib.import_module(name)
             self._exits = exits.pop_all()
         return self
 
@@ -63,6 +75,9 @@ class Rig:
         if self.contender == DOCKET:
             asyncio.run(self.app.send(self._url, job, calls))
             return
+        if self.contender == BULLMQ:
+            subprocess.run([*_NODE_APP, "send", job, str(count)], check=True)
+            return
         for call in calls:
             getattr(self.app, job).send(*call)
 
@@ -70,14 +85,15 @@ class Rig:
         """Starts workers, which take no job before `go`."""
         for name in ("ready", "go"):
             (self.folder / name).unlink(missing_ok=True)
-        commands = [["dramatiq", self.app.__name__, "-p", str(processes), "-t", str(threads)]]
-        if self.contender == DOCKET:
-            commands = [[self.app.__name__, str(threads)]] * processes
+        if self.contender == BULLMQ:
+            commands = [[*_NODE_APP, "work", str(threads)]] * processes
+        elif self.contender == DOCKET:
+            commands = [[sys.executable, "-m", self.app.__name__, str(threads)]] * processes
+        else:
+            commands = [[sys.executable, "-m", "dramatiq", self.app.__name__, f"-p{processes}", f"-t{threads}"]]
         with open(self.folder / "workers.log", "ab") as log:
             for command in commands:
-                worker = subprocess.Popen(
-                    [sys.executable, "-m", *command], cwd=ROOT, stdout=log, stderr=log, start_new_session=True
-                )
+                worker = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, start_new_session=True)
                 self._workers.append(worker)
         self.pids = [ready.pid for ready in self.wait_for("ready", processes)]
 
@@ -114,6 +130,15 @@ class Rig:
     def round_trips(self) -> int:
         """Redis counts a read for each request, or batch of requests, that it is sent."""
         return self.redis.info("stats")["total_reads_processed"]
+
+    def commands(self) -> int:
+        """Those inside scripts too."""
+        return self.redis.info("stats")["total_commands_processed"]
+
+    def unfinished(self, job: str) -> int:
+        if self.contender == BULLMQ:
+            return self.redis.llen(f"bull:{job}:wait")
+        return self.redis.hlen("{dq:dramatiq}:v1:room:jobs" if self.contender == FAIR else "dramatiq:default.msgs")
 
     def calls(self, command: str) -> int:
         return self.redis.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)

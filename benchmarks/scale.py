@@ -1,11 +1,13 @@
 """What a large backlog costs, and whom it delays."""
 
 import time
+from collections.abc import Iterator
 from statistics import median
 
-from .backlog import Backlog, now
+from .apps.probe import HOURLY
+from .backlog import Backlog, Send, now
 from .peers import Figures
-from .rig import Rig
+from .rig import FAIR, OURS, Rig
 
 _SAMPLE = 5000
 _HOUR, _DAY = 3600 * 10**6, 86400 * 10**6
@@ -42,14 +44,19 @@ def _latency(rig: Rig, job: str, *arguments: int, delay: int | None = None) -> f
 
 def _with_backlog(job: str, size: int) -> Figures:
     """The backlog arrived two hours ago, so its limits have room again when workers start."""
-    with Rig(**_QUICK_POLLS) as rig:
+    is_fair = job == "many_tenants"
+
+    def sends(numbers: range) -> Iterator[Send]:
+        return (((n, n % (size // 10)) if is_fair else (n,), past + n) for n in numbers)
+
+    with Rig(FAIR if is_fair else OURS, **_QUICK_POLLS) as rig:
         _register_app(rig)
         backlog, past = Backlog(rig, job), now() - 2 * _HOUR
-        backlog.admit((n, past + n) for n in range(rig.app.HOURLY if job == "one_key" else size))
+        backlog.admit(sends(range({"one_key": HOURLY, "many_keys": size}.get(job, 0))))
         past, memory = past + 10**7, _used_memory(rig)
-        backlog.admit((n, past + n) for n in range(size - _SAMPLE))
+        backlog.admit(sends(range(size - _SAMPLE)))
         message_bytes, cpu = backlog.message_bytes, rig.redis_cpu()
-        backlog.admit((n, past + n) for n in range(size - _SAMPLE, size))
+        backlog.admit(sends(range(size - _SAMPLE, size)))
         if backlog.waiting() != size:
             raise RuntimeError(f"{backlog.waiting()} jobs wait, not {size}")
         figures = {
@@ -80,6 +87,11 @@ def many_keys(size: int) -> Figures:
     return _with_backlog("many_keys", size)
 
 
+def many_tenants(size: int) -> Figures:
+    """Each tenant has ten jobs."""
+    return _with_backlog("many_tenants", size)
+
+
 def no_backlog(_: object) -> Figures:
     with Rig(**_QUICK_POLLS) as rig:
         rig.boot()
@@ -91,7 +103,7 @@ def daily_limit(size: int) -> Figures:
     """That many starts, spread over a day."""
     with Rig() as rig:
         began = now() - _DAY
-        Backlog(rig, "daily").admit((n, began + n * (_DAY // size)) for n in range(size))
+        Backlog(rig, "daily").admit(((n,), began + n * (_DAY // size)) for n in range(size))
         (log,) = rig.redis.keys("*:v1:r[0-9]*")
         kilobytes = rig.redis.memory_usage(log, samples=0) / 1000
         return {"kilobytes": kilobytes, "longest script": rig.longest_script_milliseconds()}

@@ -156,8 +156,9 @@ def overview() -> dict[str, list]:
                    f"{total('dq_busy_threads', NAMESPACE)} / {total('dq_threads', NAMESPACE)}", warn_at=0.9),
             number("Tripped throttles", "short", "Keys whose throttle or circuit breaker is in its decay.",
                    shared("dq_tripped_throttles", NAMESPACE), warn_at=1),
-            number("Pauses", "short", "Actors and keys that `dqm pause` holds.",
-                   f"{paused_actors} + {shared('dq_paused_keys', NAMESPACE)}", warn_at=1),
+            number("Pauses", "short", "Actors and keys that `dqm pause` holds, and InOrder keys held by a dead letter.",
+                   f"{paused_actors} + {shared('dq_paused_keys', NAMESPACE)}"
+                   f" + {shared('dq_held_order_keys', NAMESPACE)}", warn_at=1),
             by_actor("Waiting jobs", "short", "Jobs that a layer holds back. `dqm why MESSAGE_ID` explains one.",
                      shared("dq_waiting_jobs", ACTORS, "actor")),
             by_actor("Oldest waiting job", "s", "A line that keeps rising means that jobs come faster than the limit.",

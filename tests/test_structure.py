@@ -146,12 +146,12 @@ def test_a_script_defines_each_function_before_it_is_called(name):
     code = re.sub(r"--.*", "", script(name).source)
 
     for function in re.findall(r"^local function (\w+)", _read(name, set()), re.MULTILINE):
-        first = re.search(rf"(local function )?(?<![\w.]){function}\(", code)
-        assert first is None or first[1], function
+        first = re.search(rf"(function )?lib\.{function}\b", code)
+        assert first is None or f"function lib.{function}(" in code, function
 
 
 def test_a_script_builds_a_function_only_where_it_may_be_called():
-    quick, _, slow = script("worker/release").source.partition("if not earlier and is_quiet(")
+    quick, _, slow = script("worker/release").source.partition("if not earlier and lib.is_quiet(")
 
     assert "function rate.settle(" in quick
     assert "function rate.check(" not in quick

@@ -17,11 +17,7 @@ from dq_middleware import (
     setup,
 )
 
-from .probe import record, timed, watch, work
-
-NEVER_REACHED = 10**9
-#: How many of a backlog on one key may start in an hour.
-HOURLY = 5000
+from .probe import HOURLY, NEVER_REACHED, record, timed, watch, work
 
 broker = setup()
 watch(broker)
@@ -34,6 +30,16 @@ def guarded(*layers: object) -> object:
 @guarded(RateLimited(100, 1))
 def rate(n: int, seconds: float = 0) -> None:
     work(n, seconds)
+
+
+@guarded(RateLimited(500, 1))
+def busy_limit(n: int) -> None:
+    work(n, 0)
+
+
+@guarded(RateLimited(NEVER_REACHED, 60))
+def never_binds(n: int) -> None:
+    pass
 
 
 @guarded(WithoutOverlapping("one", on_blocked="wait"))

@@ -13,6 +13,9 @@ from redis.connection import AbstractConnection
 
 #: The job's number, the machine's monotonic clock, the process id, and a value that the job chooses.
 RECORD = struct.Struct("=qdqd")
+NEVER_REACHED = 10**9
+#: How many of a backlog on one key may start in an hour.
+HOURLY = 5000
 
 
 def folder() -> Path:

@@ -156,6 +156,23 @@ tests:
               summary: A throttle has refused jobs for a quarter of an hour.
               runbook: docs/runbook.md#dqthrottletripped
 
+  - name: an InOrder key that stays held, and one that is resumed
+    interval: 1m
+    input_series:
+      - series: dq_held_order_keys{namespace="a"}
+        values: 1x10
+      - series: dq_held_order_keys{namespace="b"}
+        values: 1x2 0x8
+    alert_rule_test:
+      - {alertname: DqOrderHeld, eval_time: 4m}
+      - alertname: DqOrderHeld
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a}
+            exp_annotations:
+              summary: A dead letter holds up the jobs of an InOrder key.
+              runbook: docs/runbook.md#dqorderheld
+
   - name: a job that stays stuck, and one that ends
     interval: 1m
     input_series:

@@ -14,6 +14,7 @@ from dramatiq.errors import DecodeError
 
 from ..core.errors import ConfigurationError
 from ..core.logs import logger
+from ..core.message_options import REDELIVERED, SENT
 from ..core.outage import Outage
 from ..store.caller import Client
 from ..store.connection import describe
@@ -28,6 +29,8 @@ _MAINTENANCE_SECONDS = 5.0
 _STRAY_CHECK_SECONDS = 60.0
 # Long enough for a live worker to give up on a dead connection and make another.
 _RECONNECT_SECONDS = 10.0
+# The message may have been acknowledged since it was read.
+_REPLACE = "if redis.call('HEXISTS', KEYS[1], ARGV[1]) == 1 then redis.call('HSET', KEYS[1], unpack(ARGV)) end"
 
 
 class RedisAdapter(BrokerAdapter):
@@ -64,9 +67,13 @@ class RedisAdapter(BrokerAdapter):
         in_hand = self._in_hand[queue] if queue == q_name(queue) else set()
         return _RedisConsumer(self, self._open_consumer(queue, prefetch, timeout), queue, self._heartbeats, in_hand)
 
+    def is_redelivered(self, message: MessageProxy) -> bool:
+        return REDELIVERED in plain_message(message).options
+
     def encode_for_storage(self, message: Message[Any]) -> bytes:
         copy = message.copy()
         copy.options.pop(REDIS_ID, None)
+        copy.options.pop(REDELIVERED, None)
         return copy.encode()
 
     def dead_letter(self, queue: str, encoded: bytes) -> None:
@@ -104,6 +111,18 @@ def return_strays(broker: Any, queue: str, in_hand: Collection[str]) -> None:
         (broker.do_requeue if is_sound else broker.do_nack)(queue, redis_id)
 
 
+def _mark_abandoned(broker: Any, queue: str, milliseconds: int) -> None:
+    """Marks the messages that the broker is about to take back from dead workers, as RabbitMQ does by itself."""
+    client, messages = broker.client, f"{broker.namespace}:{queue}.msgs"
+    for worker in client.zrangebyscore(
+        f"{broker.namespace}:__heartbeats__", 0, milliseconds - broker.heartbeat_timeout
+    ):
+        for redis_id in client.smembers(f"{broker.namespace}:__acks__.{worker.decode()}.{queue}"):
+            with suppress(DecodeError):
+                if SENT in (message := Message.decode(client.hget(messages, redis_id) or b"")).options:
+                    client.eval(_REPLACE, 1, messages, redis_id, message.copy(options={REDELIVERED: True}).encode())
+
+
 class _Heartbeats:
     """Has the broker look for dead workers on a timer, by Redis's clock.
 
@@ -123,9 +142,12 @@ class _Heartbeats:
         self._last_call = now = time.monotonic()
         interval = min(_MAINTENANCE_SECONDS, self._broker.heartbeat_timeout / 2000)
         is_due = command == "fetch" and now >= max(self._not_before, self._maintained[queue] + interval)
+        milliseconds = self._now() // 1000
         if is_due:
             self._maintained[queue] = now
-        return self._now() // 1000, is_due
+            if queue == q_name(queue):
+                _mark_abandoned(self._broker, queue, milliseconds)
+        return milliseconds, is_due
 
     def put_off(self) -> None:
         """After an outage every worker looks dead until it has been heard from again."""

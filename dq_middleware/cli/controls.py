@@ -80,10 +80,16 @@ def pause(
 
 
 def resume(context: typer.Context, actor: ActorOption = None, key: KeyOption = None, as_json: Json = False) -> None:
-    """End a pause."""
+    """End a pause, or a dead letter's hold on an InOrder key."""
     field = _pause_field(actor, key)
     subject = f"Key {readable_key(key)!r}" if key else f"Actor {actor!r}"
-    _lift(place_of(context).open(), [field], f"{subject} is not paused.", as_json)
+    directory = place_of(context).open()
+    if key is not None and controls.clear(directory.connection, [f"order:{key}"]) == [True]:
+        if not as_json:
+            say(f"{subject} goes on past its dead letter.")
+        if field not in controls.controls_in_force(directory):
+            return print_json({"lifted": [], "released": readable_key(key)}) if as_json else None
+    return _lift(directory, [field], f"{subject} is not paused.", as_json)
 
 
 def _pause_field(actor: str | None, key: str | None) -> str:

@@ -20,6 +20,7 @@ from .options import Json, OptionalKeyArgument, Place, place_of
 from .terminal import counted, out, plain, print_json, warn
 
 _ROWS_A_TABLE = 30
+_HOLDS_SHOWN = 5
 _REFRESH_SECONDS = 1
 
 
@@ -72,6 +73,7 @@ def report(place: Place, found: Status, *, rows: int | None = None, height: int 
         (tables.controls_table, found.controls),
         (tables.backlogs_table, found.actors),
         (tables.limits_table, found.limits),
+        (tables.tenants_table, tables.waiting_tenants(found.limits)),
         (tables.holders_table, tables.running_holders(found.limits)),
     ]
     sections = [(draw, items) for draw, items in sections if items]
@@ -86,6 +88,8 @@ def report(place: Place, found: Status, *, rows: int | None = None, height: int 
     ]
     if not found.complete:
         parts.append(Text("The limits are a sample: see `dqm status KEY` or `dqm status --all`.", "yellow"))
+    for limit in [each for each in found.limits if (each.kind, each.state) == ("order", "held")][:_HOLDS_SHOWN]:
+        parts.append(plain(f"Dead letter {limit.holders[0].message_id} holds up key {limit.key}.", "red"))
     if height is not None:
         rows = _rows_that_fit([len(items) for _, items in sections], height - len(parts))
     for draw, items in sections:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.table import Table
 from rich.text import Text
 
-from ..store.admin.views import Backlog, Control, Holder, Limit
+from ..store.admin.views import Backlog, Control, Holder, Limit, Tenant
 from .durations import exact, rough
 from .terminal import plain, table
 
@@ -57,6 +57,24 @@ def running_holders(limits: Sequence[Limit]) -> list[tuple[Limit, Holder]]:
     """The longest held first."""
     held = [(limit, holder) for limit in limits for holder in limit.holders if holder.age is not None]
     return sorted(held, key=lambda pair: -(pair[1].age or 0))
+
+
+def tenant_phrase(name: str | None) -> str:
+    return "(no FairShare)" if name is None else name
+
+
+def waiting_tenants(limits: Sequence[Limit]) -> list[tuple[Limit, Tenant]]:
+    return [(limit, tenant) for limit in limits for tenant in limit.tenants]
+
+
+def tenants_table(waiting: Sequence[tuple[Limit, Tenant]], *, is_cropped: bool = False) -> Table:
+    def row(limit: Limit, tenant: Tenant) -> tuple[str | Text, ...]:
+        share = f"{'<' * limit.has_more_tenants}{tenant.share:.0%}"
+        names = plain(limit.key, "bold"), limit_name(limit.kind, limit.window), plain(tenant_phrase(tenant.name))
+        return *names, str(tenant.priority), number(tenant.weight), share, f"{tenant.waiting:,}"
+
+    heading = "KEY|LIMIT|TENANT|>PRIORITY|>WEIGHT|>SHARE|>WAITING"
+    return table(heading, (row(*pair) for pair in waiting), is_cropped=is_cropped)
 
 
 def backlogs_table(backlogs: Sequence[Backlog], *, is_cropped: bool = False) -> Table:

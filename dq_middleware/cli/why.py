@@ -10,7 +10,7 @@ from ..store.admin.waiting import explain
 from . import tables
 from .durations import rough
 from .options import Json, place_of
-from .terminal import CommandError, out, print_json, say
+from .terminal import CommandError, counted, out, print_json, say
 from .waiting import call_of
 
 _HOLDERS_SHOWN = 10
@@ -36,6 +36,8 @@ def why(
         say(sentence)
     if found.limits:
         out.print("", tables.limits_table(found.limits))
+    if tenants := tables.waiting_tenants(found.limits):
+        out.print("", tables.tenants_table(tenants[:_HOLDERS_SHOWN]))
 
 
 def _sentences(found: Explanation) -> Iterator[str]:
@@ -44,13 +46,23 @@ def _sentences(found: Explanation) -> Iterator[str]:
         yield "It is running."
     elif job.state == "cancelled":
         yield "It is cancelled, and the next worker to serve it will skip it."
+    elif job.kind == "order":
+        is_held = any(limit.kind == "order" and limit.state == "held" for limit in found.limits)
+        yield f"It has waited {waited}, and is number {found.place:,} in order on key {job.key}."
+        yield f"It follows job {found.predecessor}."
+        if is_held:
+            yield f"A dead letter holds up the key: send that job again, or see `dqm resume --key {job.key}`."
+    elif job.state == "delayed":
+        yield "It was sent with a delay, or is a retry, and is not due yet."
     elif job.state == "waiting":
         guard = "rate limit" if job.kind == "rate" else job.kind
         yield f"It has waited {waited}, and is number {found.place:,} in line for the {guard} on key {job.key}."
     elif job.state == "snoozing":
         yield f"It has been snoozing for {waited}."
     else:
-        yield "It waits only for a worker."
+        yield "It waits only for a worker." + (f" It is number {found.place:,} for a thread." if found.place else "")
+    if job.state in ("waiting", "due") and job.kind != "order":
+        yield from _turn(found)
 
     for limit in found.limits:
         holders = limit.holders if limit.state == "full" or job.state == "running" else []
@@ -74,3 +86,17 @@ def _sentences(found: Explanation) -> Iterator[str]:
         yield "When it starts depends on the jobs ahead of it."
     if found.gives_up_in is not None:
         yield f"Its max_wait runs out in {rough(found.gives_up_in)}."
+
+
+def _turn(found: Explanation) -> Iterator[str]:
+    job = found.job
+    if job.priority or found.more_urgent:
+        urgent = counted(found.more_urgent, "job")
+        yield f"Its priority is {job.priority}, and {urgent} with a lower level must go first."
+    tenants = next((limit.tenants for limit in found.limits if (limit.kind, limit.key) == (job.kind, job.key)), [])
+    own = next((each for each in tenants if (each.name, each.priority) == (job.tenant, job.priority)), None)
+    if own and own.share and len(tenants) > 1:
+        others = counted(sum(each.share > 0 for each in tenants) - 1, "other tenant")
+        yield f"Its tenant {tables.tenant_phrase(own.name)} gets {own.share:.0%} of the limit, beside {others}."
+    elif job.tenant is not None:
+        yield f"Its tenant is {job.tenant}."

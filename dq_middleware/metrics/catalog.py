@@ -44,6 +44,7 @@ OF_NAMESPACE = {
     "dq_locks_held": Family("gauge", _JOB, "Locks that running jobs hold."),
     "dq_slots_held": Family("gauge", _JOB, "Slots of a ConcurrencyLimit that running jobs hold."),
     "dq_tripped_throttles": Family("gauge", (), "Throttle keys that are in their decay."),
+    "dq_held_order_keys": Family("gauge", (), "InOrder keys that a dead letter holds up."),
     "dq_actor_paused": Family("gauge", ("actor",), "1 if an operator has paused the actor."),
     "dq_paused_keys": Family("gauge", (), "Keys that an operator has paused."),
     "dq_limit_overrides": Family("gauge", (), "Limits that an operator has overridden."),

@@ -40,7 +40,7 @@ _CONSTANTS = {"Kind": kinds, "Action": Action, "State": State, "Mark": Mark, "Ke
 
 _ARGUMENT = re.compile(r"^--arg (\w+) +(\w+)", re.MULTILINE)
 _INCLUDE = re.compile(r"^--(include|kinds) (\w+)$", re.MULTILINE)
-_COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
+_COMMENT = re.compile(r"^ *--(?!slow path).*\n", re.MULTILINE)
 _FUNCTION = re.compile(r"^(?:local function |function \w+\.)(\w+)\((?:.* end|.*\n(?:(?: .*)?\n)*end)\n", re.MULTILINE)
 # A name that is no field, or else a string or a comment, which is left as it is.
 _NAME = re.compile(r"""'[^'\n]*'|"[^"\n]*"|--.*|(?<![\w.:])(\w+)\b(?! =[^=])""")
@@ -51,9 +51,12 @@ class Script:
     def __init__(self, name: str) -> None:
         text = _CONSTANT.sub(_constant, _read(name, set()))
         types = {argument: _TYPES[kind] for argument, kind in _ARGUMENT.findall(text)}
+        text = _COMMENT.sub("", text)
         fields = (f"{each} = {types[each][1].format(f'ARGV[{place}]')}" for place, each in enumerate(types, 1))
         self.name = name
-        self.source = f"local args = {{{', '.join(fields)}}}\n{_with_functions_in_a_table(_with_functions_where_needed(text))}"
+        self.source = (
+            f"local args = {{{', '.join(fields)}}}\n{_with_functions_in_a_table(_with_functions_where_needed(text))}"
+        )
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
         self._names, self._in_order = types.keys(), itemgetter(*types)
         self._encoders = [(place, encode) for place, (encode, _) in enumerate(types.values()) if encode]
@@ -68,6 +71,12 @@ class Script:
 
 
 script = cache(Script)
+
+
+def build_job_scripts() -> None:
+    """Each takes some tens of milliseconds, which every thread of a worker would otherwise spend on its first job."""
+    for name in ("admit", "release", "wake"):
+        script(f"worker/{name}")
 
 
 def _read(name: str, included: set[str]) -> str:
@@ -89,7 +98,7 @@ def _read(name: str, included: set[str]) -> str:
 def _with_functions_where_needed(text: str) -> str:
     """Redis builds each function again on every call, and for most jobs that costs more than deciding them."""
     quick, _, rest = text.partition("--slow path\n")
-    called = _called_functions(_COMMENT.sub("", quick))
+    called = _called_functions(quick)
     others = "".join(found[0] for found in _FUNCTION.finditer(quick) if found[1] not in called)
     return _FUNCTION.sub(lambda found: found[0] if found[1] in called else "", quick) + (rest and others + rest)
 

@@ -13,14 +13,17 @@ from dramatiq.threading import Interrupt
 from ..adapters.broker import BrokerConsumer
 from ..adapters.worker import process_here
 from ..core.errors import ConfigurationError
-from ..core.events import AttemptEnded, Refused
+from ..core.events import AttemptEnded, Joined, Refused
 from ..core.keys import stored_key
 from ..core.kinds import LOCK
 from ..core.rules import Action, Rule, microseconds, settlement
 from ..core.values import LONGEST_SECONDS, check_choice, seconds_of
+from ..layers.in_order import InOrder
 from ..middleware import app_of, job_middleware_of
+from ..store.admin.directory import Directory
+from ..store.admin.waiting import describe
 from ..store.connection import Connection
-from ..store.ids import route_id
+from ..store.ids import job_id, route_id
 from ..store.operations import Arrival
 from ..store.replies import Refusal
 from ..worker.runtime import WorkerConsumer
@@ -70,6 +73,7 @@ class Harness:
             keep_jobs_on_this_thread(exits)
             exits.callback(app.events.listen(Refused, self._recorder.note_refusal))
             exits.callback(app.events.listen(AttemptEnded, self._recorder.note_end))
+            exits.callback(app.events.listen(Joined, self._recorder.note_join))
             self._exits = exits.pop_all()
         return self
 
@@ -85,6 +89,7 @@ class Harness:
         """The record of a message that was sent."""
         if message.message_id not in self._recorder.records:
             raise KeyError(f"{message} has not been sent to this harness's broker.")
+        self._look_up({message.message_id} & self._recorder.joined)
         return self._recorder.records[message.message_id]
 
     def jobs(self, state: State | None = None, *, actor: str | None = None) -> list[JobRecord]:
@@ -93,6 +98,7 @@ class Harness:
             check_choice(state, "state", get_args(State))
         if actor is not None:
             check_choice(actor, "actor", sorted(self._broker.actors))
+        self._look_up(self._recorder.joined)
         return [
             record
             for record in self._recorder.records.values()
@@ -131,6 +137,17 @@ class Harness:
             yield
         finally:
             store.release([settlement(rule, "ended", answer.holder)])
+
+    def _look_up(self, message_ids: set[str]) -> None:
+        """No worker has seen a job that joined at its send, so only the waiting room knows what holds it."""
+        jobs = describe(Directory(self._app.store.connection), map(job_id, message_ids)) if message_ids else []
+        for job in (each for each in jobs if each.state == "waiting"):
+            record, guards = self._recorder.records[job.message_id], self._app.actors[job.actor].fixed.guards
+            kind = "lock" if job.kind == "order" else job.kind
+            fitting = [guard for guard in guards if guard.kind.name == kind]
+            named = (guard for guard in fitting if isinstance(guard.layer, InOrder) == (job.kind == "order"))
+            guard = next(named, fitting[0] if fitting else None)
+            record.state, record.layer, record.key = "waiting", guard.name if guard else None, job.key
 
     def _run_what_is_due(self) -> float:
         """Gives the next time at which something is."""

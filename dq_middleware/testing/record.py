@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from dramatiq import Broker, Message, MessageProxy, Middleware
 
-from ..core.events import AttemptEnded, Refused
+from ..core.events import AttemptEnded, Joined, Refused
 from ..core.keys import readable_key
 
 State: TypeAlias = Literal["queued", "running", "waiting", "retrying", "completed", "skipped", "failed"]
@@ -39,10 +39,14 @@ class Recorder(Middleware):
     def __init__(self) -> None:
         self.records: dict[str, JobRecord] = {}
         self._began: dict[str, float] = {}
+        #: The ids of the jobs that have been sent to the waiting room, until a worker has them.
+        self.joined: set[str] = set()
+        self._waits: set[str] = set()
 
     @contextmanager
     def attempt(self, message: MessageProxy, now: float) -> Iterator[JobRecord]:
         record = self.records[message.message_id]
+        self.joined.discard(message.message_id)
         waited_for = record.layer, record.key
         record.state, record.layer, record.key, record.error = "running", None, None, None
         self._began[message.message_id] = now
@@ -58,10 +62,18 @@ class Recorder(Middleware):
     def note_refusal(self, event: Refused) -> None:
         record = self.records[event.job.message_id]
         record.layer, record.key = event.layer, readable_key(event.key) or None
+        (self._waits.add if event.action == "wait" else self._waits.discard)(event.job.message_id)
+
+    def note_join(self, event: Joined) -> None:
+        self.joined.add(event.job.message_id)
 
     def note_end(self, event: AttemptEnded) -> None:
         record = self.records[event.job.message_id]
         record.state = event.outcome
+        if event.job.message_id in self._waits and event.outcome != "waiting":
+            # A job that joined at its send reports its wait as it starts.
+            record.layer = record.key = None
+        self._waits.discard(event.job.message_id)
         if event.run_seconds is not None:
             record.starts.append(self._began[event.job.message_id])
 

@@ -24,6 +24,7 @@ from ..execution.guard_session import GuardSession
 from ..execution.permits import HeldPermits
 from ..execution.timeout_session import TimeoutSession
 from ..store.operations import Store
+from ..store.scripts import build_job_scripts
 from ..timeouts.processes import ChildProcessPool
 from ..timeouts.threads import TimeoutThreadPool
 from .completer import Completer
@@ -84,6 +85,7 @@ class WorkerProcess:
 
     def start(self) -> None:
         if self._store.has_redis:
+            build_job_scripts()
             try:
                 self.routes.register()
             except NewerFormatError as error:

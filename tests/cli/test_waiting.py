@@ -3,6 +3,7 @@
 import dramatiq
 
 from dq_middleware.core.rules import Rule
+from dq_middleware.store.ids import job_id
 
 from ..support.polling import wait_until
 from ..support.site import WITH_RESULTS
@@ -99,9 +100,8 @@ def test_discard_needs_no_worker_and_leaves_nothing(redis_server, dqm):
     unique = Rule("u", "s", "once", max=room.store.now() + 10**9, span=10**9)
     for _ in range(4):
         job = room.present(unique._replace(max=0), rate("a", 1))
-    (member,) = redis_server.client.zrange(f"{room.store.connection.prefix}line:a", -1, -1)
     for stage in ("sending", "sent"):
-        room.store.announce(stage, member[-22:].decode(), [unique.encode()], 0, None, None, None)
+        room.store.announce(stage, job_id(job), [unique.encode()], 0, None, None, None)
     assert dqm.at(room).limits()["deduplicate", "once"]["holders"][0]["message_id"] == job
     # One is cancelled already, and one was woken by a worker that died.
     dqm("waiting", "cancel", job, "--yes")

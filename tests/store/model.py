@@ -6,6 +6,7 @@ from collections import defaultdict
 from hypothesis import HealthCheck, settings
 
 from dq_middleware.core.kinds import LOCK, RATE, SLOTS, THROTTLE
+from dq_middleware.core.placement import Placement
 from dq_middleware.core.rules import Rule, settlement
 from dq_middleware.store.connection import Connection
 from dq_middleware.store.ids import route_id, split_route
@@ -18,7 +19,14 @@ CODE = "keyslims"
 
 
 def seeded(**options):
-    return settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck), **options)
+    return settings(
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+        phases=["generate"],
+        **options,
+    )
 
 
 def rate(key, most, seconds, cost=1, action="w"):
@@ -48,7 +56,7 @@ class ClockedStore:
         self.now = 1_800_000_000 * SECOND
         self.client = client
         self.connection = Connection(client, namespace or uuid.uuid4().hex, lambda: self.now)
-        self.store = Store(self.connection, "host:1", LEASE / SECOND, 1000)
+        self.store = Store(self.connection, "host:1", LEASE / SECOND, 100_000)
         self._sent = 0
         if repeats:
             evaluate = self.connection._evaluate
@@ -61,6 +69,11 @@ class ClockedStore:
     def admit(self, job, rules):
         return self.store.admit(job, [rule.encode() for rule in rules], 0, b"message", [])
 
+    def join(self, job, rules, tenant="*", weight=1, level=0, order="", delay=0):
+        placement = Placement(level, level, tenant, weight, order)
+        job = job._replace(rank=placement.rank, marks="j")
+        return self.store.join(job, [rule.encode() for rule in rules], b"message", placement, delay)
+
     def wake(self, room, routes=ROUTES, claim=None, ending="done", settlements=()):
         return self.store.wake(served(routes), room, [EndedClaim(claim, ending)] if claim else [], settlements)
 
@@ -69,7 +82,7 @@ class ClockedStore:
             settlement(rule.encode(), outcome, holder if rule.kind in (LOCK, SLOTS) else "", granted_at)
             for rule in rules
         ]
-        woken = self.store.release(items, served([route]), room)
+        woken = self.store.release(items, served([route] if isinstance(route, str) else route), room)
         return woken, list(woken.findings)
 
     def waiting(self):

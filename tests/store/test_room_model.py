@@ -31,6 +31,11 @@ class Job:
     away_until: int = 0
     holder: str = ""
     claim: Claim | None = None
+    #: A job that has gone to the back has no place by the time when it was sent.
+    has_place: bool = True
+
+    def goes_to_the_back(self):
+        self.has_place = False
 
 
 class Room(RuleBasedStateMachine):
@@ -105,8 +110,11 @@ class Room(RuleBasedStateMachine):
         else:
             raise AssertionError("The room is busy for ever, and time stands still.")
         present = [job for job in self.waiting.values() if job.away_until <= self.redis.now]
-        if oldest := min(present, key=lambda job: job.arrival.sent, default=None):
-            assert not all(self.limits.has_room(guard, self.redis.now) for guard in oldest.rules)
+        first = [job for job in present if job.has_place and all(other.has_place for other in present)]
+        blocked = [not all(self.limits.has_room(guard, self.redis.now) for guard in job.rules) for job in present]
+        assert any(blocked) or not present
+        if oldest := min(first, key=lambda job: job.arrival.sent, default=None):
+            assert blocked[present.index(oldest)]
         return woken
 
     @precondition(lambda self: self.running)
@@ -121,6 +129,7 @@ class Room(RuleBasedStateMachine):
         job = self.leave(pick, "ended")
         arrival = job.arrival._replace(claim=job.claim.token if job.claim else "")
         self.redis.store.snooze(arrival, [guard.encode() for guard in job.rules], b"message", 0.7)
+        job.goes_to_the_back()
         job.away_until, job.claim, self.waiting[arrival.id] = self.redis.now + 700 * MILLISECOND, None, job
 
     @precondition(lambda self: self.running)
@@ -129,6 +138,7 @@ class Room(RuleBasedStateMachine):
         """A job that was never in the room is the broker's to bring back."""
         job = self.running.pop(pick % len(self.running))
         if job.claim:
+            job.goes_to_the_back()
             job.away_until, self.waiting[job.arrival.id] = self.redis.now + LEASE, job
 
     @rule(milliseconds=st.sampled_from([1, 300, 999, 1000, 2000, 9000]))

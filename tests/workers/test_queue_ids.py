@@ -32,7 +32,7 @@ def test_a_job_that_waits_under_a_shared_id_is_moved_to_its_own_queue(redis_site
     app.broker.flush(TENANTS[1])
     app.broker.join(TENANTS[1], timeout=60_000)
     site.start(processes=1, env={"SERVES": TENANTS[1]})
-    site.wait_until(lambda: [route[:1] for route in site.redis.hkeys(site.store_key("waiting"))] == [b"."])
+    site.wait_until(lambda: [route[:1] for route in site.redis.hkeys(site.store_key("room:waiting"))] == [b"."])
     site.start(processes=1, env={"SERVES": TENANTS[0]})
 
     assert {start.serves for start in site.wait_for("start", 2)} == {TENANTS[0]}

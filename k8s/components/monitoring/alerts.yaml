@@ -93,6 +93,15 @@ spec:
             summary: A throttle has refused jobs for a quarter of an hour.
             runbook: docs/runbook.md#dqthrottletripped
 
+        - alert: DqOrderHeld
+          expr: max by (namespace) (dq_held_order_keys) > 0
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: A dead letter holds up the jobs of an InOrder key.
+            runbook: docs/runbook.md#dqorderheld
+
         - alert: DqJobsStuck
           expr: sum by (namespace, queue, actor) (dq_stuck_jobs) > 0
           for: 10m

@@ -98,7 +98,7 @@ local function explain(job, row, guard)
   row.limits = {}
   local starts_in = seconds_until_room(job, row, guard)
   if row.state == State.SNOOZING or row.state == State.DELAYED then
-    starts_in = starts_in and max(starts_in, seconds_until(due))
+    starts_in = starts_in and max(starts_in, seconds_until(max(due, job.blocked or 0)))
   elseif row.state == State.BEHIND_PREDECESSOR then
     starts_in = explain_order(job, row)
   elseif guard then

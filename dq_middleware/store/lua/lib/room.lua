@@ -39,6 +39,11 @@ local function record_maxima(guards)
   end
 end
 
+-- Whether the job has raised RetryAfter, and that time is not over.
+local function is_held(job)
+  return (job.blocked or 0) > now
+end
+
 -- Locks and Debounce keys often differ for each job, so they part jobs into lanes only once they have refused them.
 local function needs_of(job, blocker)
   local needs, known = ' ', job.lane and get_lane(job.lane)
@@ -47,7 +52,7 @@ local function needs_of(job, blocker)
       or (blocker and guard.resource == blocker.resource) or (known and has_need(known.needs, guard.resource))
     if is_need and not has_need(needs, guard.resource) then needs = needs .. guard.resource .. ' ' end
     -- A lane's jobs run out of max_wait in order.
-    if guard.max_wait > 0 then needs = needs .. int(job.waits_apart and job.since or guard.max_wait) .. ' ' end
+    if guard.max_wait > 0 then needs = needs .. int(is_held(job) and job.blocked or guard.max_wait) .. ' ' end
   end
   return needs
 end
@@ -123,8 +128,12 @@ local function take_position(job)
     job.state = State.BEHIND_PREDECESSOR
     return put_record(JOBS, job)
   end
-  for _, guard in ipairs(has_mark(job, Mark.SCHEDULED) and {} or job.guards) do
-    if guard.action == Action.WAIT then return wait_for(job, {guard = guard, due = now, reason = 'order'}) end
+  for _, guard in ipairs(job.guards) do
+    local is_its_line = not has_mark(job, Mark.SCHEDULED)
+    if is_held(job) then is_its_line = KINDS[guard.kind].has_window end
+    if is_its_line and guard.action == Action.WAIT then
+      return wait_for(job, {guard = guard, due = now, reason = 'order'})
+    end
   end
   enter_lane(job, needs_of(job), queue_of(job.route))
 end

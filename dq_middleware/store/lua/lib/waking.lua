@@ -193,7 +193,8 @@ local function step_timer(id)
     end
   else
     if job.state == State.SNOOZING and was_held_up(job, worker.due_at) then add_mark(job, Mark.PILED_UP) end
-    job.since, job.blocked = now, nil
+    -- `max_wait` starts after the snooze.
+    job.since, job.blocked = now, (job.blocked or 0) > now and job.blocked or nil
   end
   return_to_line(job)
 end

@@ -25,10 +25,11 @@ for _, claim in ipairs(args.claims) do
   local job = get_job(claim.id)
   if job and job.live and job.claim == claim.token then
     schedule('#' .. job.id, now + args.lease)
-    -- A job that outruns its estimate counts against its tenant before it ends.
-    local expected = floor(now - match(job.claim, '^%d+') + args.lease / 3)
-    if job.tenant ~= NONE and job.estimate > 0 and expected > job.estimate + args.lease / 3 then
-      charge_running_time(job, expected)
+    -- A job that outruns its estimate is expected to take as long again, which counts against its tenant at once.
+    local elapsed = now - match(job.claim, '^%d+')
+    local is_long = job.tenant ~= NONE and job.estimate > 0 and elapsed > args.lease / 6
+    if is_long and job.estimate < elapsed + args.lease / 2 then
+      charge_running_time(job, floor(2 * elapsed + args.lease))
       put_record(JOBS, job)
     end
   end

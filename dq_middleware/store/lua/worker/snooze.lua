@@ -9,11 +9,11 @@
 --include room
 --include arrival
 
--- A job whose rate limit is held for as long as it snoozes waits in that line, so that no later job gets in first.
-local function held_guard(job)
+-- When the hold on the job's rate limit ends, if it lasts for as long as the job snoozes.
+local function hold_ends(job)
   for _, guard in ipairs(args.cause == 'retry_after' and job.guards or {}) do
     local ends = KINDS[guard.kind].has_window and tonumber(call('GET', PREFIX .. 'hold:' .. guard.key))
-    if ends and ends > now + args.span - SECOND and guard.action == Action.WAIT then return guard, ends end
+    if ends and ends > max(now, now + args.span - SECOND) and guard.action == Action.WAIT then return ends end
   end
 end
 
@@ -24,17 +24,16 @@ local function snooze()
   -- The worker knows only the guards that the job has come to. Those of a job that joined at its send are all known.
   if not has_mark(job, Mark.SCHEDULED) then set_rules(job, args.rules) end
   if args.cause == 'snooze' or args.cause == 'retry_after' then job.deaths = 0 end
-  local guard, ends = held_guard(job)
-  if guard then
-    -- `max_wait` starts after the snooze.
-    job.since, job.blocked, job.waits_apart = now, max(now, ends), true
-    wait_for(job, {guard = guard, due = ends})
+  -- Jobs that were sent within one tick of a clock have places just after it.
+  if args.cause == 'snooze' or args.cause == 'crash' then job.place = max(now + args.span, next_fence() + 999) end
+  -- A job whose limit is held returns to that line a second early, so that no later job gets in first.
+  job.state, job.blocked = State.SNOOZING, hold_ends(job)
+  local ends = now + args.span - (job.blocked and SECOND or 0)
+  if job.blocked and ends <= now then
+    job.since = now
+    take_position(job)
   else
-    -- Jobs that were sent within one tick of a clock have places just after it.
-    local goes_back = args.cause == 'snooze' or args.cause == 'crash'
-    if goes_back then job.place = max(now + args.span, next_fence() + 999) end
-    job.state, job.blocked = State.SNOOZING, nil
-    schedule('#' .. job.id, now + args.span)
+    schedule('#' .. job.id, ends)
   end
   write_room()
   return 'OK'

@@ -1,0 +1,44 @@
+// BullMQ, with its own limiter. `send QUEUE COUNT` adds jobs one call each, as Dramatiq does. `work THREADS` runs them.
+
+const fs = require("node:fs");
+const path = require("node:path");
+const { Queue, Worker } = require("bullmq");
+
+const url = new URL(process.env.DQ_BROKER_URL);
+const connection = { host: url.hostname, port: Number(url.port) };
+const inFolder = (name) => path.join(process.env.BENCH_FOLDER, name);
+const descriptors = {};
+
+// As probe.py writes it.
+function record(name, n) {
+  const bytes = Buffer.alloc(32);
+  bytes.writeBigInt64LE(BigInt(n), 0);
+  bytes.writeDoubleLE(Number(process.hrtime.bigint()) / 1e9, 8);
+  bytes.writeBigInt64LE(BigInt(process.pid), 16);
+  fs.writeSync((descriptors[name] ??= fs.openSync(inFolder(name), "a")), bytes);
+}
+
+async function recorded(job) {
+  record("starts", job.data.n);
+  record("ends", job.data.n);
+}
+
+const QUEUES = {
+  busy_limit: [recorded, { max: 500, duration: 1000 }],
+  never_binds: [async () => {}, { max: 1e9, duration: 60000 }],
+};
+
+async function send(name, count) {
+  const queue = new Queue(name, { connection });
+  for (let n = 0; n < count; n++) await queue.add(name, { n }, { removeOnComplete: true });
+  await queue.close();
+}
+
+async function work(concurrency) {
+  record("ready", 0);
+  while (!fs.existsSync(inFolder("go"))) await new Promise((resolve) => setTimeout(resolve, 1));
+  for (const [name, [run, limiter]] of Object.entries(QUEUES)) new Worker(name, run, { connection, concurrency, limiter });
+}
+
+const [command, first, second] = process.argv.slice(2);
+command === "send" ? send(first, Number(second)) : work(Number(first));
