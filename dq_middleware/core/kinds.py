@@ -12,6 +12,8 @@ class Kind(NamedTuple):
     is_exclusive: bool = False
     #: It has a part in sending a job (execution/announcing.py).
     acts_at_send: bool = False
+    #: Its key often differs for each job, so it parts jobs into lanes only once it has refused them (room.lua).
+    is_often_per_job: bool = False
 
 
 #: By the letter that stands for the kind in Redis, and so never changes. `h` is taken.
@@ -24,8 +26,8 @@ def _register(letter: str, kind: Kind) -> str:
 
 
 RATE = _register("r", Kind("rate", has_window=True))
-LOCK = _register("l", Kind("lock", is_exclusive=True))
+LOCK = _register("l", Kind("lock", is_exclusive=True, is_often_per_job=True))
 SLOTS = _register("c", Kind("slots", is_exclusive=True))
 THROTTLE = _register("t", Kind("throttle"))
-DEBOUNCE = _register("d", Kind("debounce", acts_at_send=True))
+DEBOUNCE = _register("d", Kind("debounce", acts_at_send=True, is_often_per_job=True))
 DEDUPLICATE = _register("u", Kind("deduplicate", acts_at_send=True))

@@ -17,6 +17,7 @@ from ..core.values import LONGEST_SECONDS
 from . import replies
 from .connection import Connection
 from .ids import actor_id, queue_id, route_id
+from .lanes import lane_of
 from .replies import Announcement, Claim, Grant, Refusal, Registration, Woken
 
 NO_REDIS = (
@@ -141,7 +142,8 @@ class Store:
         connection = self._reporting_outage()
         asked_at = time.monotonic()
         reply = connection.run(
-            "worker/admit", **_arrival(job, rules, message), passed=passed, give_back=give_back,
+            "worker/admit", **_in_lane(_arrival(job, rules, message), job, bool(message) and not passed, True),
+            passed=passed, give_back=give_back,
             worker=self._worker, lease=self.lease, max_waiting=self.max_waiting,
         )  # fmt: skip
         return replies.decode_admission(reply, asked_at)
@@ -157,12 +159,13 @@ class Store:
         has_limit: bool = True,
     ) -> str:
         """Gives the verdict. The names go along once, so that `dqm` knows them before any worker has run."""
-        names = []
+        names, is_plain = [], bool(placement and not placement.order and not delay)
         if queue_and_actor and job.route not in self._named_routes:
             queue, actor = queue_and_actor
             names = [json.dumps([queue_id(queue), queue]), json.dumps([actor_id(actor), actor])]
         verdict: bytes = self.connection.run(
-            "worker/join", **_arrival(job, rules, message), weight=placement and placement.weight, names=names,
+            "worker/join", **_in_lane(_arrival(job, rules, message), job, is_plain, False),
+            weight=placement and placement.weight, names=names,
             order=placement.order if placement else "", delay=min(delay, LONGEST_SECONDS),
             max_waiting=self.max_waiting if has_limit else None,
         )  # fmt: skip
@@ -281,3 +284,8 @@ class Store:
 
 def _arrival(job: Arrival, rules: Iterable[str], message: bytes) -> dict[str, object]:
     return dict(zip(job._fields, job, strict=True), rules=f"[{','.join(rules)}]", message=message)
+
+
+def _in_lane(arrival: dict[str, object], job: Arrival, may_append: bool, is_checked_now: bool) -> dict[str, object]:
+    arrival["lane"] = lane_of(job.route, job.code, job.rank, arrival["rules"], is_checked_now) if may_append else ""
+    return arrival

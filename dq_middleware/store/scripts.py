@@ -95,12 +95,13 @@ def _read(name: str, included: set[str]) -> str:
     return _INCLUDE.sub(expand, (files(__package__) / "lua" / f"{name}.lua").read_text(encoding="utf-8"))
 
 
-def _with_functions_where_needed(text: str) -> str:
+def _with_functions_where_needed(text: str, built: str = "") -> str:
     """Redis builds each function again on every call, and for most jobs that costs more than deciding them."""
     quick, _, rest = text.partition("--slow path\n")
-    called = _called_functions(quick)
+    called = _called_functions(built + quick)
     others = "".join(found[0] for found in _FUNCTION.finditer(quick) if found[1] not in called)
-    return _FUNCTION.sub(lambda found: found[0] if found[1] in called else "", quick) + (rest and others + rest)
+    kept = _FUNCTION.sub(lambda found: found[0] if found[1] in called else "", quick)
+    return kept + (rest and _with_functions_where_needed(others + rest, built + kept))
 
 
 def _with_functions_in_a_table(text: str) -> str:

@@ -35,7 +35,9 @@ _LOSER_PAUSE = 0.01
 _START_WITHIN = 0.25
 _MOST_CLAIMS_A_CALL = 16
 # A job that has ended is reported with the next call, or else after this long.
-_REPORT_WITHIN = 0.005
+_REPORT_WITHIN = 0.02
+# While a rate limit lets short jobs go a few at a time, room gathers for this long between calls.
+_GATHER_SECONDS = 0.015
 # While jobs are this short, a call costs more than a job does, so each call also claims jobs for later.
 _SHORT_JOB_SECONDS, _AHEAD_PER_THREAD, _MOST_AHEAD = 0.003, 4, 32
 # The longest that a thread stays free for a job that would otherwise starve.
@@ -123,11 +125,16 @@ class Dispatcher:
             return self.end_claims([EndedClaim(claim)], settlements, leaving)
         with self._lock:
             self._ended.append(EndedClaim(claim))
-            is_put_off = bool(self._unstarted or self._calls)
-            is_first = is_put_off and self._report_at == math.inf
-            if is_first:
-                self._report_at = time.monotonic() + _REPORT_WITHIN
-        if is_first:
+            # Nothing waits for the end of a short job that had no lock, so it can go with the next call.
+            may_wait = (
+                self._has_short_jobs and self._due_at > time.monotonic() and not (claim.grant and claim.grant.holder)
+            )
+            is_put_off = bool(self._unstarted or self._calls or may_wait)
+            report_at = time.monotonic() + (_REPORT_WITHIN if may_wait or self._unstarted else 0.001)
+            is_sooner = is_put_off and report_at < self._report_at
+            if is_sooner:
+                self._report_at = report_at
+        if is_sooner:
             self._has_news.set()
         if not is_put_off or self._is_closed:
             self._wake_for(leaving)
@@ -159,6 +166,11 @@ class Dispatcher:
 
         return [send, partial(self.end_claims, endings, settlements, leaving)]
 
+    @property
+    def _has_short_jobs(self) -> bool:
+        """On a clock that a test sets, a job's length says nothing."""
+        return self._job_seconds < _SHORT_JOB_SECONDS and self._store.connection.clock is None
+
     def _take_ended(self) -> list[EndedClaim]:
         with self._lock:
             ended, self._ended, self._report_at = self._ended, [], math.inf
@@ -180,9 +192,10 @@ class Dispatcher:
         self, ended: Sequence[EndedClaim], settlements: Sequence[Settlement], leaving: Delivery | None, most: int
     ) -> Woken:
         def call(free: int) -> Woken:
-            is_short = self._job_seconds < _SHORT_JOB_SECONDS and self._store.connection.clock is None
             has_only_woken_jobs = free > 0 and self._worker.load()[1] <= len(self._unstarted)
-            ahead = min(_MOST_AHEAD, _AHEAD_PER_THREAD * self._worker.threads) * (is_short and has_only_woken_jobs)
+            ahead = min(_MOST_AHEAD, _AHEAD_PER_THREAD * self._worker.threads) * (
+                self._has_short_jobs and has_only_woken_jobs
+            )
             return self._store.wake(self._routes.ids, free, ended, settlements, ahead)
 
         is_over = True
@@ -270,7 +283,8 @@ class Dispatcher:
         for what in woken.set_aside:
             where = "set-aside" if " " in what else f"set-aside:{what}"
             self._events.emit(DataSetAside(what, self._store.connection.prefix + where))
-        self.expect(woken.seconds_until_due)
+        is_trickle = len(woken.claims) > 1 and self._has_short_jobs and woken.seconds_until_due > 0
+        self.expect(max(woken.seconds_until_due, _GATHER_SECONDS * is_trickle))
         return woken
 
     def _hand_over_or_let_lapse(self, claim: Claim, asked_at: float) -> None:

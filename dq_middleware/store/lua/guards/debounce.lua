@@ -6,7 +6,7 @@
 --
 -- In a guard, `span` is the quiet time, `max` the longest wait or 0, and `extra` the ticket.
 
-local debounce = {is_often_per_job = true}
+local debounce = {}
 -- Tickets of one instant differ by microseconds, which should not put off the start.
 local INSTANT = 1000
 

@@ -1,6 +1,6 @@
 -- Locks. `l:KEY` has the lease. In a guard, `span` is how long a job may keep the lock, or 0 for no end.
 
-local lock = {keeps_order = true, is_often_per_job = true}
+local lock = {keeps_order = true}
 
 function lock.check(guard, job)
   local due = not guard.held and leases_full(guard, guard.max)

@@ -7,6 +7,8 @@
 
 local rate = {keeps_order = true}
 local BUCKETS = 2000
+-- What this call has read, by key.
+local logs, holds = {}, {}
 
 -- A job starts a moment after Redis lets it, so starts stay in the window for a margin longer.
 -- Workers report the starts that come later than half of it (correct_starts.lua).
@@ -15,14 +17,19 @@ local function rate_span(guard)
 end
 
 local function read_log(guard)
+  if logs[guard.state] then return logs[guard.state] end
   local tail = call('LINDEX', guard.state, '-1')
   if not tail then return nil end
   local last, before, opened, total, base, closed, paced = match(tail, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)')
-  if not last then return set_key_aside(guard.state) end
-  return {
+  if not last then
+    holds[guard.key] = nil
+    return set_key_aside(guard.state)
+  end
+  logs[guard.state] = {
     last = tonumber(last), before = tonumber(before), opened = tonumber(opened), total = tonumber(total),
-    base = tonumber(base), closed = tonumber(closed), paced = tonumber(paced),
+    base = tonumber(base), closed = tonumber(closed), paced = tonumber(paced), buckets = {},
   }
+  return logs[guard.state]
 end
 
 local function log_tail(guard, log)
@@ -32,19 +39,23 @@ end
 
 local function bucket(guard, log, index)
   if index == log.closed then return log.last, log.before end
+  if log.buckets[index] then return unpack(log.buckets[index]) end
   local last, before = match(call('LINDEX', guard.state, int(index)) or '', '^(%d+) (%d+)')
   if not last then
+    logs[guard.state], holds[guard.key] = nil, nil
     set_key_aside(guard.state)
     -- connection.py makes the call again.
     error('DQSETASIDE')
   end
-  return tonumber(last), tonumber(before)
+  log.buckets[index] = {tonumber(last), tonumber(before)}
+  return unpack(log.buckets[index])
 end
 
 local function write_bucket(guard, log, index, last, before)
   if index == log.closed then
     log.last, log.before = last, before
   else
+    log.buckets[index] = nil
     call('LSET', guard.state, int(index), format('%d %d', last, before))
   end
 end
@@ -69,7 +80,8 @@ function rate.check(guard)
 
   local cost = guard.held and 0 or guard.cost
   local log = read_log(guard)
-  local due = tonumber(call('GET', PREFIX .. 'hold:' .. guard.key)) or 0
+  local due = holds[guard.key] or tonumber(call('GET', PREFIX .. 'hold:' .. guard.key)) or 0
+  holds[guard.key] = due
   guard.log = log
   if cost > guard.limit then
     due = ends
@@ -88,7 +100,8 @@ function rate.take(guard)
   local span = rate_span(guard)
   local log = guard.log or {last = now, before = 0, opened = now, total = 0, base = 0, closed = 0, paced = 0}
   local is_new, expired = not guard.log, 0
-  if guard.log and now - log.opened >= guard.span / BUCKETS then
+  logs[guard.state] = log
+  if guard.log and not log.taken_by and now - log.opened >= guard.span / BUCKETS then
     expired = last_bucket_where(guard, log, function(last) return last + span <= now end) + 1
     if expired > log.closed then
       log.base = log.total
@@ -105,14 +118,24 @@ function rate.take(guard)
   end
   log.last, log.total = max(log.last, now), log.total + guard.cost
 
-  if is_new then
+  if log.taken_by then
+    log.is_unwritten = true
+  elseif is_new then
+    log.buckets = {}
     call('RPUSH', guard.state, log_tail(guard, log))
     if expired > 0 then call('LTRIM', guard.state, int(expired), '-1') end
     call('PEXPIRE', guard.state, ttl(span + guard.span / BUCKETS))
   else
     call('LSET', guard.state, '-1', log_tail(guard, log))
   end
+  log.taken_by = guard
   return 'start'
+end
+
+function rate.finish()
+  for state, log in pairs(logs) do
+    if log.is_unwritten then call('LSET', state, '-1', log_tail(log.taken_by, log)) end
+  end
 end
 
 -- Gives back a start that did not happen. One that is far back stays counted, to keep the script short.

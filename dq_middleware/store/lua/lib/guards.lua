@@ -8,7 +8,7 @@
 --   settle(guard, settlement) Undoes or ends that. May return a finding.
 --   describe(guard, row)      Fills in a row for operators (usage.lua).
 --   keeps_order               If true, a job does not pass an older one that waits for the guard.
---   is_often_per_job          If true, jobs are not sorted by this guard's key until it has refused them (room.lua).
+--   finish()                  May be there, to write what `take` has put off for the later jobs of one call.
 --
 -- The table also gets the traits that core/kinds.py gives the kind. Write each function as `function KIND.NAME`, even
 -- if it only calls another, so that a script that does not need it can leave it out.

@@ -18,7 +18,9 @@
 
 local JOBS, MESSAGES = new_table('jobs'), ROOM .. 'messages'
 local NONE = '*'
-local guards_by_rules = {}
+local RECORD = '^(%S+) (%d+) (%S+) (%S+) (%S+) (%S+) ([' .. State.ALL .. '])(%d) (%S+) (%S+) (%d+) (%d+) (%l*) (%S+) '
+  .. '(%-?%d+ %-?%d+ (%S+)) ([!-~]+)(.*)$'
+local guards_by_rules, unparsed = {}, {}
 
 local function set_rules(job, rules)
   local guards = guards_by_rules[rules] or read_guards(rules, 1)
@@ -43,20 +45,19 @@ end
 
 local function parse_job(id, record)
   local route, place, sent, since, blocked, code, state, live, lane, claim, estimate, deaths, marks, order, rank,
-    tenant, rules, tail = match(record, '^(%S+) (%d+) (%S+) (%S+) (%S+) (%S+) (%l)(%d) (%S+) (%S+) (%d+) (%d+) '
-      .. '(%l*) (%S+) (%-?%d+ %-?%d+ (%S+)) ([!-~]+)(.*)$')
+    tenant, rules, tail = match(record, RECORD)
   place = tonumber(place)
   local job = {
     id = id, route = route, place = place, sent = place + sent, since = place + since, code = code, state = state,
     blocked = blocked ~= NONE and place + blocked or nil, live = live == '1', lane = lane ~= NONE and lane or nil,
     claim = claim, estimate = tonumber(estimate), deaths = tonumber(deaths), marks = marks, order = order,
-    rank = rank, tenant = tenant, tail = tail,
+    rank = rank, tenant = tenant, tail = tail, rules = rules, guards = false, counted_route = route,
+    counted_in = false, counted_since = place + since,
   }
   set_rules(job, rules)
   if not job.guards.is_checked then check_guards(job.guards) end
-  assert(#route == 10 and string.find(State.ALL, state, 1, true) and (state == State.IN_LINE) == (lane ~= NONE))
-  assert(tail == '' or string.byte(tail) == 10)
-  job.counted_in, job.counted_route, job.counted_since = count_of(job), route, job.since
+  assert(#route == 10 and (state == State.IN_LINE) == (lane ~= NONE) and (string.byte(tail) or 10) == 10)
+  job.counted_in = count_of(job)
   return job
 end
 
@@ -79,12 +80,18 @@ end
 -- Returns nothing for a job that the room does not have. For one that cannot be read, its record follows.
 local function get_job(id)
   if JOBS.loaded[id] ~= nil then return JOBS.loaded[id] end
-  local record = call('HGET', ROOM .. 'jobs', id)
+  local record = unparsed[id] or call('HGET', ROOM .. 'jobs', id)
   if not record then return false end
   local is_sound, job = pcall(parse_job, id, record)
   if not is_sound then return false, record end
   JOBS.loaded[id] = job
   return job
+end
+
+-- Reads in one command the records that `get_job` is about to need.
+local function prefetch_jobs(ids)
+  if not ids[2] then return end
+  for index, record in ipairs(call('HMGET', ROOM .. 'jobs', unpack(ids))) do unparsed[ids[index]] = record end
 end
 
 -- The caller then puts the job.
@@ -98,15 +105,13 @@ local function message_of(job)
   return job.tail == '' and (call('HGET', MESSAGES, job.id) or '') or string.sub(job.tail, 2)
 end
 
--- Changes to the counts, by `NAME ROUTE`, and by `ROUTE SECOND` for ages.
-local count_changes, age_changes = {}, {}
+-- Changes to the counts: by route, and then by the count's name or, for ages, by the second.
+local count_changes = {}
 
 local function change_count(name, route, since, change)
-  local field = name .. ' ' .. route
-  count_changes[field] = (count_changes[field] or 0) + change
-  if name ~= 'waiting' then return end
-  field = route .. ' ' .. floor(since / SECOND)
-  age_changes[field] = (age_changes[field] or 0) + change
+  local changes, second = count_changes[route] or {}, floor(since / SECOND)
+  count_changes[route], changes[name] = changes, (changes[name] or 0) + change
+  if name == 'waiting' then changes[second] = (changes[second] or 0) + change end
 end
 
 local function uncount(job)
@@ -138,13 +143,11 @@ local function write_jobs()
     end
   end
   local has_deleted = write_records(JOBS, encode_job)
-  for field, change in pairs(count_changes) do
-    local name, route = match(field, '(%S+) (%S+)')
-    if change ~= 0 then add_to_count(ROOM .. name, route, change) end
-  end
-  for field, change in pairs(age_changes) do
-    local route, second = match(field, '(%S+) (%S+)')
-    if change ~= 0 then add_to_ages(ROOM, route, second, change) end
+  for route, changes in pairs(count_changes) do
+    for name, change in pairs(changes) do
+      if change ~= 0 and type(name) == 'number' then add_to_ages(ROOM, route, int(name), change) end
+      if change ~= 0 and type(name) == 'string' then add_to_count(ROOM .. name, route, change) end
+    end
   end
   return has_deleted
 end

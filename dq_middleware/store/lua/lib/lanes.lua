@@ -76,7 +76,7 @@ local function first_queued(lane)
   if not page or not (page[page.at] or page.is_last) then
     flush_queued()
     -- A lane that gives one job in a call is likely to give more.
-    local count = page and 16 or 3
+    local count = page and 16 or lane.page_size or 3
     page = members_with(QUEUED, lane.id, int(count))
     page.at, page.is_last, lane.page = 1, #page < count, page
   end

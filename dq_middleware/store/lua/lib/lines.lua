@@ -28,6 +28,7 @@ local LINES = new_table('lines', {
 local POOLS = new_table('pools', {
   'entries', 'tenant', 'contested_at', 'level', 'offers_end', 'served_at', 'lane_is_next',
 })
+local level_texts = {}
 local MARKER = '|' .. Key.ANY_ROUTE .. '9000000000000000.'
 
 local function is_pool(id)
@@ -52,7 +53,8 @@ local function open_line(id)
 end
 
 local function level_text(level)
-  return format('%013d', level + 2e12)
+  level_texts[level] = level_texts[level] or format('%013d', level + 2e12)
+  return level_texts[level]
 end
 
 -- Gives the entry's level, tenant, kind, place and id.

@@ -15,6 +15,9 @@
 
 -- Every script that changes the room ends with this.
 local function write_room()
+  for _, kind in pairs(KINDS) do
+    if kind.finish then kind.finish() end
+  end
   local has_deleted = write_jobs()
   flush_queued()
   write_records(LANES)
@@ -44,7 +47,7 @@ local function is_held(job)
   return (job.blocked or 0) > now
 end
 
--- Locks and Debounce keys often differ for each job, so they part jobs into lanes only once they have refused them.
+-- The resources that part the job's lane from others. lanes.py works out the same for a job that none has refused.
 local function needs_of(job, blocker)
   local needs, known = ' ', job.lane and get_lane(job.lane)
   for _, guard in ipairs(job.guards) do
@@ -147,8 +150,9 @@ end
 
 -- Changes what the job is expected to take. Once it has ended, charges its tenant for what it really took.
 local function charge_running_time(job, estimate, has_ended)
-  local tenant, began = tenant_of(job.tenant), tonumber(match(job.claim, '^%d*')) or now
+  local began = has_ended and tonumber(match(job.claim, '^%d*')) or now
   if job.tenant ~= NONE then
+    local tenant = tenant_of(job.tenant)
     tenant.running = max(0, tenant.running + min(estimate, 1) - min(job.estimate, 1))
     tenant.pending = tenant.running > 0 and max(0, tenant.pending + estimate - job.estimate) or 0
     -- Handling a job takes some time, whatever the clock says.
@@ -156,14 +160,13 @@ local function charge_running_time(job, estimate, has_ended)
     put_tenant(tenant)
   end
   job.estimate = estimate
-  local level, thread_level = match(job.rank, '^(%S+) (%S+)')
   for index = 0, #job.guards do
     local guard = job.guards[index]
     local line = index == 0 and get_record(POOLS, queue_of(job.route))
       or guard and KINDS[guard.kind].is_exclusive and get_record(LINES, guard.resource)
     if line and line.contested_at then
-      local amount = has_ended and max(100, now - max(began, line.contested_at)) or 0
-      charge(line, level_text(guard and level or thread_level), job.tenant, amount)
+      local level = level_text(match(job.rank, guard and '^%S+' or ' (%S+)'))
+      charge(line, level, job.tenant, has_ended and max(100, now - max(began, line.contested_at)) or 0)
     end
   end
 end

@@ -30,12 +30,13 @@ end
 -- Reads the first few turns. Every other tenant's is at `bound` or later.
 local function read_turns(ledger)
   write_scores(ledger.turns_key, ledger.new_turns, '%.3f')
-  local first = call('ZRANGE', ledger.turns_key, '0', '7', 'WITHSCORES')
-  ledger.turns, ledger.new_turns, ledger.bound = {}, {}, tonumber(first[16])
+  local first = call('ZRANGE', ledger.turns_key, '0', '11', 'WITHSCORES')
+  ledger.turns, ledger.new_turns, ledger.bound = {}, {}, tonumber(first[24])
   for index = 1, #first, 2 do ledger.turns[first[index]] = tonumber(first[index + 1]) end
 end
 
 local function ledger_of(line, level)
+  if line.ledger_level == level then return line.ledger end
   local name = line.id .. ' ' .. level
   local ledger = ledgers[name]
   if not ledger then
@@ -46,6 +47,7 @@ local function ledger_of(line, level)
     ledgers[name] = ledger
     read_turns(ledger)
   end
+  line.ledger, line.ledger_level = ledger, level
   return ledger
 end
 
@@ -107,7 +109,7 @@ end
 -- `has_gone_first` says that the ledger chose the tenant.
 local function charge(line, level, name, amount, has_gone_first)
   local ledger = line and line.contested_at and ledger_of(line, level)
-  if not ledger or not next_tenant(ledger) then return end
+  if not ledger or not (ledger.turns[name] or next_tenant(ledger)) then return end
   local tenant = tenant_of(name)
   local used = use_of(ledger, tenant)
   if has_gone_first and used > (stored_use(ledger, '') or 0) then set_use(ledger, '', used) end

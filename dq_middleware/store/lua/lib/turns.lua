@@ -3,7 +3,7 @@
 --include waking
 
 -- A worker that is left with due work calls again.
-local MAX_STEPS, MAX_BYTES = 32, 262144
+local MAX_STEPS = 32
 
 -- An error in one item must not stop the others.
 local function protected(step, subject, is_its_turn)
@@ -43,7 +43,7 @@ local function next_pools()
     if pool and pool.entries > 0 and is_served(pool) then
       local is_first = not best or pool.level < best.level
         or pool.level == best.level and (pool.served_at or 0) < (best.served_at or 0)
-      best = is_first and pool or best
+      best, worker.has_other_pool = is_first and pool or best, best ~= nil
     elseif pool and (pool.offers_end or NEVER) <= now then
       ended = pool
     end

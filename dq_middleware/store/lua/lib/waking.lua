@@ -12,6 +12,8 @@
 --include refusals
 --include offers
 
+-- A reply with this much in it takes no more.
+local MAX_BYTES = 262144
 local worker = {free_threads = args.free_threads, bytes = 0, claims = {}, messages = {}}
 
 -- Like get_job, but it sets a damaged record aside. If the job's message is still there, the job is due with no
@@ -46,7 +48,7 @@ end
 local function claim_job(job, grant, lane)
   worker.fence = worker.fence or next_fence()
   local count, was_refused = #worker.claims + 1, has_mark(job, Mark.SCHEDULED) and not is_pool(lane.line)
-  job.claim, job.live = worker.fence .. '-' .. count, true
+  job.claim, job.live = format('%s-%d', worker.fence, count), true
   put_record(JOBS, job)
   schedule('#' .. job.id, now + args.lease)
   worker.free_threads, worker.messages[count] = worker.free_threads - 1, message_of(job)
@@ -91,6 +93,36 @@ local function has_thread_for(job)
   return job.deaths == 0
 end
 
+-- How many jobs a lane may start in one turn. Taking turns job by job would cost more than short jobs do, and a few
+-- at a time change no share of a limit that is large enough.
+local function run_length(job, line)
+  local length = line.entries == 1 and 64 or args.ahead > 0 and line.contested_at and job.tenant ~= NONE and 8 or 1
+  for _, guard in ipairs(job.guards) do
+    if KINDS[guard.kind].is_exclusive then return 1 end
+    if line.entries > 1 and guard.cost > 0 then length = min(length, floor(guard.max / guard.cost / 50)) end
+  end
+  return min(length, worker.free_threads + args.ahead)
+end
+
+-- Starts the job, and with `may_run_on` more of its lane.
+local function start_jobs(job, lane, line, may_run_on)
+  local length = may_run_on and run_length(job, line) or 1
+  if length > 2 then
+    local ids = {}
+    if #lane.page - lane.page.at < length then lane.page, lane.page_size = nil, length + 1 end
+    first_queued(lane)
+    for index = lane.page.at + 1, min(#lane.page, lane.page.at + length - 1) do
+      ids[#ids + 1] = string.sub(lane.page[index], 25)
+    end
+    prefetch_jobs(ids)
+  end
+  for count = 1, max(1, length) do
+    start_job(job, lane, line)
+    job = count < length and worker.bytes < MAX_BYTES and LANES.loaded[lane.id] and first_job(lane)
+    if not job or job.live or not has_thread_for(job) or judge(job, 1, line.id, lane) then return end
+  end
+end
+
 -- Tenants that a guard has not refused for a whole window compete for threads instead. One lane goes with each start.
 local function leave_unless_binding(line, lane)
   local window = tonumber(match(line.id, '^%l(%d+)')) or 0
@@ -130,7 +162,7 @@ local function step_line(line, is_its_turn)
 
   withdraw_offer(line)
   if not obstacle then
-    start_job(job, lane, line)
+    start_jobs(job, lane, line, not worker.has_other_work)
     return leave_unless_binding(line, lane)
   end
   -- It is to be skipped or failed, or a deploy may have changed its guards. A worker decides,
@@ -152,6 +184,7 @@ local function step_pool(pool)
     if line then withdraw_offer(line) end
     remove_entry(pool, offered_level, tenant, '0' .. place .. resource)
     charge(pool, offered_level, tenant, 0, true)
+    worker.has_other_work = true
     return line and step_line(line, true)
   end
 
@@ -166,7 +199,7 @@ local function step_pool(pool)
     put_record(LANES, lane)
   end
   local obstacle = not lane.is_ending and judge(job, 1, nil, lane)
-  if not (obstacle or lane.is_ending) then return start_job(job, lane, pool) end
+  if not (obstacle or lane.is_ending) then return start_jobs(job, lane, pool, not worker.has_other_pool) end
   if obstacle and obstacle.action == Action.WAIT and not has_outdated_keys(lane) then
     -- This worker's threads have been too busy to meet the lane's turn, so one of them now waits for it.
     if (lane.passes or 0) > 1 then worker.keeps_thread = true end

@@ -18,6 +18,7 @@ local from = args.passed + 1
 -- A new job that finds room, and no line, on all its keys.
 local function admit_unopposed()
   if args.claim ~= '' or args.give_back[1] or from > 1 then return nil end
+  if args.lane ~= '' and call('HEXISTS', PREFIX .. Key.ROOM .. 'lanes', string.sub(args.lane, 1, 8)) == 1 then return end
   local job = {id = args.id, route = args.route, guards = read_guards(args.rules, from)}
   if not is_quiet(job.guards, PREFIX .. Key.ROOM .. 'pooled:' .. job.route) then return nil end
   for _, guard in ipairs(job.guards) do
@@ -33,6 +34,17 @@ if early_reply then return early_reply end
 --slow path
 --include decisions
 --include arrival
+--include backlog
+
+-- A job that is alike waits already, so this one's guards need no check. A pause may have to mark it, though.
+local line_id = args.lane ~= '' and not args.give_back[1] and call('EXISTS', CONTROLS) == 0 and append_to_lane(true)
+if line_id then
+  local before = string.sub(args.lane, 1, (string.find(args.lane, ' ' .. line_id .. ' ', 1, true)) or 0)
+  -- The lane's needs follow five other fields.
+  return with_receipt(format('{"verdict":"wait","position":%d}', max(0, select(2, string.gsub(before, ' ', '')) - 5)))
+end
+
+--slow path
 
 -- The guard at which a job waits for something other than room.
 local function first_waiting_guard(job)

@@ -13,6 +13,12 @@
 --include room
 --include arrival
 --include aliases
+--include backlog
+
+local earlier = earlier_reply()
+if earlier or (not args.names[1] and append_to_lane(false)) then return earlier or with_receipt('joined') end
+
+--slow path
 
 -- Jobs without a tenant count by actor.
 local function is_crowded(job)
@@ -49,4 +55,4 @@ local function join()
   return 'joined'
 end
 
-return earlier_reply() or with_receipt(join())
+return with_receipt(join())

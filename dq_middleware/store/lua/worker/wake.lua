@@ -47,6 +47,9 @@ if earlier then return with_messages(earlier) end
 allow_writes_when_full()
 get_all_records(POOLS)
 settle_guards(read_settlements(args.settlements))
+local ids = {}
+for index, claim in ipairs(args.endings) do ids[index] = claim.id end
+prefetch_jobs(ids)
 for _, claim in ipairs(args.endings) do end_named_claim(claim) end
 local reply = {now = int(now), format_record = format_record, set_aside = take_news()}
 if call('EXISTS', ALIASES, PREFIX .. 'routes') > 0 then

@@ -1,0 +1,26 @@
+"""Names a job's lane as lanes.lua would, so that Redis can add it to a backlog with little work."""
+
+from functools import lru_cache
+
+from ..core.kinds import KINDS
+from ..core.rules import Action, decode_rules
+
+
+@lru_cache(maxsize=4096)
+def lane_of(route: str, code: str, rank: str, rules: str, is_checked_now: bool) -> str:
+    """The lane's id and then its identity. It is empty for a job that needs more than a place in a lane.
+
+    `is_checked_now` is for a job that has reached its guards, where each must be one that it would wait for.
+    """
+    needs = {}
+    for rule in decode_rules(rules):
+        is_need = rule.action == Action.WAIT and not KINDS[rule.kind].is_often_per_job
+        if rule.max_wait or rule.is_looked_up or (is_checked_now and (not is_need or rule.resource in needs)):
+            return ""
+        if is_need:
+            needs[rule.resource] = True
+    identity, number = " ".join([route, code[:4], rank, *needs, ""]), 0
+    padded = identity.encode() + b"\0"
+    for first, second in zip(padded[::2], padded[1::2], strict=False):
+        number = (number * 65599 + first * 256 + second) % 2147483647
+    return f"{number:08x}{identity}"
