@@ -40,7 +40,7 @@ class JobMiddleware(dramatiq.Middleware):
         max_waiting: The most jobs that may wait on one key, or for one tenant.
         max_message_bytes: The largest message that may wait.
         max_stuck: With this many timed-out jobs still running, a process starts no more under `Timeout`.
-        max_crashes: A job that has killed its own process this often is dead-lettered. None means never.
+        max_crashes: A job that has killed its worker this often is dead-lettered. None means never.
     """
 
     def __init__(

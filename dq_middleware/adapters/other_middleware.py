@@ -24,6 +24,16 @@ def extend_time_limit(broker: Broker, message: Message[Any], seconds: float) -> 
             middleware.manager.add_timeout(threading.get_ident(), milliseconds)
 
 
+@contextmanager
+def without_time_limit(broker: Broker, message: MessageProxy) -> Iterator[None]:
+    limits = [middleware for middleware in broker.middleware if isinstance(middleware, TimeLimit)]
+    for limit in limits:
+        limit.after_process_message(broker, message)
+    yield
+    for limit in limits:
+        limit.before_process_message(broker, message)
+
+
 def seconds_until_too_old(broker: Broker, message: Message[Any]) -> float | None:
     """Until `AgeLimit` drops the message, or None if it never will."""
     for middleware in broker.middleware:

@@ -28,15 +28,11 @@ def plain_message(proxy: MessageProxy) -> Message[Any]:
     return proxy._message
 
 
-def is_dramatiq_command() -> bool:
-    return bool(re.search(r"(^|/)dramatiq(-gevent|/__main__\.py)?$", sys.argv[0]))
-
-
 def worker_imports() -> list[str]:
     """The broker and modules on the command line, if this process belongs to the `dramatiq` command."""
     from dramatiq.cli import make_argument_parser
 
-    if not is_dramatiq_command():
+    if not re.search(r"(^|/)dramatiq(-gevent|/__main__\.py)?$", sys.argv[0]):
         return []
     arguments = make_argument_parser().parse_args()
     return [arguments.broker, *arguments.modules]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar, TypeAlias, get_args
 
-from .errors import InvalidJobError, LockHeldError, NoWorkerError, RefusalError
+from .errors import InvalidJobError, LockHeldError, RefusalError
 from .job import Job, Next
 from .keys import Key, key_maker, stored_key
 from .kinds import KINDS
@@ -26,7 +26,7 @@ class BuiltIn:
     def handle(self, job: Job, next: Next) -> Any:
         """Lets a custom layer apply this one. Its key is then literal text."""
         if job._run_layer is None:
-            raise NoWorkerError(f"{type(self).__name__} only works in a job that a worker is running")
+            raise RuntimeError(f"{type(self).__name__} only works in a job that a worker is running")
         return job._run_layer(self, next)
 
     def _check(self) -> None:

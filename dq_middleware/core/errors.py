@@ -30,11 +30,11 @@ class ScriptError(RuntimeError):
 
 
 class ChildProcessDiedError(RuntimeError):
-    """The process that ran a job under `Timeout(isolation="process")`, or as a suspect, ended without an answer."""
+    """The process that ran a job under `Timeout(isolation="process")` ended without an answer."""
 
 
-class NoWorkerError(RuntimeError):
-    """A built-in layer was applied by hand where no worker runs the job."""
+class JobCrashedError(RuntimeError):
+    """The job has killed its worker `max_crashes` times."""
 
 
 class RefusalError(Exception):

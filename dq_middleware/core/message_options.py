@@ -18,7 +18,7 @@ TICKET = "dq_ticket"
 HELD_UP = "dq_held_up"
 #: When a delayed message was due, in milliseconds. It is never stored: a worker has it while it moves the message.
 DUE = "dq_due"
-#: How often the job has killed the child process that it ran in as a suspect.
-CRASHES = "dq_crashes"
+#: How often the job, as a suspect, has waited in vain for the other jobs of a process to end.
+TRIES_ALONE = "dq_tries_alone"
 #: The Redis broker has taken the message back from a worker that died.
 REDELIVERED = "dq_redelivered"

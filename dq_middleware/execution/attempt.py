@@ -17,7 +17,6 @@ from ..core.events import Events, Refused
 from ..core.job import Job, Next
 from ..core.outcome import PutBack, Skipped, Waiting
 from ..core.pipeline import Step
-from ..core.values import LONGEST_SECONDS
 from ..layers.skip import Skip
 from ..layers.timeout import Timeout
 from ..store.operations import SnoozeCause
@@ -27,7 +26,6 @@ from ..timeouts.threads import TimeoutThreadPool, UnfinishedWork
 from .actor_spec import ActorSpec
 from .delivery import Delivery
 from .guard_session import GuardSession
-from .suspects import Crashed
 from .timeout_session import TimeoutSession
 
 
@@ -68,8 +66,6 @@ class Attempt:
 
     early_end: EarlyEnd | None = None
     is_in_function = False
-    #: Set for a job that is to run in a child process, since workers have died under it.
-    as_suspect: Callable[[Callable[[], Any]], Any] | None = None
     _began = _ended = 0.0
     _is_closed = False
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None
@@ -135,8 +131,6 @@ class Attempt:
         try:
             if timeouts is not None and timeouts.child_seconds is not None:
                 return timeouts.call_in_child(timeouts.child_seconds, self._arguments)
-            if self.as_suspect is not None:
-                return self.as_suspect(partial(self.timeouts.call_in_child, LONGEST_SECONDS, self._arguments))
             args, kwargs = self._arguments or (self.job.message.args, self.job.message.kwargs)
             # Another middleware's wrapper may have a coroutine function inside it.
             may_be_async = self.actor.target.is_async or self._call.function is not self.actor.innermost
@@ -158,7 +152,7 @@ class Attempt:
         if self._is_closed:
             raise
         cause: SnoozeCause = "retry_after" if isinstance(snooze, RetryAfter) else "snooze"
-        self._record(Snoozed(type(snooze).__name__, snooze.seconds, "crash" if isinstance(snooze, Crashed) else cause))
+        self._record(Snoozed(type(snooze).__name__, snooze.seconds, cause))
         # Now, and not once the layers have unwound: a lock's release starts the next job.
         if isinstance(snooze, RetryAfter) and self._guards is not None:
             self._guards.hold_rate_keys(snooze.seconds)

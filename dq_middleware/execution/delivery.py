@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -96,8 +97,8 @@ class Delivery(ABC):
     waited_seconds: float | None = None
     #: The resource that the job has waited for without a worker's knowing.
     waited_for = ""
-    #: How many workers have died under it.
-    deaths = 0
+    #: How many workers have died under it, and how many of them while it ran alone.
+    deaths = crashes = 0
     reservation = Reservation(None)
 
     @property
@@ -120,6 +121,10 @@ class Delivery(ABC):
     @abstractmethod
     def extend_time_limit(self, seconds: float) -> None:
         """Keeps the worker's default time limit from ending the job before then."""
+
+    @abstractmethod
+    def without_time_limit(self) -> AbstractContextManager[None]:
+        """The job's time limit starts afresh after the block."""
 
     @abstractmethod
     def fail_for_good(self, cause: Exception) -> None:

@@ -1,14 +1,15 @@
 """Runs one delivery through its actor's layers, and says how that ended."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from ..core.errors import JobWaits, StoreError
+from ..core.errors import JobCrashedError, JobWaits, StoreError
 from ..core.events import AttemptEnded, Events, Refused
 from ..core.job import running_job
 from ..core.logs import logger
-from ..core.message_options import DUPLICATE_OF
+from ..core.message_options import DUPLICATE_OF, TRIES_ALONE
 from ..core.outcome import Completed, Failed, Outcome, PutBack, Skipped, State, Waiting
 from ..core.settings import Settings
 from ..layers.timeout import Timeout
@@ -19,7 +20,7 @@ from .announcing import announcing
 from .attempt import Attempt, Call, Snoozed
 from .by_hand import run_by_hand
 from .delivery import Delivery, sent_at
-from .suspects import DEATHS_OF_A_SUSPECT, run_suspect
+from .suspects import DEATHS_OF_A_SUSPECT, SuspectGate
 
 
 @dataclass(eq=False, repr=False)
@@ -28,8 +29,7 @@ class Executor:
     _store: Store
     _threads: TimeoutThreadPool
     _settings: Settings
-    #: Whether a child process can import the app.
-    _can_isolate: bool
+    _gate: SuspectGate
     _events: Events
 
     def execute(self, actor: ActorSpec, delivery: Delivery, call: Call) -> Outcome:
@@ -70,24 +70,57 @@ class Executor:
         return end or outcome or Completed(None)
 
     def _run(self, attempt: Attempt) -> Outcome:
-        actor, delivery, job = attempt.actor, attempt.delivery, attempt.job
+        delivery = attempt.delivery
         if delivery.is_cancelled:
             return Skipped()
         if delivery.snooze_seconds:
             # It was woken for its `max_age`, and is not too old after all.
             return attempt.guards.snooze(delivery.snooze_seconds)
+        if delivery.deaths >= DEATHS_OF_A_SUSPECT:
+            return self._run_alone(attempt)
+        if self._gate.is_closed:
+            with delivery.without_time_limit():
+                self._gate.wait_until_open()
+        return self._run_layers(attempt)
+
+    def _run_alone(self, attempt: Attempt) -> Outcome:
+        delivery, options, most = attempt.delivery, attempt.job.message.options, self._settings.max_crashes
+        if most is not None and delivery.crashes >= most:
+            cause = JobCrashedError(
+                f"Job {attempt.job.name!r} has killed its worker {most} times, which is max_crashes."
+            )
+            delivery.fail_for_good(cause)
+            raise cause
+        # Longer each time, so that a process with long jobs is emptied in the end.
+        patience = self._store.lease * 2 ** min(8, options.get(TRIES_ALONE, 0))
+        with ExitStack() as stack:
+            with delivery.without_time_limit():
+                stack.enter_context(self._gate.closed())
+                is_alone = self._gate.wait_until_alone(patience)
+            if not is_alone:
+                options[TRIES_ALONE] = options.get(TRIES_ALONE, 0) + 1
+                return attempt.guards.snooze(patience)
+            try:
+                with self._store.tracking_outages():
+                    self._store.run_alone(delivery.id_and_marks()[0], delivery.claim_token)
+            except StoreError:
+                return PutBack(0)
+            logger.warning("Workers have died under job %r, so it runs alone.", attempt.job.message.message_id)
+            return self._run_layers(attempt)
+
+    def _run_layers(self, attempt: Attempt) -> Outcome:
+        actor, delivery, job = attempt.actor, attempt.delivery, attempt.job
         job._run_layer = partial(run_by_hand, attempt)
-        if delivery.deaths >= DEATHS_OF_A_SUSPECT and self._can_isolate:
-            attempt.timeouts.warm_child()
-            attempt.as_suspect = partial(run_suspect, delivery, max_crashes=self._settings.max_crashes)
         if not actor.has_layers:
             return Completed(attempt.call_function())
 
         job._bind()
-        steps = actor.pipeline_for(job).steps
+        pipeline = actor.pipeline_for(job)
+        steps = pipeline.steps
         if actor.sender_guards and (put_back := self._announce(attempt)):
             return put_back
-        if not delivery.is_stored and (joined := self._join(attempt)):
+        must_join = not delivery.is_stored and (actor.is_scheduled or (not pipeline.guards and delivery.is_redelivered))
+        if must_join and (joined := self._join(attempt)):
             return joined
         for step in steps:
             if isinstance(step, Timeout) and (held_up := self._prepare_timeout(attempt, step)):
@@ -109,10 +142,11 @@ class Executor:
     def _join(self, attempt: Attempt) -> Waiting | PutBack | None:
         """A job that came through the broker takes its turn in the waiting room if it has a scheduling layer.
 
-        So does one whose worker has died, since only the room can count how often that happens.
+        So does one whose worker has died, since only the room can count how often that happens. Guards see to that
+        themselves.
         """
-        is_scheduled, delivery = attempt.actor.is_scheduled, attempt.delivery
-        if not (is_scheduled or delivery.is_redelivered) or DUPLICATE_OF in attempt.job.message.options:
+        is_scheduled = attempt.actor.is_scheduled
+        if DUPLICATE_OF in attempt.job.message.options:
             return None
         try:
             return Waiting(is_second_delivery=not attempt.guards.admission.join(has_limits=is_scheduled))

@@ -1,36 +1,50 @@
-"""Runs a job under which workers have died in a child process, where a death is known to be its own."""
+"""Runs a job under which workers have died alone in its process, so that a further death is known to be its own."""
 
-from collections.abc import Callable
-from typing import Any
-
-from ..core.errors import ChildProcessDiedError, NoWorkerError, Snooze
-from ..core.logs import logger
-from ..core.message_options import CRASHES
-from .delivery import Delivery
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 #: One death is usually an eviction, or another job's doing.
 DEATHS_OF_A_SUSPECT = 2
-_LONGEST_PAUSE = 60
 
 
-class Crashed(Snooze):
-    """The job goes to the back of its line, and stays a suspect."""
+class SuspectGate:
+    """While it is closed, the process claims no job, and threads with one from the broker wait here."""
 
+    def __init__(self, count_running: Callable[[], int]) -> None:
+        """`count_running` includes the jobs that wait here, and the work that jobs have left behind."""
+        self.is_closed = False
+        self._count_running = count_running
+        self._changed = threading.Condition()
+        self._waiting = 0
 
-def run_suspect(delivery: Delivery, call_in_child: Callable[[], Any], max_crashes: int | None) -> Any:
-    job = delivery.job
-    try:
-        return call_in_child()
-    except NoWorkerError:
-        # It applies a layer inside its function, which only the worker can do.
-        raise Snooze(0) from None
-    except ChildProcessDiedError as error:
-        crashes = job.message.options[CRASHES] = int(job.message.options.get(CRASHES, 0)) + 1
-        if max_crashes is None or crashes < max_crashes:
-            logger.warning("Job %r of %r has killed its process: %s", job.message.message_id, job.name, error)
-            raise Crashed(min(_LONGEST_PAUSE, 0.1 * 2 ** min(crashes, 10))) from None
-        cause = ChildProcessDiedError(
-            f"Job {job.name!r} has crashed its process {crashes} times, which is max_crashes. {error}"
-        )
-        delivery.fail_for_good(cause)
-        raise cause from None
+    def wait_until_open(self) -> None:
+        with self._changed:
+            self._waiting += 1
+            try:
+                while self.is_closed:
+                    # Dramatiq's interrupts reach a thread only between waits.
+                    self._changed.wait(0.05)
+            finally:
+                self._waiting -= 1
+
+    @contextmanager
+    def closed(self) -> Iterator[None]:
+        with self._changed:
+            self.wait_until_open()
+            self.is_closed = True
+        try:
+            yield
+        finally:
+            with self._changed:
+                self.is_closed = False
+                self._changed.notify_all()
+
+    def wait_until_alone(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self._count_running() - self._waiting > 1:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.005)
+        return True

@@ -41,3 +41,5 @@ class Mark:
     #: The schedule has the time when it passes its `max_age`.
     EXPIRES = "e"
     CANCELLED = "x"
+    #: The job is a suspect, and no other runs in its process.
+    ALONE = "a"

@@ -28,7 +28,7 @@ NO_REDIS = (
 #: wake.lua explains them.
 ClaimEnding: TypeAlias = Literal["done", "dead", "return", "aside", "move"]
 #: snooze.lua explains them.
-SnoozeCause: TypeAlias = Literal["snooze", "retry_after", "crash", "other"]
+SnoozeCause: TypeAlias = Literal["snooze", "retry_after", "other"]
 
 
 class Arrival(NamedTuple):
@@ -185,6 +185,9 @@ class Store:
         )  # fmt: skip
         return replies.decode_woken(reply, asked_at)
 
+    def run_alone(self, job: str, claim: str) -> None:
+        self.connection.run("worker/run_alone", id=job, claim=claim)
+
     def adopt(self, route: str) -> int:
         """Moves some of the route's jobs out of the first release's waiting room, and gives how many."""
         return int(self.connection.run("worker/adopt", route=route))
@@ -196,12 +199,14 @@ class Store:
         ended: Iterable[EndedClaim] = (),
         settlements: Iterable[Settlement] = (),
         ahead: int = 0,
+        running: Iterable[Claim] = (),
     ) -> Woken:
         connection = self._reporting_outage()
         asked_at, asked_on_clock = time.monotonic(), time.time_ns() // 1000
         reply = connection.run(
             "worker/wake", served=served, worker=self._worker, lease=self.lease, free_threads=free_threads,
             ahead=ahead, endings=map(EndedClaim.encode, ended), settlements=settlements,
+            running=[_as_running(claim) for claim in running],
         )  # fmt: skip
         woken = replies.decode_woken(reply, asked_at)
         self.format_record, self.alias_count = woken.format_record, woken.alias_count
@@ -284,6 +289,10 @@ class Store:
 
 def _arrival(job: Arrival, rules: Iterable[str], message: bytes) -> dict[str, object]:
     return dict(zip(job._fields, job, strict=True), rules=f"[{','.join(rules)}]", message=message)
+
+
+def _as_running(claim: Claim) -> str:
+    return json.dumps({"id": claim.id, "token": claim.token, "holder": claim.grant and claim.grant.holder})
 
 
 def _in_lane(arrival: dict[str, object], job: Arrival, may_append: bool, is_checked_now: bool) -> dict[str, object]:

@@ -71,10 +71,13 @@ class Claim(NamedTuple):
     grant: Grant | None = None
     #: What is left of the job's snooze, if it is woken early to be checked against its `max_age`.
     snooze_seconds: float = 0
-    #: How many claims on it have lapsed.
+    #: How many claims on it have lapsed, and how many of them while it ran alone.
     deaths: int = 0
+    crashes: int = 0
     #: The resource in whose line it was, if it joined at its send.
     waited_for: str = ""
+    #: The token of the running job that must end before this one starts.
+    follows: str = ""
 
     def unused_grant(self, used: int = 0) -> list[Settlement]:
         """The settlements that give back what Redis took for the rules from index `used` on."""

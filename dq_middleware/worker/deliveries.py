@@ -5,13 +5,14 @@ import time
 import traceback
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, cast
 
 from dramatiq import Message, MessageProxy
 
 from ..adapters.broker import BrokerAdapter, BrokerConsumer
-from ..adapters.other_middleware import extend_time_limit, seconds_until_too_old
+from ..adapters.other_middleware import extend_time_limit, seconds_until_too_old, without_time_limit
 from ..adapters.worker import plain_message
 from ..core.events import Subject
 from ..core.job import Job
@@ -74,6 +75,9 @@ class WorkerDelivery(Delivery):
     def extend_time_limit(self, seconds: float) -> None:
         extend_time_limit(self._broker.broker, self.job.message, seconds)
 
+    def without_time_limit(self) -> AbstractContextManager[None]:
+        return without_time_limit(self._broker.broker, self.proxy)
+
     def fail_for_good(self, cause: Exception) -> None:
         self.has_failed_for_good = True
         self.job.message.options["traceback"] = "".join(traceback.format_exception_only(cause))
@@ -125,7 +129,7 @@ class RoomDelivery(WorkerDelivery):
         self.claim_token = claim.token
         self.is_in_line = claim.grant is None and claim.rules != "[]"
         self.is_cancelled = Mark.CANCELLED in claim.marks
-        self.deaths = claim.deaths
+        self.deaths, self.crashes = claim.deaths, claim.crashes
         self.waited_for = claim.waited_for
         self._began = time.monotonic()
         self.snooze_seconds = claim.snooze_seconds

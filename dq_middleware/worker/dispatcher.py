@@ -19,13 +19,17 @@ from ..core.kinds import DEDUPLICATE
 from ..core.logs import logger
 from ..core.rules import Settlement, decode_rules, settlement
 from ..execution.delivery import Delivery
+from ..execution.suspects import SuspectGate
 from ..store.format import Mark
 from ..store.ids import message_id_of
 from ..store.operations import EndedClaim, Store
 from ..store.payload import unpack
 from ..store.replies import Claim, Finding, Woken
+from .ended_claims import EndedClaims
+from .pace import Pace
 from .pending_writes import PendingWrites, Step
 from .served_routes import ServedRoutes
+from .successors import Successors
 
 # Notifications bring news of due jobs at once. The poll is for when one is missed.
 _POLL_SECONDS = 0.6
@@ -34,12 +38,10 @@ _LOSER_PAUSE = 0.01
 # A claimed job that no thread has started by then goes back for another process.
 _START_WITHIN = 0.25
 _MOST_CLAIMS_A_CALL = 16
-# A job that has ended is reported with the next call, or else after this long.
+# The end of a job that has no lock is reported with the next call, or else after this long.
 _REPORT_WITHIN = 0.02
-# While a rate limit lets short jobs go a few at a time, room gathers for this long between calls.
-_GATHER_SECONDS = 0.015
-# While jobs are this short, a call costs more than a job does, so each call also claims jobs for later.
-_SHORT_JOB_SECONDS, _AHEAD_PER_THREAD, _MOST_AHEAD = 0.003, 4, 32
+# Long enough for a job that was just handed over to start first.
+_MOMENT = 0.002
 # The longest that a thread stays free for a job that would otherwise starve.
 _KEEP_THREAD_SECONDS = 1.0
 
@@ -77,6 +79,7 @@ class Dispatcher:
     _worker: WorkerThreads
     _routes: ServedRoutes
     _claims: dict[str, Claim]
+    _gate: SuspectGate
     _pending: PendingWrites
     _events: Events
 
@@ -90,15 +93,15 @@ class Dispatcher:
         # The tokens of those, and of the woken jobs that are running.
         self._running: set[str] = set()
         self._is_closed = False
-        # The jobs whose end Redis has yet to hear of, and when it must.
-        self._ended: list[EndedClaim] = []
-        self._report_at = math.inf
         self._calls = 0
-        self._job_seconds = 1.0
+        self._ended = EndedClaims(self._has_news)
+        self._successors = Successors()
+        is_real_time = self._store.has_redis and self._store.connection.clock is None
+        self._pace = Pace(self._worker.threads, is_real_time=is_real_time)
 
     def wake(self, leaving: Delivery | None = None) -> Woken:
         """Also reports the jobs that have ended."""
-        ended = self._take_ended()
+        ended = self._ended.take()
         try:
             return self._end_and_claim(ended, (), leaving, _MOST_CLAIMS_A_CALL)
         except Exception as error:
@@ -113,32 +116,34 @@ class Dispatcher:
 
     def release(self, settlements: Sequence[Settlement], leaving: Delivery | None = None) -> Sequence[Finding]:
         """Settles guards, and in the same call claims a job that was waiting for them."""
+        if (
+            leaving
+            and not self._is_closed
+            and (successor := self._successors.hand_on(leaving.claim_token, settlements))
+        ):
+            self._hand_over_or_let_lapse(successor._replace(follows=""), time.monotonic())
+            self._ended.report_within(_MOMENT)
+            return [""]
         with self._store.tracking_outages():
             call = partial(self._store.release, settlements, self._routes.ids)
             return self._claim(call, leaving, 1, is_complete=False).findings
 
     def finish(self, claim: Claim, settlements: Sequence[Settlement], leaving: Delivery, seconds: float) -> None:
-        """Ends the claim on a job that is done. If its thread has work, or a call is under way, that waits a moment."""
-        self._job_seconds = (min(self._job_seconds, 0.1) * 3 + seconds) / 4
+        """Ends the claim on a job that is done. If its thread has work, or a call is coming, that waits a moment."""
+        self._pace.note(seconds)
         self._running.discard(claim.token)
         if settlements or self._is_closed or self._broker.joins_waiting_jobs:
             return self.end_claims([EndedClaim(claim)], settlements, leaving)
-        with self._lock:
-            self._ended.append(EndedClaim(claim))
-            # Nothing waits for the end of a short job that had no lock, so it can go with the next call.
-            may_wait = (
-                self._has_short_jobs and self._due_at > time.monotonic() and not (claim.grant and claim.grant.holder)
-            )
-            is_put_off = bool(self._unstarted or self._calls or may_wait)
-            report_at = time.monotonic() + (_REPORT_WITHIN if may_wait or self._unstarted else 0.001)
-            is_sooner = is_put_off and report_at < self._report_at
-            if is_sooner:
-                self._report_at = report_at
-        if is_sooner:
-            self._has_news.set()
-        if not is_put_off or self._is_closed:
-            self._wake_for(leaving)
-        return None
+        self._ended.add(EndedClaim(claim))
+        # Only a job that had a lock can have an InOrder key, whose next job waits for its end.
+        may_wait = self._pace.is_short and not (claim.grant and claim.grant.holder)
+        if self._is_closed:
+            return self._wake_for(leaving)
+        if may_wait and (self._unstarted or self._due_at > time.monotonic()):
+            return self._ended.report_within(_REPORT_WITHIN)
+        if self._unstarted or self._calls or (self._pace.is_brief and self._ended.report_at < math.inf):
+            return self._ended.report_within(_MOMENT)
+        return self._wake_for(leaving)
 
     def end_claims(
         self, ended: Sequence[EndedClaim], settlements: Sequence[Settlement], leaving: Delivery | None = None
@@ -166,16 +171,6 @@ class Dispatcher:
 
         return [send, partial(self.end_claims, endings, settlements, leaving)]
 
-    @property
-    def _has_short_jobs(self) -> bool:
-        """On a clock that a test sets, a job's length says nothing."""
-        return self._job_seconds < _SHORT_JOB_SECONDS and self._store.connection.clock is None
-
-    def _take_ended(self) -> list[EndedClaim]:
-        with self._lock:
-            ended, self._ended, self._report_at = self._ended, [], math.inf
-        return ended
-
     def _wake_for(self, leaving: Delivery) -> None:
         try:
             with self._store.tracking_outages():
@@ -192,11 +187,13 @@ class Dispatcher:
         self, ended: Sequence[EndedClaim], settlements: Sequence[Settlement], leaving: Delivery | None, most: int
     ) -> Woken:
         def call(free: int) -> Woken:
-            has_only_woken_jobs = free > 0 and self._worker.load()[1] <= len(self._unstarted)
-            ahead = min(_MOST_AHEAD, _AHEAD_PER_THREAD * self._worker.threads) * (
-                self._has_short_jobs and has_only_woken_jobs
-            )
-            return self._store.wake(self._routes.ids, free, ended, settlements, ahead)
+            running, releases = self._successors.take_requests()
+            ahead = self._pace.ahead * (free > 0)
+            try:
+                return self._store.wake(self._routes.ids, free, ended, [*releases, *settlements], ahead, running)
+            except StoreError:
+                self._pending.write_later([partial(self.release, releases)] * bool(releases))
+                raise
 
         is_over = True
         try:
@@ -211,14 +208,18 @@ class Dispatcher:
 
     def started(self, claim: Claim) -> None:
         self._unstarted.pop(claim.token, None)
+        if self._pace.is_brief and not (self._is_closed or self._worker.load()[1]) and self._successors.want(claim):
+            self._ended.report_within(_MOMENT / 2)
 
     def forget(self, claim: Claim) -> None:
-        self.started(claim)
+        self._unstarted.pop(claim.token, None)
+        if successor := self._successors.drop(claim.token):
+            self.give_back(successor)
         self._running.discard(claim.token)
         self._claims.pop(claim.token, None)
 
     def give_back(self, claim: Claim) -> None:
-        self.started(claim)
+        self._unstarted.pop(claim.token, None)
         # A frozen Redis would hold up a stop for one socket timeout per job.
         write = self._pending.write_later if self._store.outage.just_failed else self._pending.write
         write([partial(self.end_claims, [EndedClaim(claim, "return")], claim.unused_grant())])
@@ -228,8 +229,8 @@ class Dispatcher:
         self._is_closed = True
         self._has_news.set()
         self._give_back_unstarted(0)
-        if ended := self._take_ended():
-            self._pending.write([partial(self.end_claims, ended, ())])
+        if self._ended.report_at < math.inf:
+            self._pending.write([partial(self.end_claims, self._ended.take(), ())])
 
     def expect(self, seconds: float) -> None:
         """Notes that some job will be due in that time."""
@@ -250,7 +251,7 @@ class Dispatcher:
 
     def _free_threads(self, leaving: Delivery | None) -> int:
         """How many jobs this process could start now."""
-        if self._is_closed:
+        if self._is_closed or self._gate.is_closed:
             return 0
         running, queued = self._worker.load()
         unstarted = len(self._unstarted)
@@ -283,8 +284,7 @@ class Dispatcher:
         for what in woken.set_aside:
             where = "set-aside" if " " in what else f"set-aside:{what}"
             self._events.emit(DataSetAside(what, self._store.connection.prefix + where))
-        is_trickle = len(woken.claims) > 1 and self._has_short_jobs and woken.seconds_until_due > 0
-        self.expect(max(woken.seconds_until_due, _GATHER_SECONDS * is_trickle))
+        self.expect(self._pace.next_call(len(woken.claims), woken.seconds_until_due))
         return woken
 
     def _hand_over_or_let_lapse(self, claim: Claim, asked_at: float) -> None:
@@ -295,8 +295,13 @@ class Dispatcher:
             logger.exception("Job %r could not be woken, and waits on.", message_id_of(claim.id))
 
     def _hand_over(self, claim: Claim, asked_at: float) -> None:
-        encoded = unpack(claim.payload, claim.id)
         self._claims[claim.token] = claim
+        if claim.follows:
+            # If the job before it has left its thread meanwhile, only Redis knows whether its work has ended.
+            if not self._successors.keep(claim, asked_at):
+                self.give_back(claim)
+            return
+        encoded = unpack(claim.payload, claim.id)
         self._running.add(claim.token)
         try:
             message = Message.decode(encoded)
@@ -322,6 +327,8 @@ class Dispatcher:
         self.end_claims([EndedClaim(claim, "move", route)], claim.unused_grant())
 
     def _give_back_unstarted(self, older_than: float) -> None:
+        for claim in self._successors.take_back(older_than):
+            self.give_back(claim)
         for message, asked_at in list(self._unstarted.values()):
             if time.monotonic() - asked_at >= older_than and self._worker.take_back(message):
                 self.give_back(message.claim)
@@ -333,9 +340,9 @@ class Dispatcher:
             self._give_back_unstarted(_START_WITHIN)
             now = time.monotonic()
             is_due = max(self._due_at, resume_at) <= now
-            if now < min(poll_at, self._report_at) and not (is_due and self._free_threads(None) > 0):
+            if now < min(poll_at, self._ended.report_at) and not (is_due and self._free_threads(None) > 0):
                 # With work due and no thread for it, the next thread to finish will claim it.
-                until = min(poll_at, self._report_at, now + 0.02 if is_due else max(self._due_at, resume_at))
+                until = min(poll_at, self._ended.report_at, now + 0.02 if is_due else max(self._due_at, resume_at))
                 self._has_news.wait(min(until - now, _START_WITHIN))
                 continue
             try:

@@ -1,6 +1,5 @@
 """Builds the parts of one worker process, each with what it needs, and starts and stops their threads."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -11,7 +10,7 @@ from dramatiq import Consumer
 
 from ..adapters.broker import BrokerAdapter
 from ..adapters.other_middleware import ThreadHooks
-from ..adapters.worker import is_dramatiq_command, quieten_reconnects, worker_imports
+from ..adapters.worker import quieten_reconnects, worker_imports
 from ..core.errors import ConfigurationError, NewerFormatError, ScriptError, StoreError
 from ..core.events import Events
 from ..core.logs import logger
@@ -22,6 +21,7 @@ from ..execution.attempt import Attempt
 from ..execution.executor import Executor
 from ..execution.guard_session import GuardSession
 from ..execution.permits import HeldPermits
+from ..execution.suspects import SuspectGate
 from ..execution.timeout_session import TimeoutSession
 from ..store.operations import Store
 from ..store.scripts import build_job_scripts
@@ -59,7 +59,10 @@ class WorkerProcess:
         self.routes = ServedRoutes(
             store, broker.broker, actors, worker.queues, lambda: len(threads.stuck) >= settings.max_stuck
         )
-        self.dispatcher = dispatcher = Dispatcher(store, broker, worker, self.routes, renewer.claims, pending, events)
+        gate = SuspectGate(lambda: worker.load()[0] + len(threads.left_behind - threads.stuck))
+        self.dispatcher = dispatcher = Dispatcher(
+            store, broker, worker, self.routes, renewer.claims, gate, pending, events
+        )
         self.processes = ChildProcessPool(f"{__package__}.child", worker_imports)
 
         # Each job gets its own of these, when it first needs one.
@@ -69,8 +72,7 @@ class WorkerProcess:
         timeouts = partial(TimeoutSession, threads, self.processes, events)
         attempt = partial(Attempt, guards, timeouts, threads, events)
 
-        can_isolate = os.name == "posix" and is_dramatiq_command()
-        executor = Executor(attempt, store, threads, settings, can_isolate, events)
+        executor = Executor(attempt, store, threads, settings, gate, events)
         completer = Completer(broker.broker, resend, pending)
         self.runtime = WorkerRuntime(actors, executor, completer, broker, dispatcher, pending.write, this_thread)
         self._stopping = threading.Event()

@@ -13,7 +13,7 @@ from ..adapters.failures import BROKER_ERRORS, describe_failure, is_temporary
 from ..adapters.other_middleware import seconds_until_too_old
 from ..core.errors import InvalidJobError, ScriptError, StoreError
 from ..core.events import Events, SendRefused, Subject
-from ..core.message_options import CRASHES, DUE, HELD_UP, KEEPS_PLACE, REDELIVERED, SENT, TICKET
+from ..core.message_options import DUE, HELD_UP, KEEPS_PLACE, REDELIVERED, SENT, TICKET, TRIES_ALONE
 from ..execution.actor_spec import ActorSpec
 from ..execution.announcing import announcing, forget_announcement
 from ..store.operations import Store
@@ -133,7 +133,7 @@ class Sender:
             del message.options[KEEPS_PLACE]
         if is_held_up:
             message.options[HELD_UP] = True
-        message.options.pop(CRASHES, None)
+        message.options.pop(TRIES_ALONE, None)
         message.options.pop(REDELIVERED, None)
         deliver = partial(self._transport, message, delay=delay)
         if actor and actor.is_scheduled and outgoing.may_join:

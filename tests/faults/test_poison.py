@@ -1,6 +1,7 @@
 """A job that kills its worker holds up no other, and only its own deaths count against it."""
 
 import json
+import time
 
 import pytest
 
@@ -11,6 +12,7 @@ APP = """
         note("start", n=n)
         if gate:
             wait_for_gate(gate)
+        time.sleep(0.5 * (n == "neighbour"))
         if n == "poison":
             os.kill(os.getpid(), 9)
         note("done", n=n)
@@ -34,18 +36,18 @@ def keep_a_worker_until(site, condition):
 @pytest.mark.parametrize("name", ["locked", "unopposed"])
 def test_a_poison_job_is_dead_lettered_and_its_neighbours_are_not(site, name):
     app = site.load(APP, "broker = setup(lease=1, max_crashes=2)")
-    app.fair.send("neighbour", "end")
-    keep_a_worker_until(site, lambda: site.history("start"))
+    keep_a_worker_until(site, lambda: site.workers[-1].pids())
+    for _ in range(3):
+        app.fair.send("neighbour")
     for n in ("poison", *range(5)):
         getattr(app, name).send(n)
     keep_a_worker_until(site, site.dead_letters)
-    site.open_gate("end")
     keep_a_worker_until(site, lambda: {entry.n for entry in site.history("done")} == {"neighbour", *range(5)})
 
     (letter,) = map(json.loads, site.dead_letters())
     assert letter["args"] == ["poison"]
-    assert "crashed its process 2 times, which is max_crashes" in letter["options"]["traceback"]
-    # Once as the broker's message, twice as the waiting room's, and twice in a child.
+    assert "killed its worker 2 times, which is max_crashes" in letter["options"]["traceback"]
+    # Once as the broker's message, twice as the waiting room's, and twice alone.
     assert len(site.history("start", n="poison")) <= 5
     site.wait_until_clean()
 
@@ -53,7 +55,7 @@ def test_a_poison_job_is_dead_lettered_and_its_neighbours_are_not(site, name):
 @pytest.mark.timeout(200)
 def test_evictions_count_against_no_job(redis_site):
     site = redis_site
-    site.load(APP, "broker = setup(lease=1, max_crashes=1)").fair.send("evicted", "end")
+    site.load(APP, "broker = setup(lease=1)").fair.send("evicted", "end")
     for count in range(1, 5):
         worker = site.start(processes=1)
         site.wait_for("start", count)
@@ -65,9 +67,31 @@ def test_evictions_count_against_no_job(redis_site):
     assert site.dead_letters() == []
 
 
-def test_with_no_max_crashes_the_job_goes_on_and_the_worker_survives(redis_site):
+def test_with_no_max_crashes_the_job_always_comes_back(redis_site):
     site = redis_site
     site.load(APP, "broker = setup(lease=1, max_crashes=None)").fair.send("poison")
-    keep_a_worker_until(site, lambda: len(site.history("start")) >= 7)
+    keep_a_worker_until(site, lambda: len(site.history("start")) >= 8)
 
-    assert (len(site.workers), site.dead_letters()) == (3, [])
+    assert site.dead_letters() == []
+
+
+def test_later_jobs_wait_for_a_suspect_and_spend_no_time_limit_on_it(redis_site):
+    site = redis_site
+    app = site.load(APP + "    plain = actor(work, actor_name='plain', time_limit=1000)", "broker = setup(lease=1)")
+    app.fair.send("suspect", "suspect")
+    for count in (1, 2):
+        worker = site.start(processes=1)
+        site.wait_for("start", count)
+        worker.kill()
+    site.start(processes=1)
+    site.wait_for("start", 3, n="suspect")
+    app.plain.send("later")
+    # For longer than its time limit.
+    sent_at = time.monotonic()
+    site.wait_until(lambda: time.monotonic() > sent_at + 2.5)
+    site.open_gate("suspect")
+    site.wait_for("done", n="later")
+
+    assert [(entry.event, entry.n) for entry in site.history()][-4:] == [
+        ("start", "suspect"), ("done", "suspect"), ("start", "later"), ("done", "later"),
+    ]  # fmt: skip

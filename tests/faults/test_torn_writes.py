@@ -8,8 +8,8 @@ from ..store.model import ROUTES, SECOND, ClockedStore, rate
 from .outages import start_after_kill
 
 RULES = [rate("a", 1, 1)]
-# Putting the first job of a line to wait writes MULTI, eight changes or more, and EXEC.
-CHANGES_WRITTEN = range(1, 8)
+# Putting the first job of a line to wait writes MULTI, eleven changes or more, and EXEC.
+CHANGES_WRITTEN = range(1, 11)
 
 
 def kill_while_a_job_is_put_to_wait(server, redis, changes):
@@ -47,7 +47,7 @@ def test_half_a_script_holds_up_no_later_job(server, changes, route):
             redis.wake(0, claim=claim)
 
     assert [name for name in started if name != job.id] == [each.id for each in later]
-    assert not server.client.hexists(f"{redis.connection.prefix}waiting", route)
+    assert not server.client.hexists(f"{redis.connection.prefix}room:waiting", route)
 
 
 @pytest.mark.parametrize("changes", CHANGES_WRITTEN)

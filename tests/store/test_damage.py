@@ -51,7 +51,7 @@ DAMAGE_TO_A_RECORD = {
     "no JSON": lambda header: header[:-1] + b",]",
     "unknown guard": lambda header: header.replace(b'["r"', b'["?"'),
     "text for a number": lambda header: header.replace(b",1000,", b',"x",'),
-    "no such line": lambda header: header.replace(b" w 1 ", b" w 7 "),
+    "no such line": lambda header: header.replace(b" w0 ", b" g0 "),
     "no such route": lambda header: b"?" + header[1:],
     "not text": lambda header: header.replace(b'"a"', b'"\xff"'),
 }
@@ -61,23 +61,23 @@ DAMAGE_TO_A_RECORD = {
 @pytest.mark.parametrize("damage", DAMAGE_TO_A_RECORD)
 def test_a_job_with_a_damaged_record_goes_to_a_worker_with_its_message(redis, damage, position):
     jobs = fill(redis, RULES, 3)
-    header, newline, message = redis.client.hget(name(redis, "jobs"), jobs[position]).partition(b"\n")
+    header, newline, message = redis.client.hget(name(redis, "room:jobs"), jobs[position]).partition(b"\n")
     damaged = DAMAGE_TO_A_RECORD[damage](header) + newline + message
-    redis.client.hset(name(redis, "jobs"), jobs[position], damaged)
+    redis.client.hset(name(redis, "room:jobs"), jobs[position], damaged)
     jobs += fill(redis, OTHER, 1)
     woken, reported = drain(redis)
 
-    assert (sorted(woken), reported) == (jobs, [f"jobs {jobs[position]}"])
+    assert (sorted(woken), reported) == (jobs, [f"room:jobs {jobs[position]}"])
     assert redis.client.hvals(name(redis, "set-aside")) == [damaged]
     assert redis.keys_without_expiry() == []
 
 
 def test_a_record_with_nothing_left_is_only_set_aside(redis):
     first, *others = fill(redis, RULES, 3)
-    redis.client.hset(name(redis, "jobs"), first, b"\xff garbage")
+    redis.client.hset(name(redis, "room:jobs"), first, b"\xff garbage")
     woken, reported = drain(redis)
 
-    assert (sorted(woken), reported) == (others, [f"jobs {first}"])
+    assert (sorted(woken), reported) == (others, [f"room:jobs {first}"])
     assert redis.keys_without_expiry() == []
 
 
@@ -90,14 +90,15 @@ def test_a_record_with_nothing_left_is_only_set_aside(redis):
         ("SET", "t:c", ["garbage"]),
         ("SET", "held", ["text"]),
         ("SET", "controls", ["text"]),
-        ("SET", "waiting", ["text"]),
-        ("SET", "revisions", ["text"]),
+        ("SET", "room:waiting", ["text"]),
+        ("SET", "room:pools", ["text"]),
         ("HSET", "controls", ["pause:a", "{"]),
         ("HSET", "controls", ["max:a", '{"until": "9000000000000000", "max": "many"}']),
         ("HSET", "controls", [f"actor:{ROUTES[0][4:]}", "[]"]),
-        ("HSET", "waiting", [ROUTES[0], "many"]),
-        ("ZADD", "line:a", [0, f"r1000000|{ROUTES[0]}0 garbage"]),
-        ("ZADD", f"agenda:{ROUTES[0]}", [0, "garbage"]),
+        ("HSET", "room:waiting", [ROUTES[0], "many"]),
+        ("ZADD", "room:entries", [0, "r1000000:a 0 garbage"]),
+        ("HSET", "room:lines", ["r1000000:a", "{"]),
+        ("ZADD", "agenda:..........", [0, "garbage"]),
         ("LPUSH", "hold:a", ["garbage"]),
     ],
     ids=str,
@@ -143,22 +144,31 @@ def test_a_missing_right_is_an_outage_and_sets_nothing_aside(redis):
 
 def test_an_error_in_one_line_stops_no_other_and_loses_no_job(redis):
     jobs, others = fill(redis, RULES, 1), fill(redis, OTHER, 2)
-    record = redis.client.hget(name(redis, "jobs"), jobs[0])
+    record = redis.client.hget(name(redis, "room:jobs"), jobs[0])
     # A lock with a max of 0 passes for a record, and raises an error in the script.
-    redis.client.hset(name(redis, "jobs"), jobs[0], record.replace(b'"b",0,1,0]', b'"b",0,0,0]'))
+    redis.client.hset(name(redis, "room:jobs"), jobs[0], record.replace(b'"b",0,1,0]', b'"b",0,0,0]'))
     woken, reported = drain(redis)
     assert (sorted(woken), len(reported)) == (others, 1)
 
-    redis.client.hset(name(redis, "jobs"), jobs[0], record)
+    redis.client.hset(name(redis, "room:jobs"), jobs[0], record)
     assert list(drain(redis)[0]) == jobs
 
 
 def test_dqm_and_the_metrics_read_on(redis):
     jobs = fill(redis, RULES, 3)
-    redis.client.hset(name(redis, "jobs"), jobs[0], "garbage")
+    redis.client.hset(name(redis, "room:jobs"), jobs[0], "garbage")
     redis.client.hset(name(redis, "controls"), "pause:unused", "garbage")
     directory = Directory(redis.connection)
 
     assert controls_in_force(directory) == {}
     assert Survey(redis.connection).look(directory).waiting == 3
     assert sum(read_gauges(redis.connection).waiting.values()) == 3
+
+
+def test_the_jobs_of_a_lane_whose_record_is_damaged_run_in_order(redis):
+    jobs = fill(redis, RULES, 3)
+    (lane,) = redis.client.hkeys(name(redis, "room:lanes"))
+    redis.client.hset(name(redis, "room:lanes"), lane, "garbage")
+
+    assert list(drain(redis)[0]) == jobs
+    assert redis.keys_without_expiry() == []

@@ -235,6 +235,7 @@ def test_only_a_deploy_that_changes_a_function_has_waiting_jobs_judged_again(red
     worker = site.start(processes=1)
     for n in range(6):
         app.export.send(n)
+        site.wait_for("start", min(n + 1, 2))
     site.wait_until(lambda: site.waiting() == 4)
     other = site.start(processes=1)
     assert (worker.stop(), other.stop(), len(site.history("delivered"))) == (0, 0, 6)

@@ -31,8 +31,10 @@ local function arrive()
     job.state = State.OUT_OF_LINE
   end
   local is_scheduled, expires = has_mark(job, Mark.SCHEDULED), has_mark(job, Mark.EXPIRES)
+  local is_alone = has_mark(job, Mark.ALONE)
   job.marks, job.code = string.gsub(args.marks, Mark.EXPIRES, ''), args.code
   if is_scheduled then add_mark(job, Mark.SCHEDULED) end
+  if is_alone then add_mark(job, Mark.ALONE) end
   if expires then add_mark(job, Mark.EXPIRES) end
   return job
 end

@@ -1,14 +1,14 @@
 -- The jobs in the waiting room, and their counts.
 --
--- room:jobs      hash of `JOB_ID -> ROUTE PLACE SENT SINCE BLOCKED CODE STATE LANE CLAIM ESTIMATE DEATHS MARKS ORDER
---                RANK RULES`. A `*` stands for none.
+-- room:jobs      hash of `JOB_ID -> ROUTE PLACE SENT SINCE BLOCKED CODE STATE LANE CLAIM ESTIMATE DEATHS CRASHES MARKS
+--                ORDER RANK RULES`. A `*` stands for none.
 --                  SENT      tells two sendings of one message apart
 --                  SINCE     when the job came to the room, or back from a snooze. BLOCKED is its first refusal.
 --                            These three are less PLACE.
 --                  CODE      the fingerprint of the code that worked out RULES (deploys.lua)
 --                  STATE     format.py has the states. It is followed by 1 while a worker has a claim on the job.
 --                  CLAIM     the last claim. ESTIMATE is the running time that it was charged (shares.lua).
---                  DEATHS    how many claims have lapsed
+--                  DEATHS    how many claims have lapsed. CRASHES counts those while it ran alone.
 --                  ORDER     see orders.lua
 --                  RANK      `LEVEL THREAD_LEVEL TENANT`: its priority on guards and for threads, and its tenant
 --                A small message follows, after a newline: an entry of its own would cost as much as it does.
@@ -18,8 +18,8 @@
 
 local JOBS, MESSAGES = new_table('jobs'), ROOM .. 'messages'
 local NONE = '*'
-local RECORD = '^(%S+) (%d+) (%S+) (%S+) (%S+) (%S+) ([' .. State.ALL .. '])(%d) (%S+) (%S+) (%d+) (%d+) (%l*) (%S+) '
-  .. '(%-?%d+ %-?%d+ (%S+)) ([!-~]+)(.*)$'
+local RECORD = '^(%S+) (%d+) (%S+) (%S+) (%S+) (%S+) ([' .. State.ALL .. '])(%d) (%S+) (%S+) (%d+) (%d+) (%d+) (%l*) '
+  .. '(%S+) (%-?%d+ %-?%d+ (%S+)) ([!-~]+)(.*)$'
 local guards_by_rules, unparsed = {}, {}
 
 local function set_rules(job, rules)
@@ -44,15 +44,15 @@ local function check_guards(guards)
 end
 
 local function parse_job(id, record)
-  local route, place, sent, since, blocked, code, state, live, lane, claim, estimate, deaths, marks, order, rank,
-    tenant, rules, tail = match(record, RECORD)
+  local route, place, sent, since, blocked, code, state, live, lane, claim, estimate, deaths, crashes, marks, order,
+    rank, tenant, rules, tail = match(record, RECORD)
   place = tonumber(place)
   local job = {
     id = id, route = route, place = place, sent = place + sent, since = place + since, code = code, state = state,
     blocked = blocked ~= NONE and place + blocked or nil, live = live == '1', lane = lane ~= NONE and lane or nil,
     claim = claim, estimate = tonumber(estimate), deaths = tonumber(deaths), marks = marks, order = order,
     rank = rank, tenant = tenant, tail = tail, rules = rules, guards = false, counted_route = route,
-    counted_in = false, counted_since = place + since,
+    counted_in = false, counted_since = place + since, crashes = tonumber(crashes),
   }
   set_rules(job, rules)
   if not job.guards.is_checked then check_guards(job.guards) end
@@ -63,9 +63,10 @@ end
 
 local function encode_job(job)
   local place = job.place
-  return format('%s %d %d %d %s %s %s%d %s %s %d %d %s ', job.route, place, job.sent - place, job.since - place,
+  return format('%s %d %d %d %s %s %s%d %s %s %d %d %d %s ', job.route, place, job.sent - place, job.since - place,
     job.blocked and int(job.blocked - place) or NONE, job.code, job.state, job.live and 1 or 0, job.lane or NONE,
-    job.claim, job.estimate, job.deaths, job.marks) .. job.order .. ' ' .. job.rank .. ' ' .. job.rules .. job.tail
+    job.claim, job.estimate, job.deaths, job.crashes, job.marks)
+    .. job.order .. ' ' .. job.rank .. ' ' .. job.rules .. job.tail
 end
 
 local function new_job(id, route, sent)
@@ -73,7 +74,7 @@ local function new_job(id, route, sent)
     -- A sender's clock may run ahead, and its jobs must not be passed over for that long.
     id = id, route = route, place = sent > now + SECOND and now or sent, sent = sent, since = now, code = NONE,
     state = State.OUT_OF_LINE, claim = NONE, estimate = 0, deaths = 0, marks = '', order = NONE, rank = '0 0 *',
-    tenant = NONE, rules = '[]', guards = {}, tail = '', is_new = true,
+    tenant = NONE, rules = '[]', guards = {}, tail = '', crashes = 0, is_new = true,
   }
 end
 

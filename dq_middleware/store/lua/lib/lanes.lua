@@ -198,6 +198,7 @@ local function first_lane(line)
   local lane = kind and get_lane(id)
   if not lane or lane.line ~= line.id or lane.place ~= place then
     set_aside(Key.ROOM .. 'entries', member, '')
+    if kind and not lane then schedule('?' .. id, now) end
     line.entries, line.first_level, line.firsts = line.entries - call('ZREM', ENTRIES, member), nil, nil
     put_line(line)
   elseif not first_queued(lane) then

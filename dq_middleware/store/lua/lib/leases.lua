@@ -79,5 +79,7 @@ end
 local function describe_leases(guard, row, limit)
   row.used, row.configured_max = call('ZCOUNT', guard.state, '(' .. int(now), '+inf'), guard.max
   row.max = limit or guard.max
+  -- A lock's next job may have its lease already.
+  if guard.kind == Kind.LOCK then row.used = min(row.used, 1) end
   if guard.max > 0 and row.used >= row.max then row.state = 'full' end
 end

@@ -153,6 +153,16 @@ local function saved_until(line)
   return line.saved and tonumber(match(line.saved, '^%d+')) or 0
 end
 
+-- Half of a script, replayed after a crash (docs/guarantees.md), can leave a count too low.
+local function is_empty(line)
+  if line.entries > 0 then return false end
+  line.entries = call('ZLEXCOUNT', ENTRIES, '[' .. line.id .. ' ', '(' .. line.id .. '!')
+  if line.entries == 0 then return true end
+  line.common, line.level = ' ', level_text(-2e12)
+  if not is_pool(line.id) then schedule(line.id, now) end
+  return false
+end
+
 local function close_line(line)
   withdraw_offer(line)
   if saved_until(line) > now then return schedule(line.id, saved_until(line)) end
@@ -167,7 +177,7 @@ local function write_lines()
   local has_opened
   for id in pairs(LINES.changed) do
     local line = LINES.loaded[id]
-    if line and line.entries <= 0 then close_line(line) end
+    if line and is_empty(line) then close_line(line) end
     if line and line.jobs > 2 and line.entries > 0 and not line.is_long then
       line.is_long = call('HSET', ROOM .. 'long-lines', id, '') and true
     end
@@ -184,7 +194,7 @@ local function write_lines()
 
   for id in pairs(POOLS.changed) do
     local pool = POOLS.loaded[id]
-    if pool and pool.entries <= 0 then
+    if pool and is_empty(pool) then
       delete_record(POOLS, id)
     elseif pool and pool.is_new then
       notify_workers(string.sub(id, 1, 10), now)

@@ -26,10 +26,12 @@ local function write_room()
   write_schedule()
   -- With no job there is nothing to count, so what damage has left wrong ends here.
   if not has_deleted or call('EXISTS', ROOM .. 'jobs') == 1 then return end
-  for _, route in ipairs(call('HKEYS', ROOM .. 'waiting')) do
+  local routes = call('HKEYS', ROOM .. 'waiting')
+  for route in pairs(count_changes) do routes[#routes + 1] = route end
+  for _, route in ipairs(routes) do
     call('DEL', ROOM .. 'ages:' .. route, ROOM .. 'age-counts:' .. route)
   end
-  call('DEL', ROOM .. 'waiting', ROOM .. 'claimed', ROOM .. 'delayed', ROOM .. 'tenants')
+  call('DEL', ROOM .. 'waiting', ROOM .. 'claimed', ROOM .. 'delayed', ROOM .. 'tenants', ROOM .. 'long-lines')
 end
 
 local function record_maxima(guards)
@@ -174,6 +176,7 @@ end
 local function end_claim(job)
   if job.estimate > 0 then charge_running_time(job, 0, true) end
   if job.live then schedule('#' .. job.id, false) end
+  if job.deaths > 0 then job.marks = string.gsub(job.marks, Mark.ALONE, '') end
   job.live = false
   put_record(JOBS, job)
 end

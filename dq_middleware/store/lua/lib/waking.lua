@@ -26,7 +26,10 @@ local function get_or_rebuild_job(id, lane)
   local route = lane and lane.route or match(damaged, '^([%w._-]+) ') or ''
   job = new_job(id, route, now)
   job.tail, job.order = match(damaged, '\nz.*$') or '', match(damaged, '^[^\n]- ([ch]%d%d%d%d%d%d%d%d+%S+) ') or NONE
-  if lane then job.counted_in, job.counted_route, job.counted_since = 'waiting', route, now end
+  if lane then
+    local oldest = tonumber(call('ZRANGE', ROOM .. 'ages:' .. route, '0', '0')[1]) or 0
+    job.counted_in, job.counted_route, job.counted_since = 'waiting', route, oldest * SECOND
+  end
   if #route == 10 and (job.tail ~= '' or call('HEXISTS', MESSAGES, id) == 1) then
     take_position(job)
   else
@@ -57,7 +60,7 @@ local function claim_job(job, grant, lane)
     id = job.id, route = job.route, token = job.claim, rules = job.rules, marks = job.marks, grant = grant,
     waited_seconds = max(0, now - job.since) / SECOND, deaths = job.deaths > 0 and job.deaths or nil,
     snooze_seconds = lane.is_ending and job.blocked and seconds_until(job.blocked) or nil,
-    waited_for = was_refused and lane.line or nil,
+    waited_for = was_refused and lane.line or nil, crashes = job.crashes > 0 and job.crashes or nil,
   }
 end
 
@@ -215,14 +218,16 @@ local function step_timer(id)
   if not job or not (job.live or job.state == State.SNOOZING or job.state == State.DELAYED) then return end
   leave_lane(job)
   if job.live then
-    -- The job may be what killed its worker, so it goes to the back. One that does so even in a child process
-    -- (suspects.py) stays away for longer each time.
+    -- The job may be what killed its worker, so it goes to the back. An outage lets claims lapse too.
+    local outage = tonumber(call('ZSCORE', HOLD_UPS, 'outage')) or 0
+    local is_own = has_mark(job, Mark.ALONE) and outage < worker.due_at - args.lease
     add_mark(job, Mark.REDELIVERED)
-    job.deaths, job.place = job.deaths + 1, tonumber(next_fence())
-    if job.deaths > 3 then
+    job.deaths, job.crashes, job.place = job.deaths + 1, job.crashes + (is_own and 1 or 0), tonumber(next_fence())
+    -- With no max_crashes, or a high one, it stays away for longer each time.
+    if job.crashes > 5 then
       end_claim(job)
       job.state = State.SNOOZING
-      return schedule('#' .. id, now + min(3600 * SECOND, SECOND * 2 ^ (job.deaths - 3)))
+      return schedule('#' .. id, now + min(3600 * SECOND, SECOND * 2 ^ (job.crashes - 5)))
     end
   else
     if job.state == State.SNOOZING and was_held_up(job, worker.due_at) then add_mark(job, Mark.PILED_UP) end
@@ -258,18 +263,30 @@ local function step_deadline(id)
   end
 end
 
+-- The jobs of a lane whose record is gone take their positions anew, one at a time.
+local function step_lost_lane(id)
+  local member = not get_lane(id) and members_with(QUEUED, id, '1')[1]
+  schedule('?' .. id, member and now or false)
+  if not member then return end
+  call('ZREM', QUEUED, member)
+  local job = get_job(string.sub(member, 25))
+  if job and job.lane == id then return_to_line(job) end
+end
+
 local function step_item(item, is_its_turn)
   local mark, id = string.sub(item, 1, 1), string.sub(item, 2)
   if mark == '#' then return step_timer(id) end
   if mark == '!' then return step_expiry(id) end
   if mark == '$' then return step_deadline(id) end
+  if mark == '?' then return step_lost_lane(id) end
   if item == '~' then return sweep() end
-  local line = match(item, '^%w+:') and get_line(item)
-  if line then
+  if match(item, '^%w+:') then
+    -- One that has no record is counted again, or closed, as the call ends.
+    local line = open_line(item)
     line.behind = nil
     return step_line(line, is_its_turn)
   end
-  if not match(item, '^%w+:') then set_aside(Key.SCHEDULE, item, '') end
+  set_aside(Key.SCHEDULE, item, '')
   schedule(item, false)
 end
 

@@ -17,7 +17,7 @@ local from = args.passed + 1
 
 -- A new job that finds room, and no line, on all its keys.
 local function admit_unopposed()
-  if args.claim ~= '' or args.give_back[1] or from > 1 then return nil end
+  if args.claim ~= '' or args.give_back[1] or from > 1 or match(args.marks, Mark.REDELIVERED) then return nil end
   if args.lane ~= '' and call('HEXISTS', PREFIX .. Key.ROOM .. 'lanes', string.sub(args.lane, 1, 8)) == 1 then return end
   local job = {id = args.id, route = args.route, guards = read_guards(args.rules, from)}
   if not is_quiet(job.guards, PREFIX .. Key.ROOM .. 'pooled:' .. job.route) then return nil end
@@ -60,6 +60,10 @@ local function find_obstacle(job, waited_for)
     return {guard = job.guards[from], action = Action.WAIT, due = now, reason = 'predecessor'}
   end
   local found = judge(job, from, waited_for)
+  if not found and job.is_new and job.guards[from] and has_mark(job, Mark.REDELIVERED) then
+    -- Only the room can count how often workers die under it.
+    return {guard = job.guards[from], action = Action.WAIT, due = now, reason = 'order'}
+  end
   local guard = not found and job.is_new and first_waiting_guard(job)
   local lane = guard and get_lane(call('SRANDMEMBER', ROOM .. 'pooled:' .. job.route) or '')
   return lane and {guard = guard, action = Action.WAIT, due = now, reason = 'order', pool = lane.line} or found

@@ -34,7 +34,7 @@ local function join()
   if not job.is_new then
     count_for_tenant(job.tenant, -1)
     if args.rank ~= '' then set_rank(job, args.rank) end
-    job.sent, job.since, job.blocked, job.deaths = args.sent, now, nil, 0
+    job.sent, job.since, job.blocked, job.deaths, job.crashes = args.sent, now, nil, 0, 0
   end
   count_for_tenant(job.tenant, 1, args.weight)
   set_rules(job, args.rules)

@@ -2,8 +2,8 @@
 -- Nothing changes if the room already has it.
 --
 --arg span    duration
---arg cause   text      after `snooze` or a suspect's `crash` the job goes to the back of its line, and after
---                      `retry_after` or `other` it keeps its place
+--arg cause   text      after `snooze` the job goes to the back of its line, and after `retry_after` or `other` it
+--                      keeps its place
 
 --include base
 --include room
@@ -23,9 +23,9 @@ local function snooze()
   take_in(job)
   -- The worker knows only the guards that the job has come to. Those of a job that joined at its send are all known.
   if not has_mark(job, Mark.SCHEDULED) then set_rules(job, args.rules) end
-  if args.cause == 'snooze' or args.cause == 'retry_after' then job.deaths = 0 end
+  if args.cause ~= 'other' then job.deaths, job.crashes = 0, 0 end
   -- Jobs that were sent within one tick of a clock have places just after it.
-  if args.cause == 'snooze' or args.cause == 'crash' then job.place = max(now + args.span, next_fence() + 999) end
+  if args.cause == 'snooze' then job.place = max(now + args.span, next_fence() + 999) end
   -- A job whose limit is held returns to that line a second early, so that no later job gets in first.
   job.state, job.blocked = State.SNOOZING, hold_ends(job)
   local ends = now + args.span - (job.blocked and SECOND or 0)

@@ -3,6 +3,7 @@
 --arg endings      list  `{id, token, ending, route}` for each claim. `done` and `dead` remove the job, `return` puts it
 --                       back in line, `aside` sets its message aside, and `move` puts it in line on `route`.
 --arg settlements  list  of what those jobs still have
+--arg running      list  `{id, token, holder}` for each job whose lock is to go straight to the next (successors.py)
 --
 -- Returns a Woken, and then each claim's message.
 
@@ -21,6 +22,23 @@ local function end_named_claim(claim)
   if ending == 'return' or ending == 'move' then return return_to_line(job) end
   if ending == 'aside' then set_aside('messages', job.id, message_of(job)) end
   remove_job(job, ending ~= 'done')
+end
+
+-- The next job gets a lease beside the holder's. The worker starts it only once the holder has ended.
+local function claim_successor(running)
+  local job = get_job(running.id)
+  local guard = job and job.claim == running.token and job.guards[1]
+  local line = guard and get_line(guard.resource)
+  if not line or line.contested_at or line.saved or line.behind or line.entries == 0 then return end
+  if call('EXISTS', CONTROLS) == 1 or call('ZCARD', guard.state) ~= 1 or not holds_lease(guard, running.holder) then
+    return
+  end
+  local lane = first_lane(line)
+  local successor = lane and first_job(lane)
+  if not successor or successor.live or successor.deaths > 0 or successor.rules ~= job.rules then return end
+  if own_code(successor.route) ~= successor.code then return end
+  start_job(successor, lane, line)
+  worker.claims[#worker.claims].follows, worker.free_threads = running.token, worker.free_threads + 1
 end
 
 -- It is percent-encoded, since damaged names need not be text.
@@ -51,6 +69,7 @@ local ids = {}
 for index, claim in ipairs(args.endings) do ids[index] = claim.id end
 prefetch_jobs(ids)
 for _, claim in ipairs(args.endings) do end_named_claim(claim) end
+for _, running in ipairs(args.running) do claim_successor(running) end
 local reply = {now = int(now), format_record = format_record, set_aside = take_news()}
 if call('EXISTS', ALIASES, PREFIX .. 'routes') > 0 then
   reply.alias_count, reply.format_1_routes = call('HLEN', ALIASES), format_1_routes()

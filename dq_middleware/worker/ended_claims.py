@@ -1,0 +1,33 @@
+"""The woken jobs whose end Redis has yet to hear of. One call reports them all."""
+
+import math
+import threading
+import time
+
+from ..store.operations import EndedClaim
+
+
+class EndedClaims:
+    def __init__(self, has_news: threading.Event) -> None:
+        #: When the dispatcher is to make a call at the latest, by `time.monotonic()`.
+        self.report_at = math.inf
+        self._ended: list[EndedClaim] = []
+        self._has_news = has_news
+        self._lock = threading.Lock()
+
+    def add(self, ended: EndedClaim) -> None:
+        with self._lock:
+            self._ended.append(ended)
+
+    def report_within(self, seconds: float) -> None:
+        report_at = time.monotonic() + seconds
+        with self._lock:
+            is_sooner = report_at < self.report_at
+            self.report_at = min(report_at, self.report_at)
+        if is_sooner:
+            self._has_news.set()
+
+    def take(self) -> list[EndedClaim]:
+        with self._lock:
+            ended, self._ended, self.report_at = self._ended, [], math.inf
+        return ended
