@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from . import chart, peers, promptness, saturation, scale, scheduler
+from . import chart, migration, peers, promptness, saturation, scale, scheduler
 from .report import LARGE, SMALL, Results, markdown
 from .rig import BULLMQ, DOCKET, FAIR, HAS_BULLMQ, OURS, STOCK
 
@@ -20,6 +20,7 @@ _REPEATED = {
 # Each takes minutes, and is an average over thousands of jobs already.
 _ONCE = {
     **dict.fromkeys([scale.one_key, scale.many_keys, scale.many_tenants, scale.daily_limit], (int(SMALL), int(LARGE))),
+    migration.migration: (int(SMALL), int(LARGE)),
     scheduler.fairness: ("redis", "rabbitmq") if shutil.which("rabbitmq-server") else ("redis",),
     saturation.saturation: (OURS,),
 }
@@ -43,7 +44,7 @@ def main() -> None:
                 shown = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
                 print(f"{workload.__name__}, {column}: {shown}", file=sys.stderr)
     print(*markdown(results), sep="\n")
-    if options.only == names:
+    if {"rate", "lock", "slots"} <= set(options.only):
         chart.draw(results, options.chart)
 
 

@@ -147,6 +147,9 @@ AT_SCALE = [
     _latency_row("ms that a delayed message is late", "delayed message"),
     *_backlog_rows("keys with one waiting job each", "many_keys"),
     *_backlog_rows("tenants with ten jobs, slots of their own and a shared limit", "many_tenants", 500),
+    Row("jobs that the first release has left: seconds to move them", "migration", "seconds", 0),
+    Row("the same: ms until another tenant's job starts meanwhile", "migration", "other tenant", 0),
+    Row("the same: longest script, ms", "migration", "longest script", 1),
     Row("starts in a day of `RateLimited(1_000_000, 86400)`: kB a key", "daily_limit", "kilobytes", 0, at_most(100)),
     Row("the same: longest script, ms", "daily_limit", "longest script", 1, at_most(5)),
 ]

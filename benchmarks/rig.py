@@ -120,8 +120,8 @@ class Rig:
         for name in names:
             (self.folder / name).write_bytes(b"")
 
-    def wait_until(self, condition: Callable[[], object]) -> None:
-        wait_until(condition, 300, lambda: (self.folder / "workers.log").read_text()[-3000:])
+    def wait_until(self, condition: Callable[[], object], seconds: float = 300) -> None:
+        wait_until(condition, seconds, lambda: (self.folder / "workers.log").read_text()[-3000:])
 
     def wait_for(self, name: str, count: int) -> list[Record]:
         self.wait_until(lambda: self.count(name) >= count)

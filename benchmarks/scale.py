@@ -12,7 +12,7 @@ from .rig import FAIR, OURS, Rig
 _SAMPLE = 5000
 _HOUR, _DAY = 3600 * 10**6, 86400 * 10**6
 # The broker's own polling would otherwise be all that a latency shows.
-_QUICK_POLLS = {"dramatiq_worker_timeout": "20"}
+QUICK_POLLS = {"dramatiq_worker_timeout": "20"}
 
 
 def _used_memory(rig: Rig) -> int:
@@ -31,7 +31,7 @@ def _register_app(rig: Rig) -> None:
     rig.forget("starts", "ends")
 
 
-def _latency(rig: Rig, job: str, *arguments: int, delay: int | None = None) -> float:
+def latency(rig: Rig, job: str, *arguments: int, delay: int | None = None) -> float:
     """Milliseconds from when a job could start until it does."""
     latencies = []
     for n in range(21):
@@ -49,7 +49,7 @@ def _with_backlog(job: str, size: int) -> Figures:
     def sends(numbers: range) -> Iterator[Send]:
         return (((n, n % (size // 10)) if is_fair else (n,), past + n) for n in numbers)
 
-    with Rig(FAIR if is_fair else OURS, **_QUICK_POLLS) as rig:
+    with Rig(FAIR if is_fair else OURS, **QUICK_POLLS) as rig:
         _register_app(rig)
         backlog, past = Backlog(rig, job), now() - 2 * _HOUR
         backlog.admit(sends(range({"one_key": HOURLY, "many_keys": size}.get(job, 0))))
@@ -76,7 +76,7 @@ def _with_backlog(job: str, size: int) -> Figures:
 
 
 def _latencies(rig: Rig) -> Figures:
-    return {"other tenant": _latency(rig, "one_key", 1), "delayed message": _latency(rig, "plain", delay=100)}
+    return {"other tenant": latency(rig, "one_key", 1), "delayed message": latency(rig, "plain", delay=100)}
 
 
 def one_key(size: int) -> Figures:
@@ -93,7 +93,7 @@ def many_tenants(size: int) -> Figures:
 
 
 def no_backlog(_: object) -> Figures:
-    with Rig(**_QUICK_POLLS) as rig:
+    with Rig(**QUICK_POLLS) as rig:
         rig.boot()
         rig.go()
         return _latencies(rig)

@@ -2,12 +2,12 @@
 
 import hashlib
 import re
-import uuid
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_SHORT_UUID = re.compile(r"[\w-]{22}", re.ASCII)
 
 
 def _digest(name: str, length: int) -> str:
@@ -45,4 +45,7 @@ def message_id_of(job: str) -> str:
     job = job.partition("+")[0]
     if job.startswith("."):
         return unquote(job[1:], errors="surrogatepass")
-    return str(uuid.UUID(bytes=urlsafe_b64decode(job + "=="))) if re.fullmatch(r"[\w-]{22}", job, re.ASCII) else job
+    if not _SHORT_UUID.fullmatch(job):
+        return job
+    digits = urlsafe_b64decode(job + "==").hex()
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"

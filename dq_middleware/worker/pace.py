@@ -1,9 +1,9 @@
 """How long this process's woken jobs take, which decides how it calls Redis for more."""
 
-# While jobs are shorter than this, a call costs more than a job does.
-_SHORT_SECONDS = 0.003
-# While they are shorter than this, a lock would stand idle for much of the time that handing it over takes.
-_BRIEF_SECONDS = 0.03
+# While jobs are shorter than this, a call costs about as much as a job does. It includes waiting for the GIL.
+_SHORT_SECONDS = 0.008
+# Between these, handing a lock over takes a good part of a job's time, and a job lasts long enough to prepare for it.
+_BRIEF_SECONDS = (0.003, 0.03)
 _AHEAD_PER_THREAD, _MOST_AHEAD = 3, 24
 # While a rate limit lets short jobs go a few at a time, its room gathers for this long between calls.
 _GATHER_SECONDS = 0.008
@@ -20,7 +20,7 @@ class Pace:
     def note(self, seconds: float) -> None:
         if self._is_real_time:
             self._seconds = mean = (min(self._seconds, 0.1) * 3 + seconds) / 4
-            self.is_short, self.is_brief = mean < _SHORT_SECONDS, _SHORT_SECONDS <= mean < _BRIEF_SECONDS
+            self.is_short, self.is_brief = mean < _SHORT_SECONDS, _BRIEF_SECONDS[0] <= mean < _BRIEF_SECONDS[1]
 
     @property
     def ahead(self) -> int:

@@ -44,6 +44,8 @@ def run_on(broker, folder, options):
         "Jobs sent": len(rig.sent),
         "Jobs that had to wait": len({entry.n for entry in rig.history("parked")}),
         "Jobs that a pause held": len(checker.held()),
+        "`InOrder` jobs, on 100 keys": sum(job.kind == "ordered" for job in rig.sent.values()),
+        "Starts for which two tenants competed": checker.shares().total(),
         "Faults": storm.struck.total(),
         "Runs cut short by a kill": sum(run.outcome == "killed" for run in runs),
         **{title: len(findings.get(promise, ())) for promise, title in PROMISES.items()},

@@ -1,12 +1,12 @@
 """Reads a history for the promises. It asks the product nothing, and allows only what docs/guarantees.md allows."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from .workload import ALL_KINDS, ATTEMPTS, QUIET, WINDOW
+from .workload import ALL_KINDS, ATTEMPTS, QUIET, WEIGHTS, WINDOW
 
 PROMISES = {
     "lost": "Jobs lost",
@@ -18,8 +18,12 @@ PROMISES = {
     "debounce": "Debounced jobs started early",
     "paused": "Jobs started during a pause",
     "dropped": "Jobs skipped or failed because a pause had held them",
+    "order": "`InOrder` jobs started before their predecessor had ended",
+    "shares": "Tenants more than 3 points off their share",
     "leftover": "Keys and messages left at the end",
 }
+
+_DEAD = ("failed", ATTEMPTS)
 
 
 class Sent(NamedTuple):
@@ -213,6 +217,34 @@ class Checker:
             runs = self.runs[n]
             if ALL_KINDS[self.sent[n].kind].refuses and not any(r.outcome == "done" and r.attempt == 1 for r in runs):
                 yield f"job {n}: {self.sent[n]}"
+
+    def _order(self):
+        latest = {}
+        for n, job in sorted(self.sent.items()):
+            if job.kind == "ordered":
+                before, latest[job.key] = latest.get(job.key), n
+                earlier = self.runs.get(before, ())
+                # A job that was delivered twice may run again later.
+                ends = (r.ended for r in earlier if r.outcome == "done" or (r.outcome, r.attempt) == _DEAD)
+                if before is not None and self.runs[n] and self.runs[n][0].started < min(ends, default=math.inf):
+                    yield f"job {n} passed job {before} on {job.key}"
+
+    def shares(self):
+        """The starts of each tenant, until one of them has started its last job. All are sent before any runs."""
+        tenants = {n: job.script["tenant"] for n, job in self.sent.items() if job.kind == "fair"}
+        left, starts = Counter(tenants.values()), Counter()
+        for run in sorted((run for n in tenants for run in self.runs[n]), key=lambda run: run.started):
+            if all(left.values()):
+                starts[tenants[run.n]] += 1
+                left[tenants[run.n]] -= run is self.runs[run.n][0]
+        return starts
+
+    def _shares(self):
+        starts = self.shares()
+        for tenant, weight in WEIGHTS.items():
+            # The first jobs go by turns for a thread, since the limit has room for them all.
+            if abs(starts[tenant] - starts.total() * weight / sum(WEIGHTS.values())) > 0.03 * starts.total() + 6:
+                yield f"{tenant}: {starts[tenant]} of {starts.total()} starts"
 
     def _leftover(self):
         return self.leftovers

@@ -11,7 +11,7 @@ from functools import partial
 from .outages import REDIS_OUTAGES, rabbit_down
 from .rig import durable_redis
 from .sentinel import THROUGH_SENTINEL, SentinelServer
-from .workload import ALL_KINDS, ATTEMPTS, KINDS
+from .workload import ALL_KINDS, ATTEMPTS, KINDS, SCHEDULED_KINDS, WEIGHTS
 
 LEASE = 3
 HEARTBEAT_TIMEOUT = 3
@@ -57,15 +57,20 @@ class Storm:
         self._sentinel = rig.helpers.enter_context(SentinelServer(rig.folder / "sentinel", rig.server))
         through_sentinel = THROUGH_SENTINEL.format(port=self._sentinel.port, timeout=1, lease=LEASE)
         setup = SETUP.format(lease=LEASE, through_sentinel=through_sentinel)
-        rig.deploy(lease=LEASE, heartbeat_timeout=HEARTBEAT_TIMEOUT, kinds=tuple(ALL_KINDS), setup=setup)
+        kinds = tuple(name for name in ALL_KINDS if not (release and name in SCHEDULED_KINDS))
+        rig.deploy(lease=LEASE, heartbeat_timeout=HEARTBEAT_TIMEOUT, kinds=kinds, setup=setup)
         self._senders = [None, rig.helpers.enter_context(release.sender(rig)).enqueue] if release else [None]
         self._is_old = [itertools.cycle([True, False]), itertools.repeat(True), itertools.repeat(False)]
         self._refusing = itertools.cycle(name for name, kind in ALL_KINDS.items() if kind.refuses)
-        self._workers = [self._start(place) for place in range(3)]
 
     def run(self, jobs, faults, progress=lambda text: None):
         """Every kind of fault comes once before any comes again. Returns the checker."""
-        rig, deck, batch = self.rig, [], -(-jobs // faults)
+        rig, deck = self.rig, []
+        # A backlog that lasts through most of the faults.
+        for tenant, weight in () if self.release else WEIGHTS.items():
+            for _ in range(jobs // 40 * weight):
+                rig.send("fair", tenant=tenant)
+        self._workers, batch = [self._start(place) for place in range(3)], -(-(jobs - len(rig.sent)) // faults)
         with self._sender:
             while self.struck.total() < faults:
                 deck = deck or self._chance.sample(list(self._faults), len(self._faults))
@@ -75,7 +80,7 @@ class Storm:
                 self.struck[name] += self._faults[name]() is not False
                 list(sending)
                 progress(f"{len(rig.sent):,} jobs, {self.struck.total()} faults, {rig.waiting():,} waiting: {name}")
-                rig.wait_until(lambda: self._revive() and rig.waiting() < 4 * batch, 300)
+                rig.wait_until(lambda: self._revive() and rig.waiting() - rig.waiting("fair") < 4 * batch, 300)
         deadline = time.monotonic() + 120 + jobs / 200
         while self._revive() and not (checker := rig.drain(5)).is_finished() and time.monotonic() < deadline:
             progress(f"draining: {rig.waiting():,} waiting")
@@ -88,14 +93,16 @@ class Storm:
         key = f"long-{chance.random()}"
         plan["long"] = [("locked", key, {"seconds": seconds}) for seconds in (LEASE * 1.2, 0)][: max(count, 0)]
         for _ in range(count - 2):
-            kind = chance.choice(list(KINDS))
+            kind = chance.choice([*KINDS, *["ordered"] * (not self.release)])
             script = {"seconds": chance.choices([0, 0.01, 0.1], [70, 28, 2])[0]}
             if kind == "costly":
                 script["cost"] = chance.randint(1, 7)
             if kind not in SKIPPING:
                 twists = [{}, {"fails": 1}, {"fails": ATTEMPTS}, {"snooze": 0.3}, {"retry_after": 0.1}]
-                script |= chance.choices(twists, [950, 80 if kind == "breaker" else 10, 2, 20, 5])[0]
-            plan[kind].append((kind, chance.randrange(30 if kind in SKIPPING else 3), script))
+                script |= chance.choices(twists, [950, 80 if kind in ("breaker", "ordered") else 10, 2, 20, 5])[0]
+            plan[kind].append(
+                (kind, chance.randrange(100 if kind == "ordered" else 30 if kind in SKIPPING else 3), script)
+            )
         return plan.values()
 
     def _send(self, jobs):

@@ -161,3 +161,29 @@ def test_histories_of_a_job_sent_before_a_pause_and_one_sent_during_it(subject, 
     pause = Pause(kind, None, 0.5, 20) if subject == "actor" else Pause(None, "key", 0.5, 20)
 
     assert set(Checker(sent, history, [], dead, [], lease=10, pauses=[pause]).findings()) == broken
+
+
+def run_entries(n, at, outcome="done"):
+    fields = {"n": n, "entered": at, "pid": 1}
+    return [
+        SimpleNamespace(event="start", at=at, attempt=1, fence=int(at * 100), **fields),
+        SimpleNamespace(event="end", at=at + 0.01, outcome=outcome, **fields),
+    ]
+
+
+@pytest.mark.parametrize(("runs", "is_broken"), [("0 1 0", False), ("0! 0 1", False), ("1 0", True), ("0! 1 0", True)])
+def test_a_job_that_passes_its_predecessor_is_caught(runs, is_broken):
+    sent = {n: Sent("ordered", "k", {}, str(n), 0, 0, False) for n in range(2)}
+    steps = enumerate(runs.split(), 1)
+    history = [each for at, run in steps for each in run_entries(int(run[0]), at, "snoozed" if "!" in run else "done")]
+
+    assert ("order" in Checker(sent, history, [], set(), [], 10).findings()) == is_broken
+
+
+@pytest.mark.parametrize(("heavy_in_four", "is_broken"), [(3, False), (2, True)])
+def test_shares_that_ignore_the_weights_are_caught(heavy_in_four, is_broken):
+    tenants = ["heavy" if n % 4 < heavy_in_four else "light" for n in range(400)]
+    sent = {n: Sent("fair", "k", {"tenant": tenant}, str(n), 0, 0, False) for n, tenant in enumerate(tenants)}
+    history = [entry for n in sent for entry in run_entries(n, n + 1)]
+
+    assert ("shares" in Checker(sent, history, [], set(), [], 10).findings()) == is_broken

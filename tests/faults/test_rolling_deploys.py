@@ -129,7 +129,8 @@ def test_a_pause_and_pending_jobs_of_one_version_count_for_the_other(rig, sides)
     assert [complaints(side.worker) for side in sides] == [[], []]
 
 
-def test_jobs_that_one_version_put_to_wait_are_finished_by_the_other(rig, release, order):
+def test_jobs_that_either_version_put_to_wait_are_finished_by_a_new_worker(rig, release, order):
+    """An old worker that comes after a new one leaves its waiting jobs as they are."""
     start = {"old": lambda: release.start(rig), "new": rig.start}
     kinds = ("locked", "slotted", "costly", "layered", "split", "breaker", "deduplicated", "debounced")
     rig.deploy(lease=600, heartbeat_timeout=600)
@@ -153,6 +154,10 @@ def test_jobs_that_one_version_put_to_wait_are_finished_by_the_other(rig, releas
     arriving = start[order[1]]()
     for kind in kinds:
         steer(rig, "resume", "--key", f"{kind}-a")
+    if order[1] == "old":
+        rig.wait_for("end", n=rig.send("locked", "c"))
+        assert (arriving.stop(), complaints(arriving), rig.waiting()) == (0, [], len(held) + 1)
+        arriving = rig.start()
     runs = rig.verify().runs
     assert [[run.pid for run in runs[n]] for n in held] == [arriving.pids()] * len(held)
     assert [run.pid for run in runs[snoozer]] == leaving.pids() + arriving.pids()
@@ -160,32 +165,80 @@ def test_jobs_that_one_version_put_to_wait_are_finished_by_the_other(rig, releas
     assert stored_format(rig) == 1
 
 
-def test_the_old_dqm_reads_what_new_workers_stored(rig, release):
+def as_object(text):
+    return json.loads(text, object_hook=lambda fields: SimpleNamespace(**fields))
+
+
+def test_the_old_dqm_reads_the_locks_and_controls_of_new_workers(rig, release):
     rig.deploy()
     rig.start()
-    waiter = rig.sent[rig.queue_behind_lock("never")]
-    snoozer = rig.sent[rig.send("limited", snooze=3600)]
-    rig.wait_until_waiting(2)
+    rig.queue_behind_lock("never")
     rig.dqm("pause", "--actor", "slotted")
     rig.dqm("limit", "locked-b", "--max", 7)
 
-    def old(*arguments):
-        return json.loads(release.dqm(rig, *arguments, "--json"), object_hook=lambda fields: SimpleNamespace(**fields))
-
     assert release.runs_in_dqm(rig)
-    status, why = old("status"), old("why", waiter.message_id)
+    status = as_object(release.dqm(rig, "status", "--json"))
+    assert {(each.actor, each.key, each.max) for each in status.controls} == {
+        ("slotted", None, None),
+        (None, "locked-b", 7),
+    }
+    (limit,) = status.limits
+    assert (status.locks, limit.key, limit.holders[0].message_id) == (1, "locked-a", rig.sent[0].message_id)
+    release.dqm(rig, "unlock", "locked-a", "--yes")
+    rig.wait_for("start", 2)
+
+
+def test_the_new_dqm_reads_and_cancels_what_old_workers_stored(rig, release):
+    rig.deploy()
+    release.start(rig)
+    waiter = rig.sent[rig.queue_behind_lock("never")]
+    snoozer = rig.sent[rig.send("limited", snooze=3600)]
+    rig.wait_until_waiting(2)
+
+    status, why = as_object(rig.dqm("status", "--json")), as_object(rig.dqm("why", waiter.message_id, "--json"))
     assert (status.waiting, status.locks) == (2, 1)
     assert {(each.actor, each.queue, each.waiting) for each in status.actors} == {
         ("locked", rig.queue, 1),
         ("limited", rig.queue, 1),
     }
-    assert {(each.actor, each.key, each.max) for each in status.controls} == {
-        ("slotted", None, None),
-        (None, "locked-b", 7),
-    }
     assert (why.job.state, why.job.key, why.job.args, why.place) == ("waiting", "locked-a", [1, "locked-a"], 1)
     assert [holder.message_id for holder in why.limits[0].holders] == [rig.sent[0].message_id]
-    assert "snoozing" in release.dqm(rig, "why", snoozer.message_id)
+    assert "snoozing" in rig.dqm("why", snoozer.message_id)
+    rig.dqm("waiting", "cancel", "--key", "locked-a", "--discard", "--yes")
+    assert rig.waiting() == 1
+
+
+BACKLOG = """
+    @actor(middleware=[ConcurrencyLimit(1, "{key}")])
+    def job(key, n):
+        wait_for_gate("go")
+        note("start", key=key, n=n)
+"""
+
+
+def test_an_old_backlog_runs_in_order_and_before_newer_jobs(redis_rig, release):
+    rig = redis_rig
+    rig.deploy(kinds=(), more=BACKLOG)
+    old = release.start(rig, threads=3)
+    for key in "ab":
+        rig.app.job.send(key, 0)
+    rig.wait_until(lambda: rig.redis.zcard(rig.store_key("held")) == 2)
+    for n in range(1, 400):
+        rig.app.job.send("a", n), rig.app.job.send("b", n)
+    rig.wait_until_waiting(798)
+    old.process.terminate()
+    rig.wait_until(lambda: "Shutting down" in old.log())
+    rig.open_gate("go")
+    assert old.process.wait(60) == 0
+    for n in range(400, 420):
+        rig.app.job.send("a", n), rig.app.job.send("b", n)
+    rig.start(processes=2)
+    rig.wait_for("start", 840)
+    rig.wait_until_clean()
+
+    for key in "ab":
+        started = [start.n for start in rig.history("start", key=key)]
+        assert (started[:400], sorted(started)) == ([*range(400)], [*range(420)])
 
 
 @pytest.mark.timeout(400)
@@ -210,17 +263,12 @@ NEW_DATA = """
 """
 
 
-def test_an_old_worker_finishes_jobs_with_marks_expiries_and_copies(redis_rig, release):
+def test_an_old_worker_finishes_a_job_with_copies(redis_rig, release):
     rig = redis_rig
     rig.deploy(kinds=(), more=NEW_DATA)
-    new = rig.start()
-    steer(rig, "pause", "--key", "k")
     rig.app.broker.enqueue(rig.app.aged.send("aged"))
-    rig.wait_until_waiting(2)
-    assert {key.split(b":")[3] for key in rig.redis.keys(rig.store_key("*"))} >= {b"marks", b"expiries", b"copies"}
-    assert new.stop() == 0
+    assert rig.redis.keys(rig.store_key("copies:*"))
     old = release.start(rig, threads=1)
-    steer(rig, "resume", "--key", "k")
 
     rig.wait_for("start", name="aged")
     rig.wait_until(lambda: not rig.leftovers())

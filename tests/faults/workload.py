@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import dramatiq
 
+import dq_middleware
 from dq_middleware import (
     ConcurrencyLimit,
     Debounce,
@@ -72,7 +73,17 @@ REFUSING_KINDS = {
     "skipping_slots": Kind([ConcurrencyLimit(2, "{key}", on_blocked="skip")], holders=2, refuses="skip"),
     "failing_lock": Kind([WithoutOverlapping("{key}", on_blocked="fail")], holders=1, refuses="fail"),
 }
-ALL_KINDS = KINDS | REFUSING_KINDS
+#: By tenant.
+WEIGHTS = {"light": 1, "heavy": 3}
+SCHEDULED_KINDS = {}
+# The first release runs this file too.
+if hasattr(dq_middleware, "InOrder"):
+    _fair = dq_middleware.FairShare("{tenant}", weight=lambda job: WEIGHTS[job.arguments["tenant"]])
+    SCHEDULED_KINDS = {
+        "ordered": Kind([dq_middleware.InOrder("{key}")], holders=1),
+        "fair": Kind([_fair, _rate(20)], rate=20),
+    }
+ALL_KINDS = KINDS | REFUSING_KINDS | SCHEDULED_KINDS
 
 
 class Flaky(Exception):
@@ -87,7 +98,7 @@ def declare(queue, kinds=tuple(KINDS)):
     }
 
 
-def work(n, key, cost=1, seconds=0, gate=None, fails=0, snooze=0, retry_after=0, trap=None):
+def work(n, key, cost=1, seconds=0, gate=None, fails=0, snooze=0, retry_after=0, trap=None, tenant=None):
     """`fails` is a number of attempts. `trap` is where the first job of the key to get there kills its worker."""
     job, outcome = current_job(), "failed"
     job.has_started = True

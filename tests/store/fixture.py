@@ -1,4 +1,4 @@
-"""A namespace as a release left it. `python -m tests.store.fixture` records one for a new format.
+"""A namespace as a release left it. `python -m tests.store.fixture` records the newest.
 
 A recorded file never changes, and neither do the actors here: every later release must drain it.
 """
@@ -6,8 +6,6 @@ A recorded file never changes, and neither do the actors here: every later relea
 import json
 import tempfile
 from pathlib import Path
-
-from dq_middleware.store.format import FORMAT
 
 from ..support.servers import RedisServer
 from ..support.site import Site
@@ -53,6 +51,24 @@ _READ = {
 }
 
 
+SCHEDULER = "1-scheduler"
+SCHEDULER_APP = (
+    (
+        APP
+        + """
+    fair = job("fair", FairShare("{n}", weight=2), Priority(1), RateLimited(lambda job: 1, 5))
+    ordered = job("ordered", InOrder("hook"))
+    held = job("held", InOrder("held", on_dead="hold"))
+    delayed = job("delayed", FairShare("later"))
+"""
+    )
+    .replace('name == "broken"', 'name in ("broken", "held")')
+    .replace('("locked", "slots")', '("locked", "slots", "ordered")')
+)
+#: `ordered` 0 was running, and `held` 0 is a dead letter that holds up its key.
+SCHEDULER_UNFINISHED = UNFINISHED | {"fair": [1, 2, 4], "ordered": [0, 1, 2], "held": [1], "delayed": [0]}
+
+
 def path_of(version):
     return Path(__file__).with_name(f"format-{version}.json")
 
@@ -69,7 +85,7 @@ def restore(client, namespace, version):
 
 
 def _leave_unfinished_jobs(site):
-    app = site.load(APP, setup="broker = setup(lease=5)")
+    app = site.load(SCHEDULER_APP, setup="broker = setup(lease=5)")
     worker = site.start(processes=1, env={"RECORDING": "1"})
     for actor in (app.rated, app.rated, app.locked, app.slots, app.snoozed, app.broken):
         actor.send(count := len(site.history("start", name=actor.actor_name)))
@@ -79,7 +95,13 @@ def _leave_unfinished_jobs(site):
     for name in ("rated", "locked", "slots", "broken", "debounced"):
         for n in filter(None, UNFINISHED[name]):
             getattr(app, name).send(n, PADDING * (n == 3))
-    site.wait_until(lambda: site.waiting() == 10)
+    for actor in (app.fair, app.ordered, app.held):
+        actor.send(0)
+        site.wait_for("start", name=actor.actor_name)
+        for n in filter(None, SCHEDULER_UNFINISHED[actor.actor_name]):
+            actor.send(n)
+    app.delayed.send_with_options(args=[0], delay=5000, max_age=10**12)
+    site.wait_until(lambda: site.waiting() == 16 and site.redis.exists(site.store_key("room:order-holds")))
     site.open_gate("locked-0")
     site.wait_for("start", name="locked", n=1)
     site.wait_until(lambda: site.redis.hlen(f"{site.namespace}:default.msgs") == 1)
@@ -96,7 +118,7 @@ def record():
             values = [value.decode("latin-1") for value in read(client, key)]
             keys.append([client.ttl(key) > 0, command, key.decode().replace(site.namespace, "NAMESPACE"), *values])
         seconds, microseconds = client.time()
-    with open(path_of(FORMAT), "x") as file:
+    with open(path_of(SCHEDULER), "x") as file:
         lines = ",\n".join(map(json.dumps, keys))
         file.write(f'{{"time": {seconds * 10**6 + microseconds}, "keys": [\n{lines}\n]}}\n')
 

@@ -5,7 +5,7 @@ import pytest
 from dq_middleware.core.errors import NewerFormatError
 from dq_middleware.store.format import FORMAT
 
-from .fixture import APP, PADDING, UNFINISHED, restore
+from .fixture import APP, PADDING, SCHEDULER, SCHEDULER_APP, SCHEDULER_UNFINISHED, UNFINISHED, restore
 from .model import lock, rate, slots, throttle
 
 VERSIONS = range(1, FORMAT + 1)
@@ -26,7 +26,24 @@ def test_workers_drain_what_an_earlier_release_left(redis_site, version):
     assert [start.padding for start in starts if start.n == 3] == [len(PADDING)] * 2
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+def test_workers_drain_what_the_scheduler_left(redis_site):
+    site = redis_site
+    restore(site.redis, site.namespace, SCHEDULER)
+    site.load(SCHEDULER_APP, setup="broker = setup(); broker.heartbeat_timeout = 5000")
+    site.start()
+    site.wait_for("start", sum(map(len, SCHEDULER_UNFINISHED.values())) - 1)
+    assert site.history("start", name="held") == []
+    site.dqm("resume", "--key", "held")
+    site.wait_for("start", name="held")
+    site.wait_until_clean()
+
+    ran = {name: [start.n for start in site.history("start", name=name)] for name in SCHEDULER_UNFINISHED}
+    assert {name: sorted(numbers) for name, numbers in ran.items()} == SCHEDULER_UNFINISHED
+    assert ran["ordered"] == [0, 1, 2]
+    assert [start.padding for start in site.history("start", n=3)] == [len(PADDING)] * 2
+
+
+@pytest.mark.parametrize("version", [*VERSIONS, SCHEDULER])
 @pytest.mark.parametrize(
     "guard",
     [rate("api%20%C3%A9", 2, 5, action="f"), lock("ledger", "f"), slots("slots", 1, "f"), throttle("broken", 1, 5)],

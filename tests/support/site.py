@@ -15,6 +15,8 @@ from unittest.mock import patch
 import dramatiq
 import redis
 
+from dq_middleware.store.ids import actor_id
+
 from . import history
 from .polling import wait_until
 from .servers import free_port
@@ -166,8 +168,12 @@ class Site:
     def store_key(self, name):
         return f"{{dq:{self.namespace}}}:v1:{name}"
 
-    def waiting(self):
-        return sum(int(n) for name in ("waiting", "room:waiting") for n in self.redis.hvals(self.store_key(name)))
+    def waiting(self, actor=None):
+        """In the first release's waiting room and in today's."""
+        counts = (
+            pair for name in ("waiting", "room:waiting") for pair in self.redis.hgetall(self.store_key(name)).items()
+        )
+        return sum(int(count) for route, count in counts if not actor or route.decode().endswith(actor_id(actor)))
 
     def leftovers(self):
         """Keys of waiting jobs and locks, and any other that would never expire."""

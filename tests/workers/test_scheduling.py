@@ -9,6 +9,8 @@ from dramatiq import Message
 
 from dq_middleware import WaitingLimitError
 
+from ..support.history import most_at_once
+
 APP = """
     def work(tenant, n=0, seconds=0, weight=1, cost=1):
         note("start", tenant=tenant, n=n, cost=cost)
@@ -257,3 +259,55 @@ def test_the_workers_limit_wins_over_the_senders(redis_site):
         worker = site.start(processes=1)
         site.wait_until(lambda expected=expected: (len(site.history("start")), site.waiting()) == expected)
         assert worker.stop() == 0
+
+
+def test_dqm_explains_tenants_and_priority(redis_site):
+    site = redis_site
+    app = site.load(
+        APP
+        + """
+    layers = [fair, Priority(lambda job: job.arguments["n"]), RateLimited(1, 3600)]
+    hourly = actor(work, actor_name="hourly", middleware=layers)
+    """
+    )
+    site.start(processes=1)
+    app.hourly.send("first")
+    site.wait_for("start")
+    sent = [app.hourly.send(tenant, weight=weight) for tenant, weight in [("a", 1), ("a", 1), ("b", 3)]]
+    bulk = app.hourly.send("a", 5)
+    site.wait_until(lambda: "number 4 in line" in site.dqm("why", bulk.message_id))
+
+    (limit,) = json.loads(site.dqm("status", "hourly", "--json"))["limits"]
+    assert [tuple(tenant.values()) for tenant in limit["tenants"]] == [
+        ("a", 1, 0, 2, 0.25), ("b", 3, 0, 1, 0.75), ("a", 1, 5, 1, 0),
+    ]  # fmt: skip
+    assert "75%" in site.dqm("status", "hourly")
+    assert "tenant a gets 25% of the limit" in site.dqm("why", sent[1].message_id)
+    assert "priority is 5, and 3 jobs with a lower level" in site.dqm("why", bulk.message_id)
+
+
+BRIEF = """
+    @actor(middleware=[UniqueJob("k", on_blocked="wait"), Timeout(0.3)], max_retries=0, throws=TimeoutError)
+    def brief(n):
+        with running(n=n, fence=current_job().fence):
+            UniqueJob("inner").handle(current_job(), lambda job: None)
+            time.sleep({60: 0.28, 90: 0.6}.get(n, 0.008))
+"""
+
+
+def test_a_lock_that_goes_straight_from_job_to_job_has_one_holder_and_keeps_its_order(redis_site):
+    site = redis_site
+    app = site.load(BRIEF)
+    site.start()
+    site.dqm("pause", "--key", "k")
+    for n in range(150):
+        app.brief.send(n)
+    site.wait_until(lambda: site.waiting() == 150)
+    site.dqm("resume", "--key", "k")
+    site.wait_for("end", 150)
+    site.wait_until_clean()
+
+    starts = site.history("start")
+    assert most_at_once(site.history()) == 1
+    assert [start.n for start in starts] == [*range(150)]
+    assert all(one.fence < other.fence for one, other in itertools.pairwise(starts))
