@@ -5,6 +5,7 @@ from base64 import urlsafe_b64encode
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from functools import partial
+from inspect import getattr_static
 from types import CodeType, FunctionType, MethodType
 
 from .built_in import BoundGuard, BuiltIn
@@ -34,6 +35,9 @@ def _digest(value: object) -> str:
 
 def _described(value: object, depth: int) -> object:
     """A mutable object, such as a cache or a client, counts only by its type."""
+    # A lazy proxy, as Django and Flask have, would load its object to answer `isinstance`.
+    if any("__class__" in vars(base) for base in type(value).__mro__[:-1]):
+        return type(value).__name__
     if value is None or isinstance(value, str | bytes | int | float):
         return value
     if depth == 0:
@@ -46,7 +50,7 @@ def _described(value: object, depth: int) -> object:
     if isinstance(value, CodeType):
         return value.co_code, value.co_names, [*map(inner, value.co_consts)]
     if isinstance(value, FunctionType):
-        cells = (cell.cell_contents for cell in value.__closure__ or () if "empty" not in repr(cell))
+        cells = (cell.cell_contents for cell in value.__closure__ or () if not repr(cell).endswith(": empty>"))
         used = (value.__globals__.get(name) for name in _names_in(value.__code__))
         # Helpers that are this package's own change with its version, and not with the app's.
         is_own = (value.__module__ or "").startswith(f"{__name__.partition('.')[0]}.")
@@ -58,11 +62,9 @@ def _described(value: object, depth: int) -> object:
         return inner((value.func, value.args, *sorted(value.keywords.items())))
     if isinstance(value, BuiltIn) and is_dataclass(value):
         return [inner(getattr(value, field.name)) for field in fields(value)]
-    if isinstance(value, type):
-        return value.__qualname__, inner(getattr(value, "middleware", None))
-    return (
-        inner(vars(value)["__wrapped__"]) if "__wrapped__" in getattr(value, "__dict__", ()) else type(value).__name__
-    )
+    # Such as a function under `lru_cache`.
+    wrapped = getattr_static(value, "__wrapped__", None)
+    return type(value).__name__ if wrapped is None else inner(wrapped)
 
 
 def _names_in(code: CodeType) -> list[str]:

@@ -93,7 +93,10 @@ class ActorSpec:
     @cached_property
     def code(self) -> str:
         """Changes when a deploy changes the guards. It is worked out late, once the app's modules are complete."""
-        return code_of(self.fixed.guards, [layers for layers in self._lists if callable(layers)])
+        by_job: list[object] = [layers for layers in self._lists if callable(layers)]
+        if isinstance(self.target, ClassTarget) and self.target.own_layers:
+            by_job.append(self.target.job_class.middleware)
+        return code_of(self.fixed.guards, by_job)
 
     @cached_property
     def rank(self) -> str:

@@ -9,6 +9,7 @@ from dramatiq import Message
 from dramatiq.common import q_name
 
 from ..adapters.broker import BrokerAdapter
+from ..adapters.groups import keep_barrier
 from ..adapters.other_middleware import seconds_until_too_old
 from ..core.errors import InvalidJobError, ScriptError, StoreError
 from ..core.events import Events, Joined, Subject
@@ -77,7 +78,8 @@ class Joiner:
         broker.emit_before("enqueue", message, delay)
         job, encoded, has_joined = Job(message, actor.bind), self._broker.encode_for_storage(message), False
         seconds = max(0, delay or 0) / 1000
-        # Before the call, or the job could end before it is counted.
+        # Both before the call, or the job could end first.
+        keep_barrier(broker, message, is_waiting=True, sent_ids=())
         self._broker.count_waiting(queue, 1)
         try:
             has_joined = join(

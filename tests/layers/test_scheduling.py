@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import dramatiq
 import pytest
+from dramatiq.middleware import GroupCallbacks
+from dramatiq.rate_limits.backends import StubBackend
 
 from dq_middleware import (
     ConcurrencyLimit,
@@ -384,3 +386,15 @@ def test_they_go_only_in_fixed_lists(dq, layer):
     dq.drain()
 
     assert ["acts when a job is sent" in str(dq[message].error) for message in messages] == [True, True]
+
+
+def test_a_groups_callback_runs_after_its_scheduled_jobs(broker, ran):
+    broker.add_middleware(GroupCallbacks(StubBackend()))
+    with Harness(broker) as dq:
+        member = actor_with([FairShare("{name}"), RateLimited(1, 60)], lambda name: ran.append(name))
+        group = dramatiq.group(member.message(name) for name in "ab")
+        group.add_completion_callback(actor_with([], ran.append).message("callback"))
+        group.run()
+        dq.advance(60)
+
+    assert ran == ["a", "b", "callback"]

@@ -177,6 +177,15 @@ def test_an_idle_tenant_saves_no_credit_and_a_lone_one_runs_up_no_debt(redis, gu
     assert shares(world, lambda _: 1, since) == pytest.approx({"early": 0.5, "late": 0.5}, abs=0.04)
 
 
+def test_shares_hold_beside_a_worker_that_lacks_the_actor(redis):
+    world = Simulation(redis, (ROUTES[1:], 1), (ROUTES, 4))
+    for tenant in "ab" * 200:
+        world.send([], tenant=tenant, seconds=0.2 if tenant == "a" else 0.1)
+    world.run(5)
+
+    assert shares(world, lambda job: job.seconds) == pytest.approx({"a": 0.5, "b": 0.5}, abs=0.03)
+
+
 def test_a_tenant_with_long_jobs_leaves_threads_to_the_others(redis):
     world = Simulation(redis, checks_idleness=False)
     for _ in range(700):

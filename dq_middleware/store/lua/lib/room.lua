@@ -162,9 +162,10 @@ local function charge_running_time(job, estimate, has_ended)
     put_tenant(tenant)
   end
   job.estimate = estimate
-  for index = 0, #job.guards do
+  -- The two pools that it may have come from, and then its guards.
+  for index = -1, #job.guards do
     local guard = job.guards[index]
-    local line = index == 0 and get_record(POOLS, queue_of(job.route))
+    local line = index < 1 and get_record(POOLS, index == 0 and job.route or queue_of(job.route))
       or guard and KINDS[guard.kind].is_exclusive and get_record(LINES, guard.resource)
     if line and line.contested_at then
       local level = level_text(match(job.rank, guard and '^%S+' or ' (%S+)'))
