@@ -163,3 +163,13 @@ def test_a_script_builds_a_function_only_where_it_may_be_called():
 def test_a_missing_or_unknown_argument_is_named(arguments, named):
     with pytest.raises(TypeError, match=named):
         script("worker/hold").encode({"caller": "a", "call_number": 1, "clock": None, "keys": [], **arguments})
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_no_variable_has_a_functions_name(name):
+    """The loader would take each use of it for the function."""
+    code = re.sub(r"--.*", "", _read(name, set()))
+    declarations = re.findall(r"local (?!function)([\w, ]+)|function[\w. ]*\((.*?)\)|for ([\w, ]+?) (?:in|=) ", code)
+    variables = set(re.findall(r"\w+", " ".join(map(" ".join, declarations))))
+
+    assert variables & set(re.findall(r"^local function (\w+)", code, re.MULTILINE)) == set()

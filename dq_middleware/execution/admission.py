@@ -16,6 +16,8 @@ from .joining import join
 
 # A larger message is sent only once Redis has said that the job must wait.
 _LARGEST_SENT_AHEAD = 16384
+# Stands among the crowded actors while the process's last new job had to wait, since actors share keys.
+_ANY_ACTOR = ""
 # Half of the margin in rate.lua.
 _ALWAYS_FRESH_SECONDS = 0.0025
 
@@ -83,7 +85,7 @@ class Admission:
         actor, is_stored, payload = self._delivery.subject.actor, self._delivery.is_stored, b""
         if is_stored and self.has_message_changed:
             payload = self._payload()
-        elif not is_stored and actor in self._crowded_actors:
+        elif not is_stored and (actor in self._crowded_actors or _ANY_ACTOR in self._crowded_actors):
             # Most jobs need not wait, so the message goes along only while this actor's jobs do.
             payload = self._payload(ahead=True)
         connection = self._store.connection
@@ -97,9 +99,9 @@ class Admission:
         self.is_in_line = False
 
         if answer.verdict == "wait":
-            self._crowded_actors.add(actor)
+            self._crowded_actors.update((actor, _ANY_ACTOR))
         elif answer.verdict == "run" and not is_stored:
-            self._crowded_actors.discard(actor)
+            self._crowded_actors.difference_update((actor, _ANY_ACTOR))
         return answer
 
     def _admit(

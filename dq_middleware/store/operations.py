@@ -49,11 +49,13 @@ class EndedClaim(NamedTuple):
     ending: ClaimEnding = "done"
     #: For `move`.
     route: str = ""
+    #: How long the job had its thread, or 0 if that is not known.
+    seconds: float = 0
 
     def encode(self) -> str:
-        return (
-            f'{{"id":"{self.claim.id}","token":"{self.claim.token}","ending":"{self.ending}","route":"{self.route}"}}'
-        )
+        claim, ending, route, seconds = self
+        names = f'"id":"{claim.id}","token":"{claim.token}","ending":"{ending}","route":"{route}"'
+        return f'{{{names},"run_time":{microseconds(seconds)}}}'
 
 
 class LateStart(NamedTuple):

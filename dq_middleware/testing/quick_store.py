@@ -18,7 +18,7 @@ collectgarbage = function() end
 
 -- A command costs it more than a script costs Redis, so a read is remembered until its key is written.
 local call, remembered, is_read, was_written = redis.call, {}, {}, {}
-for name in ('GET HGET HGETALL HEXISTS HLEN LINDEX SRANDMEMBER ZCARD ZCOUNT ZLEXCOUNT ZMSCORE ZRANGE ZRANGEBYLEX '
+for name in ('GET HGET HGETALL HEXISTS HLEN LINDEX ZCARD ZCOUNT ZLEXCOUNT ZMSCORE ZRANGE ZRANGEBYLEX '
   .. 'ZREVRANGE ZSCORE'):gmatch('%S+') do
   is_read[name] = true
 end

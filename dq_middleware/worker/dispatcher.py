@@ -133,8 +133,8 @@ class Dispatcher:
         self._pace.note(seconds)
         self._running.discard(claim.token)
         if settlements or self._is_closed or self._broker.joins_waiting_jobs:
-            return self.end_claims([EndedClaim(claim)], settlements, leaving)
-        self._ended.add(EndedClaim(claim))
+            return self.end_claims([EndedClaim(claim, seconds=seconds)], settlements, leaving)
+        self._ended.add(EndedClaim(claim, seconds=seconds))
         # Only a job that had a lock can have an InOrder key, whose next job waits for its end.
         may_wait = self._pace.is_short and not (claim.grant and claim.grant.holder)
         if self._is_closed:

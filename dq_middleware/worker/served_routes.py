@@ -53,14 +53,12 @@ class ServedRoutes:
             return
         # All that are declared, so that two with one id are found before either has a job.
         declared = self._broker.get_declared_queues() - self._broker.get_declared_delay_queues()
-        for names in batches(sorted(declared), _BATCH):
-            store.register([(queue_id(name), name) for name in names], [], is_leaving)
-        for start in range(0, len(specs) or 1, _BATCH):
-            batch = specs[start : start + _BATCH]
+        for names in [*batches(sorted(declared), _BATCH)] or [[]]:
+            record = store.register([(queue_id(name), name) for name in names], [], is_leaving)
+        # Consumers connect one by one, which changes nothing for the actors.
+        for batch in batches(specs, _BATCH) if is_leaving or self._registered[::2] != (record, len(specs)) else ():
             actors = [(actor_id(spec.name), spec.name) for spec in batch]
-            record = store.register(
-                actors, [(actor_id(spec.name), spec.code, spec.fingerprint) for spec in batch], is_leaving
-            )
+            store.register(actors, [(actor_id(spec.name), spec.code, spec.fingerprint) for spec in batch], is_leaving)
         aliases = store.aliases
         self._queues = {each: name for name in queues for each in (queue_id(name), aliases.get(name)) if each}
         self._actors = {actor_id(spec.name): spec.name for spec in specs}

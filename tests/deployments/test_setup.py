@@ -30,7 +30,7 @@ def test_by_default_it_is_a_stock_broker_on_the_local_redis(monkeypatch):
     assert dramatiq.get_broker() is broker
     assert {AsyncIO, JobMiddleware, Metrics} <= set(map(type, broker.middleware))
     assert store_of(broker) == ("Redis at 127.0.0.1:6379", "dramatiq")
-    assert app_of(broker).settings == Settings("wait", 10, 2_000_000, 16 * 2**20, 64)
+    assert app_of(broker).settings == Settings("wait", 10, 2_000_000, 16 * 2**20, 64, 5)
     options = broker.client.connection_pool.connection_kwargs
     assert [options[name] for name in ("socket_timeout", "socket_connect_timeout", "health_check_interval")] == [
         5,

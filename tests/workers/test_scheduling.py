@@ -14,8 +14,9 @@ from ..support.history import most_at_once
 APP = """
     def work(tenant, n=0, seconds=0, weight=1, cost=1):
         note("start", tenant=tenant, n=n, cost=cost)
+        began = time.monotonic()
         time.sleep(seconds)
-        note("end", tenant=tenant, seconds=seconds)
+        note("end", tenant=tenant, seconds=time.monotonic() - began)
 
     fair = FairShare("{tenant}", weight=lambda job: job.arguments["weight"])
     tokens = RateLimited(200, 1, "tokens", cost=lambda job: job.arguments["cost"])

@@ -6,6 +6,7 @@
 
 --include base
 --include controls
+--include records
 
 local page = call('ZSCAN', PREFIX .. 'held', args.cursor, 'COUNT', '500')
 local reply = {cursor = tostring(page[1]), held = {}, names = {}}
@@ -32,9 +33,8 @@ for _, room in ipairs({PREFIX, PREFIX .. Key.ROOM}) do
   local counts = call('HGETALL', room .. 'waiting')
   for index = 1, #counts, 2 do
     local route = counts[index]
-    local since = tonumber(call('ZRANGE', room .. 'ages:' .. route, '0', '0')[1]) or NEVER
     reply.waiting[route] = (reply.waiting[route] or 0) + (tonumber(counts[index + 1]) or 0)
-    reply.oldest_seconds[route] = max(reply.oldest_seconds[route] or 0, floor(now / SECOND) - since)
+    reply.oldest_seconds[route] = max(0, floor(now / SECOND) - oldest_second(route))
     note_names(route)
   end
 end

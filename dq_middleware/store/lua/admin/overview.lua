@@ -25,12 +25,10 @@ end
 
 local function summary(route)
   local is_paused = control('actor:' .. actor_of(route)) ~= nil
-  local row = {route = route, waiting = 0, oldest = 0, is_paused = is_paused}
+  local row = {route = route, waiting = 0, oldest = max(0, now / SECOND - oldest_second(route)), is_paused = is_paused}
   row.overdue = is_paused and 0 or max(0, now - due_at(route)) / SECOND
   for _, room in ipairs({PREFIX, ROOM}) do
-    local oldest = tonumber(call('ZRANGE', room .. 'ages:' .. route, '0', '0')[1])
     row.waiting = row.waiting + (tonumber(call('HGET', room .. 'waiting', route)) or 0)
-    row.oldest = max(row.oldest, oldest and now / SECOND - oldest or 0)
   end
   return row
 end

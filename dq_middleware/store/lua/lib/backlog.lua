@@ -21,8 +21,9 @@ local function append_to_lane(is_refused)
 
   if job.tail == '' then call('HSET', MESSAGES, job.id, message) end
   call('ZADD', QUEUED, '0', id .. digits .. job.id)
-  add_to_count(ROOM .. 'waiting', job.route, 1)
-  add_to_ages(ROOM, job.route, int(now / SECOND), 1)
+  call('HINCRBY', ROOM .. 'waiting', job.route, '1')
+  local age = age_field(job.route, now)
+  if call('HINCRBY', ROOM .. 'age-counts', age, '1') == 1 then call('ZADD', ROOM .. 'ages', '0', age) end
   if tenant then
     tenant.jobs, tenant.weight = tenant.jobs + 1, args.weight or tenant.weight
     call('HSET', ROOM .. 'tenants', tenant.id, encode_record(tenant, TENANTS.fields))

@@ -6,7 +6,7 @@
 -- messages        hash of the larger messages
 -- line:KEY        sorted set, in the order of its members `VARIANT|ROUTE PLACE JOB_ID` (no spaces)
 -- agenda:ROUTE    sorted set of a route's lines and `#JOB_ID` timers, by time. `routes` has each route's earliest.
--- waiting, ages:ROUTE, age-counts:ROUTE  as in jobs.lua
+-- waiting         hash of `ROUTE -> count`; `ages:ROUTE` and `age-counts:ROUTE` count by the second when a wait began
 -- common, marks:ROUTE, expiries:ROUTE    by `ROUTE RESOURCE` and by job
 
 local function parse_format_1_job(id, record)
@@ -51,6 +51,13 @@ local function close_format_1_route(route)
   for _, name in ipairs({'ages:', 'age-counts:', 'marks:', 'expiries:'}) do call('DEL', PREFIX .. name .. route) end
 end
 
+local function uncount_in_format_1(route, second)
+  if call('HINCRBY', PREFIX .. 'waiting', route, '-1') <= 0 then call('HDEL', PREFIX .. 'waiting', route) end
+  if call('HINCRBY', PREFIX .. 'age-counts:' .. route, second, '-1') > 0 then return end
+  call('HDEL', PREFIX .. 'age-counts:' .. route, second)
+  call('ZREM', PREFIX .. 'ages:' .. route, second)
+end
+
 -- Moves the job into this room, at its place. Returns it, unless the room has it already.
 local function adopt(job)
   local old, id, route, message = job.old, job.id, job.route, format_1_message(job)
@@ -65,10 +72,7 @@ local function adopt(job)
   if job.marks ~= '' then call('HDEL', PREFIX .. 'marks:' .. route, id) end
   if job.tail == '' then call('HDEL', PREFIX .. 'messages', id) end
   call('HDEL', PREFIX .. 'jobs', id)
-  if not old.is_live then
-    add_to_count(PREFIX .. 'waiting', route, -1)
-    add_to_ages(PREFIX, route, int(job.since / SECOND), -1)
-  end
+  if not old.is_live then uncount_in_format_1(route, int(job.since / SECOND)) end
 
   local same = get_job(id)
   if same and same.sent == job.sent then return nil end

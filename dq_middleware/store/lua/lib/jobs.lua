@@ -14,7 +14,8 @@
 --                A small message follows, after a newline: an entry of its own would cost as much as it does.
 -- room:messages  hash of `JOB_ID -> message`, for the larger ones
 -- room:waiting   hash of `ROUTE -> count`. `room:claimed` and `room:delayed` count the other jobs.
--- room:ages:ROUTE, room:age-counts:ROUTE  count the waiting jobs by the second of their SINCE
+-- room:age-counts  hash of `ROUTE SECOND -> count` (no space), by the second of the waiting jobs' SINCE. `room:ages` has
+--                  its fields in their order.
 
 local JOBS, MESSAGES = new_table('jobs'), ROOM .. 'messages'
 local NONE = '*'
@@ -106,32 +107,43 @@ local function message_of(job)
   return job.tail == '' and (call('HGET', MESSAGES, job.id) or '') or string.sub(job.tail, 2)
 end
 
--- Changes to the counts: by route, and then by the count's name or, for ages, by the second.
+-- Changes to the counts: by the hash's name, and then by field.
 local count_changes = {}
 
+local function age_field(route, time)
+  return format('%s%010d', route, time / SECOND)
+end
+
+local function note_change(name, field, change)
+  local changes = count_changes[name] or {}
+  count_changes[name], changes[field] = changes, (changes[field] or 0) + change
+end
+
 local function change_count(name, route, since, change)
-  local changes, second = count_changes[route] or {}, floor(since / SECOND)
-  count_changes[route], changes[name] = changes, (changes[name] or 0) + change
-  if name == 'waiting' then changes[second] = (changes[second] or 0) + change end
+  note_change(name, route, change)
+  if name == 'waiting' then note_change('age-counts', age_field(route, since), change) end
 end
 
 local function uncount(job)
   if job.counted_in then change_count(job.counted_in, job.counted_route, job.counted_since, -1) end
 end
 
-local function add_to_count(key, field, change)
-  local count = call('HINCRBY', key, field, int(change))
-  if count <= 0 then call('HDEL', key, field) end
-  return count
-end
-
-local function add_to_ages(prefix, route, second, change)
-  local count = add_to_count(prefix .. 'age-counts:' .. route, second, change)
-  if count <= 0 then
-    call('ZREM', prefix .. 'ages:' .. route, second)
-  elseif count == change then
-    call('ZADD', prefix .. 'ages:' .. route, second, second)
+-- Takes a few commands, however many routes have changed.
+local function write_counts(name, changes)
+  local fields, kept, gone, ages = {}, {}, {}, {}
+  for field, change in pairs(changes) do
+    if change ~= 0 then fields[#fields + 1] = field end
   end
+  for index, stored in ipairs(call_with('HMGET', ROOM .. name, fields) or {}) do
+    local field = fields[index]
+    local count = (tonumber(stored) or 0) + changes[field]
+    if stored and not tonumber(stored) then set_aside(Key.ROOM .. name, field, stored) end
+    if count > 0 then kept[#kept + 1], kept[#kept + 2] = field, int(count) else gone[#gone + 1] = field end
+    if count <= 0 or not stored then ages[field] = count > 0 and 0 end
+  end
+  call_with('HSET', ROOM .. name, kept)
+  call_with('HDEL', ROOM .. name, gone)
+  if name == 'age-counts' then write_scores(ROOM .. 'ages', ages, '%d') end
 end
 
 -- Returns whether it deleted any.
@@ -144,11 +156,6 @@ local function write_jobs()
     end
   end
   local has_deleted = write_records(JOBS, encode_job)
-  for route, changes in pairs(count_changes) do
-    for name, change in pairs(changes) do
-      if change ~= 0 and type(name) == 'number' then add_to_ages(ROOM, route, int(name), change) end
-      if change ~= 0 and type(name) == 'string' then add_to_count(ROOM .. name, route, change) end
-    end
-  end
+  for name, changes in pairs(count_changes) do write_counts(name, changes) end
   return has_deleted
 end

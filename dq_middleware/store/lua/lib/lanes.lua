@@ -9,7 +9,8 @@
 --                     moves     how often it has changed lines since it last started a job, from `moved_at` on
 --                     has_yielded, passes, passed_at, is_slow  see decisions.lua and offers.lua
 -- room:queued       sorted set, in the order of its members `LANE_ID PLACE JOB_ID` (no spaces)
--- room:pooled:ROUTE set of a route's lanes that wait for a thread with a guard ahead of them. New jobs do not pass them.
+-- room:pooled:ROUTE sorted set of a route's lanes that wait for a thread with a guard ahead of them. New jobs do not
+--                   pass them.
 
 local QUEUED = ROOM .. 'queued'
 local LANES = new_table('lanes', {
@@ -74,7 +75,7 @@ end
 local function first_queued(lane)
   local page = lane.page
   if not page or not (page[page.at] or page.is_last) then
-    flush_queued()
+    if lane.has_dequeued then flush_queued() end
     -- A lane that gives one job in a call is likely to give more.
     local count = page and 16 or lane.page_size or 3
     page = members_with(QUEUED, lane.id, int(count))
@@ -109,7 +110,7 @@ end
 local function take_lane_out(lane, size)
   local line = open_line(lane.line)
   remove_entry(line, level_in(line.id, lane), lane.tenant, '1' .. lane.place .. lane.id)
-  if is_pooled(lane) then call('SREM', ROOM .. 'pooled:' .. lane.route, lane.id) end
+  if is_pooled(lane) then call('ZREM', ROOM .. 'pooled:' .. lane.route, lane.id) end
   if is_pool(line.id) then return end
   line.jobs = line.jobs - (size or lane_size(lane))
   -- Its offer, or the time to look at it, was for a lane that has gone.
@@ -124,7 +125,7 @@ local function put_lane_in(lane, line, place, size)
     if line.entries == 0 then line.common = needs else narrow_common(line, needs) end
     line.jobs = line.jobs + (size or lane_size(lane))
   elseif is_pooled(lane) then
-    call('SADD', ROOM .. 'pooled:' .. lane.route, lane.id)
+    call('ZADD', ROOM .. 'pooled:' .. lane.route, '0', lane.id)
   end
   add_entry(line, level_in(line.id, lane), lane.tenant, '1' .. place .. lane.id)
 end
@@ -138,9 +139,9 @@ end
 local function correct_place(lane, place)
   local line = open_line(lane.line)
   local prefix = line.id .. ' ' .. level_in(line.id, lane) .. lane.tenant .. ' 1'
-  call('ZADD', ENTRIES, '0', prefix .. place .. lane.id)
-  call('ZREM', ENTRIES, prefix .. lane.place .. lane.id)
-  lane.place, line.firsts = place, nil
+  local old, new = prefix .. lane.place .. lane.id, prefix .. place .. lane.id
+  if not replace_first(line, old, new) then moved_entries[old], moved_entries[new], line.firsts = false, 0, nil end
+  lane.place = place
   put_record(LANES, lane)
 end
 
@@ -171,7 +172,7 @@ end
 
 local function dequeue(lane, member)
   if member == first_queued(lane) then lane.page.at = lane.page.at + 1 else lane.page = nil end
-  dequeued[#dequeued + 1] = member
+  dequeued[#dequeued + 1], lane.has_dequeued = member, true
   count_in_line(lane, -1)
   if first_queued(lane) then return end
   take_lane_out(lane, 0)
@@ -187,9 +188,15 @@ local function first_lane(line)
     line.entries = 0
     return put_line(line)
   end
+  if members[4] and not (members.are_read or line.contested_at) then
+    local ids = {}
+    for index, each in ipairs(members) do ids[index] = string.sub(each, -8) end
+    prefetch_records(LANES, ids)
+    members.are_read = true
+  end
   local level, tenant, kind, place, id = parse_entry(member)
   if kind == '0' and line.lane_is_next and members[2] then
-    members = members_with(ENTRIES, line.id .. ' ' .. level .. tenant .. ' 1', '2')
+    members = entries_with(line.id .. ' ' .. level .. tenant .. ' 1', '2')
     if members[1] then member, level, tenant, kind, place, id = members[1], parse_entry(members[1]) end
   end
   line.level = level
@@ -198,6 +205,7 @@ local function first_lane(line)
   local lane = kind and get_lane(id)
   if not lane or lane.line ~= line.id or lane.place ~= place then
     set_aside(Key.ROOM .. 'entries', member, '')
+    flush_entries()
     if kind and not lane then schedule('?' .. id, now) end
     line.entries, line.first_level, line.firsts = line.entries - call('ZREM', ENTRIES, member), nil, nil
     put_line(line)

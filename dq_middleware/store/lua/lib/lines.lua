@@ -31,6 +31,20 @@ local POOLS = new_table('pools', {
 local level_texts = {}
 local MARKER = '|' .. Key.ANY_ROUTE .. '9000000000000000.'
 
+-- Corrections of places (lanes.lua), which are written before ENTRIES is next used.
+local moved_entries = {}
+
+local function flush_entries()
+  if not next(moved_entries) then return end
+  write_scores(ENTRIES, moved_entries, '%d')
+  moved_entries = {}
+end
+
+local function entries_with(prefix, count)
+  flush_entries()
+  return members_with(ENTRIES, prefix, count)
+end
+
 local function is_pool(id)
   return not string.find(id, ':', 1, true)
 end
@@ -67,7 +81,7 @@ local function compete(line, level, tenant)
   local ledger = ledger_of(line, level)
   if turn_of(ledger, tenant) then return end
   if next_tenant(ledger) then return join_turns(ledger, tenant) end
-  local _, other = parse_entry(members_with(ENTRIES, line.id .. ' ' .. level, '1')[1] or '')
+  local _, other = parse_entry(entries_with(line.id .. ' ' .. level, '1')[1] or '')
   if not other or other == tenant then return end
   local first = tenant_of(other)
   local has_had_a_turn = first.running > 0 or first.estimate
@@ -82,33 +96,61 @@ local function add_entry(line, level, tenant, ending)
     line.tenant, line.contested_at = nil, line.contested_at or now
     compete(line, level, tenant)
   end
+  flush_entries()
   line.entries = line.entries + call('ZADD', ENTRIES, '0', line.id .. ' ' .. level .. tenant .. ' ' .. ending)
   if not line.level or level < line.level then line.level = level end
   line.first_level, line.firsts = nil, nil
   put_line(line)
 end
 
+-- If `member` is the first that was read, removes it there, and puts `successor` in its order. Says whether it was.
+local function replace_first(line, member, successor)
+  for prefix, members in pairs(line.firsts or {}) do
+    if members[1] == member then
+      table.remove(members, 1)
+      line.firsts = {[prefix] = members}
+      moved_entries[member] = false
+      if not successor then return true end
+      moved_entries[successor] = 0
+      local index = 1
+      while members[index] and members[index] < successor do index = index + 1 end
+      if members[index] or members.is_whole then table.insert(members, index, successor) end
+      return true
+    end
+  end
+end
+
 local function remove_entry(line, level, tenant, ending)
   local prefix = line.id .. ' ' .. level .. tenant .. ' '
+  if not line.contested_at and replace_first(line, prefix .. ending) then
+    line.entries = line.entries - 1
+    return put_line(line)
+  end
+  flush_entries()
   line.entries = line.entries - call('ZREM', ENTRIES, prefix .. ending)
   line.first_level, line.firsts = nil, nil
   put_line(line)
   if not line.contested_at then return end
   local ledger = ledger_of(line, level)
-  if turn_of(ledger, tenant) and not members_with(ENTRIES, prefix, '1')[1] then set_turn(ledger, tenant, false) end
+  if turn_of(ledger, tenant) and not entries_with(prefix, '1')[1] then set_turn(ledger, tenant, false) end
 end
 
--- The first two entries of the tenant whose turn it is, at the lowest level.
+-- The first few entries of the tenant whose turn it is, at the lowest level.
 local function first_entries(line)
   local prefix, tenant = line.id .. ' ', nil
   if line.contested_at and line.entries > 1 then
-    line.first_level = line.first_level or parse_entry(members_with(ENTRIES, prefix, '1')[1] or '')
+    line.first_level = line.first_level or parse_entry(entries_with(prefix, '1')[1] or '')
     tenant = line.first_level and next_tenant(ledger_of(line, line.first_level))
     if tenant then prefix = prefix .. line.first_level .. tenant .. ' ' end
   end
   line.firsts = line.firsts or {}
-  local members = line.firsts[prefix] or members_with(ENTRIES, prefix, '2')
-  line.firsts[prefix] = members
+  local members = line.firsts[prefix]
+  if not members or not (members[2] or members.is_whole) then
+    -- A line that gives one job in a call is likely to give more.
+    local count = members and 16 or 3
+    members = entries_with(prefix, int(count))
+    line.firsts[prefix], members.is_whole = members, #members < count
+  end
   if members[1] or not tenant then return members end
   set_turn(ledger_of(line, line.first_level), tenant, false)
   return first_entries(line)
@@ -156,6 +198,7 @@ end
 -- Half of a script, replayed after a crash (docs/guarantees.md), can leave a count too low.
 local function is_empty(line)
   if line.entries > 0 then return false end
+  flush_entries()
   line.entries = call('ZLEXCOUNT', ENTRIES, '[' .. line.id .. ' ', '(' .. line.id .. '!')
   if line.entries == 0 then return true end
   line.common, line.level = ' ', level_text(-2e12)
@@ -174,6 +217,7 @@ local function close_line(line)
 end
 
 local function write_lines()
+  flush_entries()
   local has_opened
   for id in pairs(LINES.changed) do
     local line = LINES.loaded[id]
@@ -192,6 +236,7 @@ local function write_lines()
     call('HDEL', PREFIX .. 'jobs', Key.PLACEHOLDER)
   end
 
+  flush_entries()
   for id in pairs(POOLS.changed) do
     local pool = POOLS.loaded[id]
     if pool and is_empty(pool) then

@@ -3,6 +3,11 @@
 
 local ROOM = PREFIX .. Key.ROOM
 
+-- Makes one command of a list of arguments, if there are any.
+local function call_with(command, key, arguments)
+  if arguments[1] then return call(command, key, unpack(arguments)) end
+end
+
 local function new_table(name, fields)
   return {name = name, fields = fields, loaded = {}, changed = {}}
 end
@@ -35,6 +40,16 @@ local function get_record(records, id)
   return record
 end
 
+local function prefetch_records(records, ids)
+  local missing = {}
+  for _, id in ipairs(ids) do
+    if records.loaded[id] == nil then missing[#missing + 1] = id end
+  end
+  for index, text in ipairs(call_with('HMGET', ROOM .. records.name, missing) or {}) do
+    records.loaded[missing[index]] = text and decode_record(records, missing[index], text)
+  end
+end
+
 -- For a table that is small.
 local function get_all_records(records)
   if not records.is_whole then
@@ -54,11 +69,6 @@ end
 
 local function delete_record(records, id)
   records.loaded[id], records.changed[id] = false, true
-end
-
--- Makes one command of a list of arguments, if there are any.
-local function call_with(command, key, arguments)
-  if arguments[1] then return call(command, key, unpack(arguments)) end
 end
 
 -- Returns whether it deleted any.
@@ -97,4 +107,10 @@ end
 -- For a sorted set that is in the order of its members.
 local function members_with(key, prefix, count)
   return call('ZRANGEBYLEX', key, '[' .. prefix, '(' .. prefix .. '\127', 'LIMIT', '0', count)
+end
+
+-- The second in which the route's oldest waiting job began to wait, in this room or the first release's.
+local function oldest_second(route)
+  local own = tonumber(string.sub(members_with(ROOM .. 'ages', route, '1')[1] or '', 11))
+  return min(own or NEVER, tonumber(call('ZRANGE', PREFIX .. 'ages:' .. route, '0', '0')[1]) or NEVER)
 end

@@ -26,11 +26,7 @@ local function write_room()
   write_schedule()
   -- With no job there is nothing to count, so what damage has left wrong ends here.
   if not has_deleted or call('EXISTS', ROOM .. 'jobs') == 1 then return end
-  local routes = call('HKEYS', ROOM .. 'waiting')
-  for route in pairs(count_changes) do routes[#routes + 1] = route end
-  for _, route in ipairs(routes) do
-    call('DEL', ROOM .. 'ages:' .. route, ROOM .. 'age-counts:' .. route)
-  end
+  call('DEL', ROOM .. 'ages', ROOM .. 'age-counts')
   call('DEL', ROOM .. 'waiting', ROOM .. 'claimed', ROOM .. 'delayed', ROOM .. 'tenants', ROOM .. 'long-lines')
 end
 
@@ -45,7 +41,7 @@ local function record_maxima(guards)
 end
 
 -- Whether the job has raised RetryAfter, and that time is not over.
-local function is_held(job)
+local function awaits_hold(job)
   return (job.blocked or 0) > now
 end
 
@@ -57,7 +53,7 @@ local function needs_of(job, blocker)
       or (blocker and guard.resource == blocker.resource) or (known and has_need(known.needs, guard.resource))
     if is_need and not has_need(needs, guard.resource) then needs = needs .. guard.resource .. ' ' end
     -- A lane's jobs run out of max_wait in order.
-    if guard.max_wait > 0 then needs = needs .. int(is_held(job) and job.blocked or guard.max_wait) .. ' ' end
+    if guard.max_wait > 0 then needs = needs .. int(awaits_hold(job) and job.blocked or guard.max_wait) .. ' ' end
   end
   return needs
 end
@@ -135,7 +131,7 @@ local function take_position(job)
   end
   for _, guard in ipairs(job.guards) do
     local is_its_line = not has_mark(job, Mark.SCHEDULED)
-    if is_held(job) then is_its_line = KINDS[guard.kind].has_window end
+    if awaits_hold(job) then is_its_line = KINDS[guard.kind].has_window end
     if is_its_line and guard.action == Action.WAIT then
       return wait_for(job, {guard = guard, due = now, reason = 'order'})
     end
@@ -152,7 +148,8 @@ end
 
 -- Changes what the job is expected to take. Once it has ended, charges its tenant for what it really took.
 local function charge_running_time(job, estimate, has_ended)
-  local began = has_ended and tonumber(match(job.claim, '^%d*')) or now
+  -- Only the worker knows how much of the claim's time the job had a thread for.
+  local began = has_ended and max(tonumber(match(job.claim, '^%d*')) or now, now - (job.run_time or NEVER)) or now
   if job.tenant ~= NONE then
     local tenant = tenant_of(job.tenant)
     tenant.running = max(0, tenant.running + min(estimate, 1) - min(job.estimate, 1))

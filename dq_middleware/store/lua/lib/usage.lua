@@ -22,7 +22,7 @@ local function count_in_format_1(guard, place)
 end
 
 local function add_lanes(lanes, line_id)
-  for _, member in ipairs(members_with(ENTRIES, line_id .. ' ', int(LANES_READ))) do
+  for _, member in ipairs(entries_with(line_id .. ' ', int(LANES_READ))) do
     local _, _, kind, _, id = parse_entry(member)
     local lane = kind == '1' and #lanes < LANES_READ and get_lane(id)
     if lane then lanes[#lanes + 1] = lane end

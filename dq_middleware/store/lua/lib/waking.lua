@@ -27,8 +27,7 @@ local function get_or_rebuild_job(id, lane)
   job = new_job(id, route, now)
   job.tail, job.order = match(damaged, '\nz.*$') or '', match(damaged, '^[^\n]- ([ch]%d%d%d%d%d%d%d%d+%S+) ') or NONE
   if lane then
-    local oldest = tonumber(call('ZRANGE', ROOM .. 'ages:' .. route, '0', '0')[1]) or 0
-    job.counted_in, job.counted_route, job.counted_since = 'waiting', route, oldest * SECOND
+    job.counted_in, job.counted_route, job.counted_since = 'waiting', route, min(now, oldest_second(route) * SECOND)
   end
   if #route == 10 and (job.tail ~= '' or call('HEXISTS', MESSAGES, id) == 1) then
     take_position(job)
@@ -218,11 +217,12 @@ local function step_timer(id)
   if not job or not (job.live or job.state == State.SNOOZING or job.state == State.DELAYED) then return end
   leave_lane(job)
   if job.live then
-    -- The job may be what killed its worker, so it goes to the back. An outage lets claims lapse too.
-    local outage = tonumber(call('ZSCORE', HOLD_UPS, 'outage')) or 0
-    local is_own = has_mark(job, Mark.ALONE) and outage < worker.due_at - args.lease
     add_mark(job, Mark.REDELIVERED)
-    job.deaths, job.crashes, job.place = job.deaths + 1, job.crashes + (is_own and 1 or 0), tonumber(next_fence())
+    -- An outage lets claims lapse too. Otherwise the job may be what killed its worker, so it goes to the back.
+    if (tonumber(call('ZSCORE', HOLD_UPS, 'outage')) or 0) < worker.due_at - args.lease then
+      job.deaths, job.place = job.deaths + 1, tonumber(next_fence())
+      if has_mark(job, Mark.ALONE) then job.crashes = job.crashes + 1 end
+    end
     -- With no max_crashes, or a high one, it stays away for longer each time.
     if job.crashes > 5 then
       end_claim(job)

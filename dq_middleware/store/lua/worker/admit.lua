@@ -65,7 +65,7 @@ local function find_obstacle(job, waited_for)
     return {guard = job.guards[from], action = Action.WAIT, due = now, reason = 'order'}
   end
   local guard = not found and job.is_new and first_waiting_guard(job)
-  local lane = guard and get_lane(call('SRANDMEMBER', ROOM .. 'pooled:' .. job.route) or '')
+  local lane = guard and get_lane(call('ZRANGE', ROOM .. 'pooled:' .. job.route, '0', '0')[1] or '')
   return lane and {guard = guard, action = Action.WAIT, due = now, reason = 'order', pool = lane.line} or found
 end
 

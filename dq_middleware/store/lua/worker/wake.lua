@@ -1,7 +1,8 @@
 -- Ends a worker's claims on woken jobs, and claims the jobs whose turn it is. waking.lua has more arguments.
 --
---arg endings      list  `{id, token, ending, route}` for each claim. `done` and `dead` remove the job, `return` puts it
---                       back in line, `aside` sets its message aside, and `move` puts it in line on `route`.
+--arg endings      list  `{id, token, ending, route, run_time}` for each claim. `done` and `dead` remove the job,
+--                       `return` puts it back in line, `aside` sets its message aside, and
+--                       `move` puts it in line on `route`.
 --arg settlements  list  of what those jobs still have
 --arg running      list  `{id, token, holder}` for each job whose lock is to go straight to the next (successors.py)
 --
@@ -15,6 +16,7 @@ local function end_named_claim(claim)
   local ending, job, damaged = claim.ending, get_job(claim.id)
   if damaged then return ending ~= 'return' and remove_job(new_job(claim.id, Key.ANY_ROUTE, now)) end
   if not job or job.claim ~= claim.token then return end
+  job.run_time = claim.run_time > 0 and not clock_is_set and claim.run_time or nil
   if ending == 'move' then
     leave_lane(job)
     job.route = claim.route
