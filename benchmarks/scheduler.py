@@ -39,7 +39,7 @@ def never_binds(contender: str) -> Figures:
 
 
 def _new_tenants_wait(broker: str) -> float:
-    """The longest of ten, in milliseconds, behind 15,000 jobs of 50 ms on a limit of 200 a second."""
+    """The longest of ten, in milliseconds, behind 15,000 jobs of 50 ms on a smooth limit of 200 a second."""
     with Rig(FAIR, broker=broker) as rig:
         rig.send("shared", 15_000, 0.05, "big")
         rig.boot()

@@ -27,7 +27,7 @@ def never_binds(n: int) -> None:
     pass
 
 
-@guarded(FairShare("{tenant}"), RateLimited(200, 1))
+@guarded(FairShare("{tenant}"), RateLimited(200, 1, smooth=True))
 def shared(n: int, seconds: float, tenant: str) -> None:
     work(n, seconds)
 
