@@ -6,7 +6,9 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from . import chart, migration, peers, promptness, saturation, scale, scheduler
+from tests.support.provider import LIMITERS
+
+from . import chart, migration, peers, promptness, quotas, saturation, scale, scheduler
 from .report import LARGE, SMALL, Results, markdown
 from .rig import BULLMQ, DOCKET, FAIR, HAS_BULLMQ, OURS, STOCK
 
@@ -16,6 +18,8 @@ _REPEATED = {
     peers.cost: (OURS, STOCK),
     **dict.fromkeys([peers.throughput, promptness.idle, promptness.behind_the_broker, promptness.spread], (OURS,)),
     **dict.fromkeys([peers.lock_floor, promptness.timeouts, promptness.kit, scale.no_backlog], (OURS,)),
+    **dict.fromkeys([quotas.callers, quotas.real_costs, quotas.acquiring], (OURS,)),
+    quotas.adaptive: tuple(LIMITERS),
 }
 # Each takes minutes, and is an average over thousands of jobs already.
 _ONCE = {

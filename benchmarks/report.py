@@ -5,6 +5,8 @@ from itertools import chain
 from statistics import median
 from typing import NamedTuple
 
+from tests.support.provider import LIMITERS
+
 from .peers import Figures
 from .rig import BULLMQ, DOCKET, FAIR, OURS, STOCK
 
@@ -86,6 +88,40 @@ FAIRNESS = [
     Row("weights 1, 3, 1 with costs 1, 4, 2: points off the shares", "fairness", "costs", 1, at_most(3)),
     Row("no guard, jobs of 500 and of 50 ms: points off half the time", "fairness", "threads", 1, at_most(3)),
 ]
+
+
+def in_every_run(workload: str, figure: str, bound: float) -> Target:
+    return Target(f"≤ {bound:,} in every run", lambda _, results: max(values(results, workload, OURS, figure)) <= bound)
+
+
+SHARED_QUOTA = [
+    Row(
+        "jobs and callers on 100 per second: most starts in any second",
+        "callers",
+        "most",
+        0,
+        in_every_run("callers", "most", 100),
+    ),
+    Row("60 callers per second: their longest wait, s", "callers", "longest wait", 2, at_most(1)),
+    Row("the same: quota used, %", "callers", "used", 0),
+    Row("150 callers per second: their share, %", "callers", "share", 1),
+    Row("estimates of four times the cost, calls of 20 ms: quota used, %", "real_costs", "used", 0, at_least(85)),
+    Row("the same: most tokens in any second", "real_costs", "most", 0, in_every_run("real_costs", "most", 10_000)),
+    Row("the same: calls that the provider refused, of about 1,000", "real_costs", "refused", 0),
+    Row("the same without `report_cost`: quota used, %", "real_costs", "unreported", 0),
+    Row("with `report_cost`, and calls of 50 ms: quota used, %", "real_costs", "slow", 0, at_least(85)),
+    Row("an uncontended `acquire` on a rate limit: round trips", "acquiring", "trips", 2, at_most(1)),
+    Row("the same: µs", "acquiring", "time", 0),
+    Row("10 callers wait: Redis calls per second", "acquiring", "10 waiting", 1),
+    Row("1,000 callers wait: Redis calls per second", "acquiring", "1000 waiting", 1),
+]
+ADAPTIVE = [
+    Row("`max=100` against 30 per second: quota used, %", "adaptive", "used", 0, at_least(75)),
+    Row("the same: calls refused, %", "adaptive", "refused", 1, at_most(3)),
+    Row("the provider doubles: seconds until the working limit is 90% of it", "adaptive", "follows", 0),
+    Row("without `adaptive`: quota used, %", "adaptive", "fixed used", 0),
+    Row("the same: calls refused, %", "adaptive", "fixed refused", 1),
+]
 SATURATED = [
     Row("`FairShare` and a rate limit, one job claimed a call: jobs a second", "saturation", "one", 0),
     Row("the same with eight a call", "saturation", "eight", 0),
@@ -162,6 +198,8 @@ TABLES = [
     (BESIDE_PEERS, [OURS, STOCK, DOCKET]),
     (BESIDE_BULLMQ, [FAIR, OURS, BULLMQ]),
     (FAIRNESS, ["redis", "rabbitmq"]),
+    (SHARED_QUOTA, [OURS]),
+    (ADAPTIVE, list(LIMITERS)),
     (ALONE, [OURS]),
     (SATURATED, [OURS]),
     (AT_SCALE, [SMALL, LARGE]),

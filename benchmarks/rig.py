@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +21,7 @@ from tests.support.servers import RabbitServer, RedisServer, free_port
 from .apps.probe import RECORD
 
 OURS, FAIR, STOCK, DOCKET, BULLMQ = "ours", "fair", "stock", "pydocket", "bullmq"
+QUOTAS = "quotas"
 ROOT = Path(__file__).parents[1]
 HAS_BULLMQ = bool(shutil.which("node")) and (ROOT / "benchmarks/node_modules/bullmq").exists()
 _NODE_APP = ["node", str(ROOT / "benchmarks/apps/bullmq.cjs")]
@@ -81,8 +82,8 @@ class Rig:
         for call in calls:
             getattr(self.app, job).send(*call)
 
-    def boot(self, processes: int = 2, threads: int = 8) -> None:
-        """Starts workers, which take no job before `go`."""
+    def boot(self, processes: int = 2, threads: int = 8, others: Sequence[list[str]] = ()) -> None:
+        """Starts workers, which take no job before `go`, and any other commands that wait for it too."""
         for name in ("ready", "go"):
             (self.folder / name).unlink(missing_ok=True)
         if self.contender == BULLMQ:
@@ -92,10 +93,10 @@ class Rig:
         else:
             commands = [[sys.executable, "-m", "dramatiq", self.app.__name__, f"-p{processes}", f"-t{threads}"]]
         with open(self.folder / "workers.log", "ab") as log:
-            for command in commands:
+            for command in [*commands, *others]:
                 worker = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, start_new_session=True)
                 self._workers.append(worker)
-        self.pids = [ready.pid for ready in self.wait_for("ready", processes)]
+        self.pids = [ready.pid for ready in self.wait_for("ready", processes + len(others))]
 
     def go(self) -> None:
         (self.folder / "go").touch()

@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from collections.abc import Callable
 from urllib.parse import quote
 
 from dramatiq import Broker
@@ -14,6 +15,9 @@ from .core.logs import log_events
 from .core.outage import Outage
 from .core.settings import DEFAULT_NAMESPACE, Settings, checked_namespace
 from .execution.actor_spec import ActorSpec
+from .quotas.background import Background
+from .quotas.permit_keeper import PermitKeeper
+from .quotas.process_quotas import ProcessQuotas
 from .store.caller import Client
 from .store.connection import Connection
 from .store.operations import NO_REDIS, Store
@@ -31,6 +35,7 @@ class App:
         self.settings = settings
         self.actors: dict[str, ActorSpec] = {}
         self.this_thread = ThisThread()
+        self.new_background: Callable[[], Background] = Background
         self.events = Events()
         log_events(self.events)
         self._store_outage = Outage("store", self.events, self._note_hold_up)
@@ -49,16 +54,29 @@ class App:
 
     def connect(self, connection: Connection | None) -> None:
         """Builds anew the parts that depend on the connection, or on the process's id."""
-        worker = f"{quote(socket.gethostname(), safe='')}:{os.getpid()}"
         self.connection = connection
-        self.store = Store(connection, worker, self.settings.lease, self.settings.max_waiting, self._store_outage)
+        self.store = self._new_store()
+        self._quotas: dict[int, ProcessQuotas] = {}
         transport, adapter, store, events = self.transport, self.adapter, self.store, self.events
         joiner = Joiner(transport, adapter, store, events, self.settings.max_message_bytes)
         self._sender = Sender(transport, joiner, adapter, store, self.actors, self.this_thread, events)
 
+    def quotas(self) -> ProcessQuotas:
+        """A forked process gets its own, since its parent's threads and permits are not its own."""
+        if (pid := os.getpid()) not in self._quotas:
+            keeper = PermitKeeper(self._new_store(), self.events, self.settings.on_store_error, self.new_background())
+            self._quotas.setdefault(pid, ProcessQuotas(keeper))
+        return self._quotas[pid]
+
     def new_process(self, worker: WorkerThreads) -> WorkerProcess:
         resend, here = self._sender.put_back, self.this_thread
-        return WorkerProcess(worker, self.adapter, self.store, self.actors, resend, here, self.events, self.settings)
+        return WorkerProcess(
+            worker, self.adapter, self.store, self.actors, resend, here, self.events, self.settings, self.quotas
+        )
+
+    def _new_store(self) -> Store:
+        worker = f"{quote(socket.gethostname(), safe='')}:{os.getpid()}"
+        return Store(self.connection, worker, self.settings.lease, self.settings.max_waiting, self._store_outage)
 
     def _note_hold_up(self) -> None:
         if self.connection is not None:

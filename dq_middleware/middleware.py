@@ -16,6 +16,7 @@ from .adapters.exiting import exit_without_unfinished_jobs, make_event_loop_a_da
 from .adapters.other_middleware import settle_skipped, show_waiting_in_django_admin
 from .adapters.worker import WorkerAdapter, own_function, plain_message
 from .app import App
+from .core.acquiring import HasQuotas, Quotas
 from .core.errors import ConfigurationError
 from .core.job import Layers
 from .core.message_options import DUE
@@ -28,14 +29,14 @@ from .store.urls import redis_client
 from .worker.process import WorkerProcess
 
 
-class JobMiddleware(dramatiq.Middleware):
+class JobMiddleware(dramatiq.Middleware, HasQuotas):
     """Runs the layers that actors list in `middleware=`.
 
     Args:
         redis: A URL or client for locks, counters and waiting jobs. Default: `DQ_REDIS_URL`, else the broker's Redis.
         namespace: Apps share limits within one. Default: `DQ_NAMESPACE`, else the Redis broker's, else `dramatiq`.
         default: Layers that go outside every actor's own.
-        on_store_error: What becomes of a guarded job while Redis is unreachable.
+        on_store_error: What becomes of a guarded job, or of `acquire`, while Redis is unreachable.
         lease: How long a dead worker's locks and woken jobs stay its own.
         max_waiting: The most jobs that may wait on one key, or for one tenant.
         max_message_bytes: The largest message that may wait.
@@ -87,6 +88,9 @@ class JobMiddleware(dramatiq.Middleware):
             raise ConfigurationError("The broker has JobMiddleware twice; setup() adds it already.")
         self._app = App(broker, self._client, self._namespace, self._settings)
         return self._app
+
+    def _quotas(self, broker: Broker) -> Quotas:
+        return self._attach(broker).quotas()
 
     def before_declare_actor(self, broker: Broker, actor: Actor[..., Any]) -> None:
         # Only an error from this hook reaches the import that declares the actor.

@@ -129,6 +129,16 @@ def held(where: str) -> timeseries.Panel:
     return graph("Locks and slots held", "short", description, queries)
 
 
+def callers() -> timeseries.Panel:
+    description = "Web requests and other code that take permits with acquire(). `dqm status` names their keys."
+    permits = f"max by (namespace, kind, outcome) (rate(dq_permits_total{{{NAMESPACE}}}[$__rate_interval]))"
+    queries = {
+        "waiting": f"sum(max by (namespace, kind) (dq_waiting_callers{{{NAMESPACE}}}))",
+        "{{outcome}} per second": f"sum by (outcome) ({permits})",
+    }
+    return graph("Callers of acquire()", "short", description, queries)
+
+
 def throttles(where: str) -> timeseries.Panel:
     description = "In the last five minutes: throttles and circuit breakers that tripped, and jobs that they refused."
     names = {"trips": "dq_throttle_trips_total", "refused jobs": "dq_throttle_rejections_total"}
@@ -176,6 +186,7 @@ def overview() -> dict[str, list]:
             held(ACTORS),
             throttles(ACTORS),
             overruns(ACTORS),
+            callers(),
         ],
         "Broker": [
             graph("Ready messages", "short", "Messages that no worker has fetched.",

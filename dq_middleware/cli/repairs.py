@@ -38,10 +38,14 @@ def unlock(context: typer.Context, key: KeyArgument, yes: Yes = False, as_json: 
 
 
 def reset(context: typer.Context, key: KeyArgument, yes: Yes = False, as_json: Json = False) -> None:
-    """Forget what a key has counted. That is its starts and failures, RetryAfter hold and Deduplicate owner."""
+    """Forget what a key has counted.
+
+    That is its starts and failures, its working limit, a RetryAfter hold and a Deduplicate owner.
+    """
     directory = place_of(context).open()
     counters = (each for each in directory.resources_of(key) if each[0] not in (LOCK, SLOTS, DEBOUNCE))
-    limits = {each: limit for each, limit in directory.describe(counters, []).items() if limit.used or each[0] == HOLD}
+    described = directory.describe(counters, []).items()
+    limits = {each: limit for each, limit in described if limit.used or limit.working_max or each[0] == HOLD}
     if not limits:
         raise CommandError(f"Key {readable_key(key)!r} has nothing to reset. For a lock, use `dqm unlock`.")
     summary = f"key {readable_key(key)!r}: {', '.join(map(_phrase, limits.values()))}"
@@ -54,4 +58,5 @@ def reset(context: typer.Context, key: KeyArgument, yes: Yes = False, as_json: J
 
 def _phrase(limit: Limit) -> str:
     use = f" at {number(limit.used)} of {number(limit.max or 0)}" if limit.used else ""
-    return limit_name(limit.kind, limit.window) + use
+    adapted = f" with a working limit of {number(limit.working_max)}" if limit.working_max else ""
+    return limit_name(limit.kind, limit.window) + use + adapted

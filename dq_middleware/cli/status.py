@@ -90,6 +90,8 @@ def report(place: Place, found: Status, *, rows: int | None = None, height: int 
         parts.append(Text("The limits are a sample: see `dqm status KEY` or `dqm status --all`.", "yellow"))
     for limit in [each for each in found.limits if (each.kind, each.state) == ("order", "held")][:_HOLDS_SHOWN]:
         parts.append(plain(f"Dead letter {limit.holders[0].message_id} holds up key {limit.key}.", "red"))
+    for limit in [each for each in found.limits if each.working_max][:_HOLDS_SHOWN]:
+        parts.append(plain(tables.working_limit_sentence(limit), "yellow"))
     if height is not None:
         rows = _rows_that_fit([len(items) for _, items in sections], height - len(parts))
     for draw, items in sections:

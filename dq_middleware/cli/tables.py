@@ -7,7 +7,7 @@ from rich.text import Text
 
 from ..store.admin.views import Backlog, Control, Holder, Limit, Tenant
 from .durations import exact, rough
-from .terminal import plain, table
+from .terminal import counted, plain, table
 
 #: Due work is taken in milliseconds. After this long, something is wrong.
 OVERDUE_SECONDS = 3
@@ -18,6 +18,13 @@ _COLOURS = {"open": "green", "full": "yellow", "pending": "cyan", "paused": "mag
 
 def number(value: float) -> str:
     return f"{value:,.3f}".rstrip("0").rstrip(".")
+
+
+def working_limit_sentence(limit: Limit) -> str:
+    return (
+        f"Key {limit.key} has adapted to refusals: its working limit is {number(round(limit.working_max or 0, 1))} "
+        f"per {exact(limit.window or 0)}, below its max of {number(limit.configured_max or 0)}."
+    )
 
 
 def limit_name(kind: str, window: float | None) -> str:
@@ -39,7 +46,9 @@ def limits_table(limits: Sequence[Limit], *, is_cropped: bool = False) -> Table:
             filled = min(_BAR_WIDTH, round(_BAR_WIDTH * limit.used / limit.max)) if limit.max else _BAR_WIDTH
             bar = Text.assemble(("━" * filled, colour), ("─" * (_BAR_WIDTH - filled), "dim"))
             use = f"{number(limit.used)}/{number(limit.max)}{'*' if limit.max != limit.configured_max else ''}"
-        name, waiting = limit_name(limit.kind, limit.window), f"{limit.waiting:,}" if limit.waiting else ""
+        callers = counted(limit.waiting_callers, "caller") if limit.waiting_callers else ""
+        waiting = " + ".join(filter(None, [f"{limit.waiting:,}" if limit.waiting else "", callers]))
+        name = limit_name(limit.kind, limit.window)
         return plain(limit.key, "bold"), name, bar, use, Text(state, colour), waiting
 
     return table("KEY|LIMIT||>USE|STATE|>WAITING", map(row, limits), is_cropped=is_cropped)

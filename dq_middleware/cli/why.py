@@ -68,6 +68,10 @@ def _sentences(found: Explanation) -> Iterator[str]:
         holders = limit.holders if limit.state == "full" or job.state == "running" else []
         for holder in holders[:_HOLDERS_SHOWN]:
             yield f"Key {limit.key} is held by {tables.holder_phrase(holder)}."
+        if limit.working_max:
+            yield tables.working_limit_sentence(limit)
+        if limit.waiting_callers:
+            yield f"Callers of acquire() go first on key {limit.key}, and {limit.waiting_callers:,} wait there."
     paused = [f"--actor {job.actor}"] * found.actor_paused
     paused += dict.fromkeys(f"--key {limit.key}" for limit in found.limits if limit.state == "paused")
     for subject in paused:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar, TypeAlias, get_args
 
+from .costs import RateStart
 from .errors import InvalidJobError, LockHeldError, RefusalError
 from .job import Job, Next
 from .keys import Key, key_maker, stored_key
@@ -128,6 +129,10 @@ class BoundGuard:
         """The same guard, with a `max` that may differ the next time."""
         make_rule = self.make_rule and (lambda job: self.rule_for(job)[0]._replace(is_looked_up=1))
         return BoundGuard(self.layer, self.rule._replace(is_looked_up=1), make_rule)
+
+    def rate_start(self, rule: Rule, granted_at: int, number: int = 0) -> RateStart:
+        key, has_cost = self.layer._key, getattr(self.layer, "cost", 1) != 1
+        return RateStart(rule, key if isinstance(key, str) else None, has_cost, granted_at, number)
 
     def rule_for(self, job: Job) -> tuple[Rule, str]:
         """Gives the job's rule, and the same encoded."""

@@ -1,10 +1,12 @@
 """What layers raise, and what a job raises to wait."""
 
 from datetime import timedelta
+from typing import Self
 
 from dramatiq import RateLimitExceeded
 from dramatiq.middleware import MiddlewareError
 
+from .retry_headers import Headers, seconds_to_wait
 from .values import seconds_of
 
 
@@ -38,7 +40,10 @@ class JobCrashedError(RuntimeError):
 
 
 class RefusalError(Exception):
-    """A guard did not let the job start."""
+    """A guard did not let the job start, or gave no permit in time."""
+
+    #: The seconds until there may be room, where that is known.
+    retry_after: float | None = None
 
 
 class RateLimitExceededError(RefusalError, RateLimitExceeded):
@@ -73,7 +78,29 @@ class Snooze(Exception):
 
 
 class RetryAfter(Snooze):
-    """A `Snooze` that also holds the job's rate-limit keys for that long, on every worker."""
+    """A `Snooze` that also holds the job's rate-limit keys for that long, on every worker.
+
+    With `key`, it holds only that one. Raised inside a rate limit's `acquire`, it holds that key too.
+    """
+
+    key: str | None = None
+    # Whether it has held the key of a permit.
+    _has_held_key = False
+
+    def __init__(self, seconds: float | timedelta, key: str | None = None) -> None:
+        super().__init__(seconds)
+        if not (key is None or (isinstance(key, str) and key)):
+            raise ValueError(f"{type(self).__name__}'s key must be a rate limit's key, as text, not {key!r}")
+        self.key = key
+
+    @classmethod
+    def from_headers(cls, headers: Headers | None, default: float | timedelta = 60, *, key: str | None = None) -> Self:
+        """Reads the wait from an HTTP response's headers, up to a day. If none says, the wait is `default`."""
+        if not (headers is None or hasattr(headers, "items")):
+            raise TypeError(f"from_headers takes `response.headers` or a dict, not a {type(headers).__name__}")
+        fallback = seconds_of(default, "default", allow_zero=True)
+        seconds = seconds_to_wait(headers or {})
+        return cls(fallback if seconds is None else seconds, key)
 
 
 class JobWaits(BaseException):

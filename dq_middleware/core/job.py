@@ -27,6 +27,8 @@ class Job:
     _bound: tuple[dict[str, Any], Any] | None = None
     # Runs a built-in layer that a custom one calls by hand.
     _run_layer: "Callable[[Any, Next], Any] | None" = None
+    # What runs the job, as `acquiring.JobRunner` describes it.
+    _runner: Any = None
 
     def __init__(self, message: Message[Any], binder: Binder) -> None:
         self.message = message
@@ -51,6 +53,16 @@ class Job:
     def instance(self) -> Any:
         """The `Dispatchable` that was sent, or None for a plain actor."""
         return self._bind()[1]
+
+    def report_cost(self, cost: float, key: str | None = None) -> None:
+        """Replaces the estimate that a rate limit has counted with the real cost. The last value wins.
+
+        A lower cost frees quota at once, and a higher one is a debt that later jobs wait out.
+        `key` is needed only if several of the job's limits have a `cost`.
+        """
+        if self._runner is None:
+            raise RuntimeError("report_cost only works in a job that a worker is running")
+        self._runner.report_cost(cost, key)
 
     def _bind(self) -> tuple[dict[str, Any], Any]:
         if self._bound is None:

@@ -16,7 +16,7 @@ class Kind(NamedTuple):
     is_often_per_job: bool = False
 
 
-#: By the letter that stands for the kind in Redis, and so never changes. `h` is taken.
+#: By the letter that stands for the kind in Redis, and so never changes. `a` and `h` are taken.
 KINDS: dict[str, Kind] = {}
 
 

@@ -54,7 +54,10 @@ def _stuck(event: events.JobStuck) -> None:
 
 def _lock_lost(event: events.LockLost) -> None:
     key = readable_key(event.key)
-    _log(logging.WARNING, event.job, "lost its lock on key %r while running: %s.", key, _LOSSES[event.reason])
+    if event.job.message_id:
+        _log(logging.WARNING, event.job, "lost its lock on key %r while running: %s.", key, _LOSSES[event.reason])
+    else:
+        logger.warning("A caller of acquire() lost its lock on key %r while running: %s.", key, _LOSSES[event.reason])
 
 
 def _set_aside(event: events.MessageSetAside) -> None:

@@ -52,5 +52,9 @@ def decode_rules(encoded: str) -> list[Rule]:
     return [Rule(*fields) for fields in json.loads(encoded)]
 
 
-def settlement(encoded_rule: str, ending: Ending, holder: str = "", granted_at: str = "0") -> Settlement:
-    return Settlement(f'{{"rule":{encoded_rule},"ending":"{ending}","holder":"{holder}","granted_at":{granted_at}}}')
+def settlement(
+    encoded_rule: str, ending: Ending, holder: str = "", granted_at: str = "0", rank: str = ""
+) -> Settlement:
+    """`rank` is that of the job that has acquired a permit, whose tenant is charged for it."""
+    tail = f'"granted_at":{granted_at},"rank":"{rank}"' if rank else f'"granted_at":{granted_at}'
+    return Settlement(f'{{"rule":{encoded_rule},"ending":"{ending}","holder":"{holder}",{tail}}}')

@@ -1,10 +1,8 @@
 """Asks Redis to let one job through its guards, and puts the job in the waiting room if it must wait."""
 
-import time
 from functools import partial
 
 from ..core.errors import WaitingLimitError
-from ..core.kinds import KINDS
 from ..core.rules import Rule, Settlement
 from ..store.format import Mark
 from ..store.operations import Arrival, SnoozeCause, Store
@@ -13,13 +11,12 @@ from ..store.replies import Grant, Refusal
 from .actor_spec import ActorSpec
 from .delivery import Delivery, room_lifetime, sent_at
 from .joining import join
+from .permits import is_stale
 
 # A larger message is sent only once Redis has said that the job must wait.
 _LARGEST_SENT_AHEAD = 16384
 # Stands among the crowded actors while the process's last new job had to wait, since actors share keys.
 _ANY_ACTOR = ""
-# Half of the margin in rate.lua.
-_ALWAYS_FRESH_SECONDS = 0.0025
 
 
 class Admission:
@@ -34,7 +31,7 @@ class Admission:
         self._delivery = delivery
         message, (id, marks) = delivery.job.message, delivery.id_and_marks()
         route = store.route(message.queue_name, message.actor_name)
-        self._arrival = Arrival(id, route, sent_at(message), delivery.claim_token, "", None, actor.code, actor.rank)
+        self.arrival = Arrival(id, route, sent_at(message), delivery.claim_token, "", None, actor.code, actor.rank)
         self._marks = set(marks) - {Mark.INSIDE_FUNCTION}
         # The job's function may come to use its reservation.
         self._waited_inside_function = Mark.INSIDE_FUNCTION in marks
@@ -114,15 +111,11 @@ class Admission:
     def _current_arrival(self, *, may_wait: bool) -> Arrival:
         lifetime = room_lifetime(self._delivery.seconds_until_too_old()) if may_wait else None
         if lifetime is None and not self._marks:
-            return self._arrival
-        return self._arrival._replace(marks="".join(sorted(self._marks)), lifetime=lifetime)
+            return self.arrival
+        return self.arrival._replace(marks="".join(sorted(self._marks)), lifetime=lifetime)
 
     def _is_stale(self, rules: list[Rule], grant: Grant) -> bool:
-        """A lease must still be live, and a start well inside its window when its correction arrives."""
-        age = time.monotonic() - grant.asked_at
-        return age > _ALWAYS_FRESH_SECONDS and (
-            age > self._store.lease / 3 or any(KINDS[rule.kind].has_window and age > rule.span / 4e6 for rule in rules)
-        )
+        return is_stale(grant, rules, self._store.lease)
 
     def _payload(self, *, ahead: bool = False) -> bytes:
         encoded, limit = self._delivery.encode(), self._max_message_bytes
@@ -133,4 +126,4 @@ class Admission:
                 f"Job {self._delivery.job.name!r} must wait, but its message has {len(encoded):,} bytes and "
                 f"max_message_bytes is {limit:,}."
             )
-        return pack(encoded, self._arrival.id)
+        return pack(encoded, self.arrival.id)

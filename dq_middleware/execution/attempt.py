@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias, cast
 from dramatiq import Message
 from dramatiq.asyncio import get_event_loop_thread
 
+from ..core.acquiring import JobQuotas, Quotas
 from ..core.built_in import BoundGuard
+from ..core.costs import reported_cost, starts_on, starts_to_correct, unknown_key
 from ..core.errors import ConfigurationError, JobWaits, RetryAfter, Snooze
 from ..core.events import Events, Refused
 from ..core.job import Job, Next
@@ -58,6 +60,7 @@ class Attempt:
 
     _new_guards: Callable[[ActorSpec, Delivery, UnfinishedWork], GuardSession]
     _new_timeouts: Callable[[ActorSpec, Delivery, UnfinishedWork], TimeoutSession]
+    _process_quotas: Callable[[], Quotas]
     _threads: TimeoutThreadPool
     _events: Events
     actor: ActorSpec
@@ -71,6 +74,7 @@ class Attempt:
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None
     _guards: GuardSession | None = None
     _timeouts: TimeoutSession | None = None
+    _quotas: JobQuotas | None = None
 
     def __post_init__(self) -> None:
         self.job = self.delivery.job
@@ -90,6 +94,12 @@ class Attempt:
         if self._timeouts is None:
             self._timeouts = self._new_timeouts(self.actor, self.delivery, self._unfinished)
         return self._timeouts
+
+    @property
+    def quotas(self) -> JobQuotas:
+        if self._quotas is None:
+            self._quotas = self._process_quotas().of_job(self.guards.running_job)
+        return self._quotas
 
     @property
     def run_seconds(self) -> float | None:
@@ -130,7 +140,8 @@ class Attempt:
         self._began, self._ended, self.is_in_function = time.perf_counter(), 0.0, True
         try:
             if timeouts is not None and timeouts.child_seconds is not None:
-                return timeouts.call_in_child(timeouts.child_seconds, self._arguments)
+                running = self.guards.running_job()
+                return timeouts.call_in_child(timeouts.child_seconds, self._arguments, running, self.report_cost)
             args, kwargs = self._arguments or (self.job.message.args, self.job.message.kwargs)
             # Another middleware's wrapper may have a coroutine function inside it.
             may_be_async = self.actor.target.is_async or self._call.function is not self.actor.innermost
@@ -152,11 +163,17 @@ class Attempt:
         if self._is_closed:
             raise
         cause: SnoozeCause = "retry_after" if isinstance(snooze, RetryAfter) else "snooze"
-        self._record(Snoozed(type(snooze).__name__, snooze.seconds, cause))
         # Now, and not once the layers have unwound: a lock's release starts the next job.
-        if isinstance(snooze, RetryAfter) and self._guards is not None:
-            self._guards.hold_rate_keys(snooze.seconds)
+        if isinstance(snooze, RetryAfter):
+            self._hold_rate_keys(snooze)
+        self._record(Snoozed(type(snooze).__name__, snooze.seconds, cause))
         raise JobWaits from None
+
+    def report_cost(self, cost: float, key: str | None) -> None:
+        scaled = reported_cost(cost)
+        starts = starts_to_correct(key, self.guards.running_job().starts, f"job {self.job.name!r}")
+        self.guards.keep_starts()
+        self.quotas.correct(starts, scaled)
 
     def note_async_work(self, *, has_failed: bool) -> None:
         """The job's locks are kept until the tasks and executor calls that outlast its coroutine have ended."""
@@ -168,7 +185,11 @@ class Attempt:
         if scope is not None and scope.has_expired:
             self.timeouts.report_if_stuck(task, work.stack)
 
-    def close(self) -> None:
+    def close(self, *, has_failed: bool) -> None:
+        if self._quotas is not None:
+            self._quotas.close()
+            if has_failed:
+                self._unfinished.when_ended(self._quotas.release_abandoned)
         if self._guards is not None:
             self._guards.close()
         if self._timeouts is not None:
@@ -178,6 +199,16 @@ class Attempt:
     @property
     def _will_be_back(self) -> bool:
         return self.early_end is not None and not isinstance(self.early_end, Skipped)
+
+    def _hold_rate_keys(self, error: RetryAfter) -> None:
+        starts = self.guards.running_job().starts
+        named = starts if error.key is None else starts_on(error.key, starts)
+        is_acquired = self._quotas.hold_acquired_key(error) if self._quotas else error._has_held_key
+        is_unknown = error.key is not None and not (named or is_acquired)
+        # The provider has refused the job all the same.
+        self.guards.hold_rate_keys(starts if is_unknown else named, error.seconds)
+        if is_unknown:
+            raise unknown_key("RetryAfter", error.key, starts, f"job {self.job.name!r}") from error
 
     def _record(self, end: EarlyEnd) -> None:
         if _PRECEDENCE.index(type(end)) >= _PRECEDENCE.index(type(self.early_end)):

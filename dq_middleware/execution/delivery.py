@@ -97,6 +97,8 @@ class Delivery(ABC):
     waited_seconds: float | None = None
     #: The resource that the job has waited for without a worker's knowing.
     waited_for = ""
+    #: As the waiting room has it, for a job with a scheduling layer.
+    rank = ""
     #: How many workers have died under it, and how many of them while it ran alone.
     deaths = crashes = 0
     reservation = Reservation(None)

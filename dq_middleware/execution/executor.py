@@ -44,7 +44,7 @@ class Executor:
             return Failed(error)
         finally:
             running_job.reset(token)
-            attempt.close()
+            attempt.close(has_failed=state == "failed")
             if state in ("completed", "skipped"):
                 # Before Dramatiq stores its result and sends what comes next, which must not be its duplicate.
                 delivery.deduplication_key.free_soon()
@@ -110,7 +110,7 @@ class Executor:
 
     def _run_layers(self, attempt: Attempt) -> Outcome:
         actor, delivery, job = attempt.actor, attempt.delivery, attempt.job
-        job._run_layer = partial(run_by_hand, attempt)
+        job._run_layer, job._runner = partial(run_by_hand, attempt), attempt
         if not actor.has_layers:
             return Completed(attempt.call_function())
 

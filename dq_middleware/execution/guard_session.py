@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from ..core.acquiring import RunningJob
 from ..core.built_in import BoundGuard
+from ..core.costs import RateStart
 from ..core.errors import ScriptError, StoreError, WaitingLimitError
 from ..core.events import Events, Refused
 from ..core.keys import readable_key
@@ -15,6 +17,8 @@ from ..core.outcome import PutBack, Skipped, Waiting
 from ..core.pipeline import rules_of
 from ..core.rules import Ending, OnBlocked, Rule
 from ..core.settings import OnStoreError
+from ..core.values import LONGEST_SECONDS
+from ..store import quotas
 from ..store.operations import SnoozeCause, Store
 from ..store.replies import Grant, Refusal
 from ..timeouts.interrupts import shielded
@@ -58,7 +62,8 @@ class GuardSession:
         # The encoded rules that the job is inside now, and those at the deepest that it has been.
         self._passed: list[str] = []
         self._reached: list[str] = []
-        self._rate_keys: set[str] = set()
+        # By key and window, what makes the latest `RateStart`. Most jobs never need one.
+        self._rate_starts: dict[tuple[str, int], tuple[BoundGuard, Rule, int, int]] = {}
         self._starts = self._refusals = 0
 
     def checkpoint(self) -> Checkpoint:
@@ -78,6 +83,9 @@ class GuardSession:
         try:
             answer = self._ask(rules, encoded, is_in_function)
         except StoreError:
+            for guard, rule in zip(guards, rules, strict=True):
+                if guard.kind.has_window:
+                    self._note_rate_start(guard, rule, 0)
             return self.without_store()
         if isinstance(answer, Refusal):
             return self._refused(answer, guards[answer.position], rules[answer.position], was_in_line)
@@ -111,6 +119,9 @@ class GuardSession:
         ending: Ending = "unused" if is_refused else "succeeded" if has_started and not error else "ended"
         with shielded():
             del self._passed[since.passed :]
+            for permit in self._held.permits[since.permits :] if is_refused and not self._held.keeps_starts else ():
+                if permit.guard.kind.has_window:
+                    self._note_rate_start(permit.guard, permit.rule, 0)
             self._held.release(since.permits, ending, error, is_last)
 
     def close(self) -> None:
@@ -133,16 +144,21 @@ class GuardSession:
             return PutBack(away, is_held_up, snooze)
         return Waiting(seconds)
 
-    def hold_rate_keys(self, seconds: float) -> None:
+    def hold_rate_keys(self, starts: list[RateStart], seconds: float) -> None:
         """For `RetryAfter`."""
-
-        def hold() -> None:
-            with self._store.tracking_outages():
-                self._store.hold(self._rate_keys, seconds)
-
-        if self._rate_keys:
+        if starts:
             with shielded():
-                self._write([hold])
+                self._write([partial(quotas.hold, self._store, starts, seconds)])
+
+    def running_job(self) -> RunningJob:
+        delivery, arrival = self._delivery, self.admission.arrival
+        leases = (permit for permit in self._held.permits.copy() if permit.holder and not permit.is_lost)
+        fences = {permit.rule.resource: permit.grant.fence for permit in leases}
+        starts = [BoundGuard.rate_start(*each) for each in self._rate_starts.copy().values()]
+        return RunningJob(delivery.subject, arrival.id, arrival.route, delivery.rank or arrival.rank, starts, fences)
+
+    def keep_starts(self) -> None:
+        self._held.keeps_starts = True
 
     def without_store(self) -> PutBack | None:
         """Follows `on_store_error`. Call it while the `StoreError` is being handled."""
@@ -174,15 +190,18 @@ class GuardSession:
             if delivery.waited_for and delivery.waited_for == rule.resource:
                 delivery.waited_for = ""
                 self._emit(guard, "wait", rule.key)
-            if guard.kind.has_window:
-                self._rate_keys.add(rule.key)
+            if taken == "start" and guard.kind.has_window:
+                self._note_rate_start(guard, rule, int(grant.granted_at))
             if rule.kind == DEDUPLICATE and rule.extra:
                 delivery.deduplication_key.is_freed_at_start = True
             elif taken != "nothing" or rule.kind == DEDUPLICATE:
                 holder = grant.holder if taken == "lease" else ""
                 self._held.add(Permit(delivery.subject, guard, rule, text, taken, grant, holder, grant.asked_at))
                 if holder and guard.kind.is_exclusive:
-                    delivery.job.fence = int(holder.partition(" ")[0])
+                    delivery.job.fence = grant.fence
+
+    def _note_rate_start(self, guard: BoundGuard, rule: Rule, granted_at: int) -> None:
+        self._rate_starts[rule.key, rule.span] = guard, rule, granted_at, self._starts
 
     def _refused(self, refusal: Refusal, guard: BoundGuard, rule: Rule, was_in_line: bool) -> Skipped | Waiting:
         self.note_refusal()
@@ -198,8 +217,12 @@ class GuardSession:
         if verdict == "crowded":
             raise WaitingLimitError(f"{blocked}, where max_waiting ({self._store.max_waiting:,}) jobs wait already.")
         if verdict == "expired":
-            raise guard.layer._error(f"{blocked}, and has waited its max_wait of {rule.max_wait / 1e6:g} s.")
-        raise guard.layer._error(f"{blocked}.")
+            blocked += f", and has waited its max_wait of {rule.max_wait / 1e6:g} s"
+        error = guard.layer._error(f"{blocked}.")
+        # A lease's end says nothing of when its holder will let go.
+        if not guard.kind.is_exclusive and 0 < refusal.seconds_until_room < LONGEST_SECONDS:
+            error.retry_after = refusal.seconds_until_room
+        raise error
 
     def _emit(self, guard: BoundGuard, action: OnBlocked, key: str) -> None:
         self._events.emit(Refused(self._delivery.subject, guard.name, action, key))

@@ -1,7 +1,7 @@
 """The permits that one job holds, from their grant until Redis has settled them."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -12,12 +12,15 @@ from dramatiq.middleware import Shutdown, SkipMessage
 from ..core.built_in import BoundGuard
 from ..core.errors import InvalidJobError, JobTimeoutError, JobWaits, RefusalError, ScriptError, StoreError
 from ..core.events import Events, Subject, ThrottleTripped
-from ..core.kinds import DEDUPLICATE
+from ..core.kinds import DEDUPLICATE, KINDS
 from ..core.rules import Ending, Rule, Settlement, settlement
 from ..store.replies import Finding, Grant, Taken
 from ..timeouts.interrupts import Expired
 from ..timeouts.threads import UnfinishedWork
 from .delivery import Delivery, Write
+
+# Half of the margin in rate_log.lua.
+_ALWAYS_FRESH_SECONDS = 0.0025
 
 
 @dataclass(eq=False, slots=True)
@@ -42,8 +45,20 @@ class Permit:
 
     @property
     def allowed_delay(self) -> float:
-        """How long after its grant a job may start unreported: half of the margin in rate.lua."""
+        """How long after its grant a job may start unreported: half of the margin in rate_log.lua."""
         return max(0.005, self.rule.span / 2000e6) / 2
+
+    @property
+    def is_late(self) -> bool:
+        return self.started_at - self.grant.asked_at > self.allowed_delay
+
+
+def is_stale(grant: Grant, rules: Iterable[Rule], lease: float) -> bool:
+    """A lease must still be live, and a start well inside its window when its correction arrives."""
+    age = time.monotonic() - grant.asked_at
+    return age > _ALWAYS_FRESH_SECONDS and (
+        age > lease / 3 or any(KINDS[rule.kind].has_window and age > rule.span / 4e6 for rule in rules)
+    )
 
 
 class Renewer(Protocol):
@@ -75,6 +90,8 @@ class HeldPermits:
     def __post_init__(self) -> None:
         #: From the outermost guard in.
         self.permits: list[Permit] = []
+        #: Set once the job has reported a cost, after which the estimate is no longer what Redis has counted.
+        self.keeps_starts = False
         self._key = self._delivery.deduplication_key
         # Until the job has left its thread, a release may claim the next job for that thread.
         self._leaving: Delivery | None = self._delivery
@@ -88,7 +105,7 @@ class HeldPermits:
         for permit in self.permits:
             if permit.taken == "start" and not permit.started_at:
                 permit.started_at = time.monotonic()
-                if permit.started_at - permit.grant.asked_at > permit.allowed_delay:
+                if permit.is_late:
                     self._renewer.report_late_start(permit)
                     permit.started_at = time.monotonic()
 
@@ -106,7 +123,11 @@ class HeldPermits:
             if permit.rule.kind == DEDUPLICATE:
                 # The executor would free it next, in a call of its own.
                 now += [(permit, each) for each in self._key.settlements() if is_last]
-            elif holder or own_ending == "failed" or (permit.taken == "start" and ending == "unused"):
+            elif (
+                holder
+                or own_ending == "failed"
+                or (permit.taken == "start" and ending == "unused" and not self.keeps_starts)
+            ):
                 now.append((permit, settlement(permit.encoded, own_ending, holder, permit.grant.granted_at)))
         if later:
             self._unfinished.when_ended(partial(self._settle, later))

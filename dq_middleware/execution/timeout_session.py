@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
+from ..core.acquiring import RunningJob
 from ..core.errors import JobTimeoutError
 from ..core.events import Events, JobStuck, JobUnstuck, TimedOut
 from ..layers.timeout import Timeout
@@ -65,11 +66,17 @@ class TimeoutSession:
             self._child = self._processes.take(self._module)
         return self._child
 
-    def call_in_child(self, seconds: float, arguments: tuple[tuple[Any, ...], dict[str, Any]] | None) -> Any:
+    def call_in_child(
+        self,
+        seconds: float,
+        arguments: tuple[tuple[Any, ...], dict[str, Any]] | None,
+        running: RunningJob,
+        report_cost: Callable[[float, str | None], None],
+    ) -> Any:
         job = self._delivery.job
         message = job.message if arguments is None else job.message.copy(args=arguments[0], kwargs=arguments[1])
         try:
-            return self.warm_child().run((self._module, message, job.fence), seconds)
+            return self.warm_child().run((self._module, message, job.fence, running), seconds, report_cost)
         except Expired:
             scope = current_scope.get()
             if scope is not None and scope.has_expired:

@@ -1,6 +1,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from ..core.acquiring import Acquirable
 from ..core.built_in import BlockingGuard, BoundGuard, Max, fixed_max, max_for
 from ..core.job import Job
 from ..core.keys import Key
@@ -9,7 +10,7 @@ from ..core.rules import Rule
 
 
 @dataclass(frozen=True)
-class ConcurrencyLimit(BlockingGuard):
+class ConcurrencyLimit(BlockingGuard, Acquirable):
     """At most `max` jobs with one key run at once, across all workers. `max` may be a function of the job."""
 
     max: Max

@@ -1,9 +1,11 @@
-import math
 from collections.abc import Callable, Collection
+from copy import copy
 from dataclasses import KW_ONLY, dataclass
-from decimal import Decimal
+from typing import Self
 
+from ..core.acquiring import Acquirable
 from ..core.built_in import BlockingGuard, BoundGuard, Duration, Max, fixed_max, max_for
+from ..core.costs import COST_SCALE, scaled_cost
 from ..core.errors import InvalidJobError, RateLimitExceededError
 from ..core.job import Job
 from ..core.keys import Key, readable_key
@@ -11,16 +13,14 @@ from ..core.kinds import RATE
 from ..core.rules import Rule, microseconds
 from ..core.values import LARGEST_COUNT, check_function, seconds_of
 
-#: Rate limits count in thousandths, so that costs may be fractions.
-COST_SCALE = 1000
-
 
 @dataclass(frozen=True)
-class RateLimited(BlockingGuard):
+class RateLimited(BlockingGuard, Acquirable):
     """At most `max` starts in any `window` seconds, across all workers.
 
     A job counts as `cost` starts. `smooth` spaces starts evenly over the window.
-    `max` and `cost` may be functions of the job.
+    `max` and `cost` may be functions of the job. With `adaptive`, `max` is a ceiling: `RetryAfter` lowers the working
+    limit, which then creeps back up while jobs wait for it.
     """
 
     max: Max
@@ -29,12 +29,14 @@ class RateLimited(BlockingGuard):
     _: KW_ONLY
     cost: float | Callable[[Job], float] = 1
     smooth: bool = False
+    adaptive: bool = False
 
     _error = RateLimitExceededError
 
     def _rule(self) -> Rule:
-        if not isinstance(self.smooth, bool):
-            raise ValueError(f"smooth must be True or False, not {self.smooth!r}")
+        for name, flag in (("smooth", self.smooth), ("adaptive", self.adaptive)):
+            if not isinstance(flag, bool):
+                raise ValueError(f"{name} must be True or False, not {flag!r}")
         if callable(self.cost):
             check_function(self.cost, "cost", "job -> number")
         most = fixed_max(self.max)
@@ -42,8 +44,8 @@ class RateLimited(BlockingGuard):
             RATE,
             max=most * COST_SCALE,
             span=microseconds(seconds_of(self.window, "window")),
-            cost=0 if callable(self.cost) else _scaled(self.cost, most or LARGEST_COUNT),
-            extra=int(self.smooth),
+            cost=0 if callable(self.cost) else scaled_cost(self.cost, most or LARGEST_COUNT),
+            extra=self.smooth + 2 * self.adaptive,
         )
 
     def _bind(self, actor_name: str, parameters: Collection[str] | None) -> BoundGuard:
@@ -55,12 +57,18 @@ class RateLimited(BlockingGuard):
         def make_rule(job: Job) -> Rule:
             most = max_for(self, self.max, job)
             try:
-                cost = _scaled(cost_of(job) if callable(cost_of) else cost_of, most)
+                cost = scaled_cost(cost_of(job) if callable(cost_of) else cost_of, most)
             except Exception as error:
                 raise InvalidJobError(f"RateLimited has no cost for this job of {job.name!r}: {error!r}") from error
             return keyed.rule_for(job)[0]._replace(max=most * COST_SCALE, cost=cost, is_looked_up=int(is_looked_up))
 
         return BoundGuard(self, keyed.rule, make_rule)
+
+    def _with_cost(self, cost: float) -> Self:
+        # `dataclasses.replace` would call a subclass's own `__init__` with other arguments than it takes.
+        costed = copy(self)
+        object.__setattr__(costed, "cost", cost)
+        return costed
 
     def _check_beside(self, rule: Rule, other: BoundGuard) -> None:
         if (other.layer._key, other.rule.span) == (self.key, rule.span) and getattr(
@@ -75,12 +83,3 @@ class RateLimited(BlockingGuard):
                 "but different costs."
             )
         return rule
-
-
-def _scaled(cost: object, most: int) -> int:
-    if isinstance(cost, bool) or not isinstance(cost, int | float | Decimal) or not cost >= 0:
-        raise ValueError(f"cost must be a number that is not negative, not {cost!r}")
-    if cost > most:
-        raise ValueError(f"cost {cost} is above max {most}, so the job could never start")
-    # Rounding first keeps 0.1 from becoming 101 thousandths.
-    return math.ceil(round(float(cost) * COST_SCALE, 6))

@@ -1,5 +1,6 @@
 from dataclasses import KW_ONLY, dataclass
 
+from ..core.acquiring import Acquirable
 from ..core.built_in import BlockingGuard
 from ..core.keys import Key
 from ..core.kinds import LOCK
@@ -7,7 +8,7 @@ from ..core.rules import OnBlocked, Rule
 
 
 @dataclass(frozen=True)
-class UniqueJob(BlockingGuard):
+class UniqueJob(BlockingGuard, Acquirable):
     """One running job a key, for as long as the job lives."""
 
     key: Key = None

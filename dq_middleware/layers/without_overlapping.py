@@ -1,6 +1,7 @@
 import math
 from dataclasses import KW_ONLY, dataclass
 
+from ..core.acquiring import Acquirable
 from ..core.built_in import BlockingGuard, Duration
 from ..core.job import Job
 from ..core.keys import Key
@@ -10,7 +11,7 @@ from ..core.values import optional_seconds_of
 
 
 @dataclass(frozen=True)
-class WithoutOverlapping(BlockingGuard):
+class WithoutOverlapping(BlockingGuard, Acquirable):
     """One running job a key. The lock is let go after `release_after` even if the job still runs."""
 
     key: Key

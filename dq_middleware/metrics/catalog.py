@@ -41,8 +41,10 @@ OF_COMMAND = {
 OF_NAMESPACE = {
     "dq_waiting_jobs": Family("gauge", _JOB, "Jobs in the waiting room."),
     "dq_oldest_waiting_seconds": Family("gauge", _JOB, "How long the oldest waiting job has waited."),
-    "dq_locks_held": Family("gauge", _JOB, "Locks that running jobs hold."),
-    "dq_slots_held": Family("gauge", _JOB, "Slots of a ConcurrencyLimit that running jobs hold."),
+    "dq_locks_held": Family("gauge", _JOB, "Locks that running jobs and callers hold."),
+    "dq_slots_held": Family("gauge", _JOB, "Slots of a ConcurrencyLimit that running jobs and callers hold."),
+    "dq_permits_total": Family("counter", ("kind", "outcome"), "Calls of acquire() that got a permit, or gave up."),
+    "dq_waiting_callers": Family("gauge", ("kind",), "Callers that wait in acquire()."),
     "dq_tripped_throttles": Family("gauge", (), "Throttle keys that are in their decay."),
     "dq_held_order_keys": Family("gauge", (), "InOrder keys that a dead letter holds up."),
     "dq_actor_paused": Family("gauge", ("actor",), "1 if an operator has paused the actor."),

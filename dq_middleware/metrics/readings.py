@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 
 from ..adapters.broker import BrokerAdapter
+from ..core.acquiring import CALLER
 from ..core.logs import logger
 from ..execution.actor_spec import ActorSpec
 from ..store.admin.gauges import read_gauges
@@ -52,14 +53,17 @@ def store_gauges(store: Store, actors: Mapping[str, ActorSpec]) -> Gauges:
         ("dq_paused_keys",): gauges.paused_keys,
         ("dq_limit_overrides",): gauges.limit_overrides,
     }
+    values |= {("dq_permits_total", *labels): count for labels, count in gauges.permits.items()}
+    values |= {("dq_waiting_callers", kind): count for kind, count in gauges.waiting_callers.items()}
     # Also of actors that this worker lacks: their jobs may be waiting for a worker that never comes.
     own = [(spec.name, spec.actor.queue_name) for spec in list(actors.values())]
     for job in sorted({*own, *gauges.waiting, *gauges.locks, *gauges.slots}):
-        values["dq_waiting_jobs", *job] = gauges.waiting.get(job, 0)
-        values["dq_oldest_waiting_seconds", *job] = gauges.oldest_seconds.get(job, 0)
         values["dq_locks_held", *job] = gauges.locks[job]
         values["dq_slots_held", *job] = gauges.slots[job]
-        values["dq_actor_paused", job[0]] = gauges.is_paused(job[0])
+        if job[0] != CALLER:
+            values["dq_waiting_jobs", *job] = gauges.waiting.get(job, 0)
+            values["dq_oldest_waiting_seconds", *job] = gauges.oldest_seconds.get(job, 0)
+            values["dq_actor_paused", job[0]] = gauges.is_paused(job[0])
     return values
 
 

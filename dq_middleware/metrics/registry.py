@@ -84,5 +84,6 @@ class Registry:
 def snapshot_of(gauges: Gauges) -> Snapshot:
     registry = Registry()
     for series, value in gauges.items():
-        registry.series(*series).set(value)
+        # The registry is new, and a counter has no `set`.
+        registry.series(*series).inc(value)
     return registry.snapshot()

@@ -123,8 +123,8 @@ class Connection:
         kind = StoreError if is_outage(error) else ScriptError
         return kind(f"{describe(self.client)}: {type(error).__name__}: {text}")
 
-    def notifications(self, tick: float) -> Iterator[tuple[str, float] | None]:
-        """Yields a route and the seconds until it is due, whenever that moves earlier; None each idle `tick`.
+    def notifications(self, tick: float, name: str = Key.NOTIFICATIONS) -> Iterator[tuple[str, float] | None]:
+        """Yields a route or resource and the seconds until it is due, when that moves earlier; None each idle `tick`.
 
         It ends when a master has been demoted, since its connection may still lead there.
         """
@@ -133,7 +133,7 @@ class Connection:
             if failovers:
                 drop_idle_connections(self.client)
             with self.client.pubsub(ignore_subscribe_messages=True) as channel:
-                channel.subscribe(self.prefix + Key.NOTIFICATIONS)
+                channel.subscribe(self.prefix + name)
                 while failovers == self._failovers:
                     message = channel.get_message(timeout=tick)
                     route, _, wait = os.fsdecode(message["data"] if message else "").partition(" ")

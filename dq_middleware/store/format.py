@@ -19,6 +19,8 @@ class Key:
     PLACEHOLDER = ".newer-jobs"
     #: A channel.
     NOTIFICATIONS = "nudges"
+    #: The start of the channel of a process whose callers wait.
+    CALLER_NOTIFICATIONS = "nudges:"
 
 
 class State:

@@ -102,7 +102,7 @@ class Store:
         self.format_record, self.alias_count = "", 0
         self.aliases: Mapping[str, str] = {}
         self._connection = connection
-        self._worker = worker
+        self.worker = worker
         # Redis's clock less this machine's, in microseconds, if they differ by over a second.
         self._skew = 0
         self._reported_hold_up = 0.0
@@ -146,7 +146,7 @@ class Store:
         reply = connection.run(
             "worker/admit", **_in_lane(_arrival(job, rules, message), job, bool(message) and not passed, True),
             passed=passed, give_back=give_back,
-            worker=self._worker, lease=self.lease, max_waiting=self.max_waiting,
+            worker=self.worker, lease=self.lease, max_waiting=self.max_waiting,
         )  # fmt: skip
         return replies.decode_admission(reply, asked_at)
 
@@ -183,7 +183,7 @@ class Store:
         asked_at = time.monotonic()
         reply = self.connection.run(
             "worker/release", settlements=settlements, served=served,
-            worker=self._worker, lease=self.lease, free_threads=free_threads, ahead=0,
+            worker=self.worker, lease=self.lease, free_threads=free_threads, ahead=0,
         )  # fmt: skip
         return replies.decode_woken(reply, asked_at)
 
@@ -206,7 +206,7 @@ class Store:
         connection = self._reporting_outage()
         asked_at, asked_on_clock = time.monotonic(), time.time_ns() // 1000
         reply = connection.run(
-            "worker/wake", served=served, worker=self._worker, lease=self.lease, free_threads=free_threads,
+            "worker/wake", served=served, worker=self.worker, lease=self.lease, free_threads=free_threads,
             ahead=ahead, endings=map(EndedClaim.encode, ended), settlements=settlements,
             running=[_as_running(claim) for claim in running],
         )  # fmt: skip
@@ -214,9 +214,6 @@ class Store:
         self.format_record, self.alias_count = woken.format_record, woken.alias_count
         self._note_skew(asked_on_clock, int(woken.now))
         return woken
-
-    def hold(self, keys: Iterable[str], seconds: float) -> None:
-        self.connection.run("worker/hold", keys=list(keys), span=seconds)
 
     def renew(
         self, leases: Iterable[tuple[str, str, float]], claims: Iterable[Claim], *, restores: bool = False
@@ -248,7 +245,7 @@ class Store:
     ) -> Announcement:
         reply = self.connection.run(
             "worker/announce", stage=stage, id=job, rules=f"[{','.join(rules)}]", delay=delay,
-            lifetime=lifetime and min(lifetime, LONGEST_SECONDS), worker=self._worker, sent=sent, received=received,
+            lifetime=lifetime and min(lifetime, LONGEST_SECONDS), worker=self.worker, sent=sent, received=received,
         )  # fmt: skip
         return replies.decode(Announcement, reply)
 

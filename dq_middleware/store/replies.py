@@ -35,6 +35,10 @@ class Grant(NamedTuple):
     over_limit: Sequence[bool]
     verdict: Literal["run"] = "run"
 
+    @property
+    def fence(self) -> int:
+        return int(self.holder.partition(" ")[0])
+
     def part(self, start: int, end: int | None = None) -> "Grant":
         return self._replace(taken=self.taken[start:end], over_limit=self.over_limit[start:end])
 
@@ -54,6 +58,22 @@ class Refusal(NamedTuple):
     #: Of the guard, among those that were asked about.
     position: int = 0
     seconds_until_room: float = 0
+
+
+class NoRoom(NamedTuple):
+    """Redis has refused a caller its permit."""
+
+    #: None if that is not known.
+    retry_after: float | None
+
+
+class Permits(NamedTuple):
+    #: For the requests in their order, up to the first that waits.
+    answers: Sequence[Grant | NoRoom]
+    #: When to ask again, if one waits.
+    seconds_until_due: float | None = None
+    #: That one waits only because a call gives no more permits.
+    has_more: bool = False
 
 
 class Claim(NamedTuple):
@@ -78,6 +98,8 @@ class Claim(NamedTuple):
     waited_for: str = ""
     #: The token of the running job that must end before this one starts.
     follows: str = ""
+    #: As jobs.lua has it, for a job with a scheduling layer.
+    rank: str = ""
 
     def unused_grant(self, used: int = 0) -> list[Settlement]:
         """The settlements that give back what Redis took for the rules from index `used` on."""
@@ -159,6 +181,8 @@ class Usage(NamedTuple):
     owner: str | None = None
     tenants: Sequence[TenantRow] = ()
     has_more_tenants: bool = False
+    working_max: float | None = None
+    waiting_callers: int = 0
 
 
 class JobRow(NamedTuple):
@@ -201,6 +225,9 @@ class GaugePage(NamedTuple):
     held_orders: int = 0
     #: The fields of those in force.
     controls: Sequence[str] = ()
+    #: By the letter of the guard's kind. For `permits`, a space and the outcome follow it.
+    waiting_callers: Mapping[str, int] = {}
+    permits: Mapping[str, int] = {}
 
 
 def decode(record: type[R], reply: bytes) -> R:
@@ -219,6 +246,15 @@ def decode_pairs(reply: list[bytes]) -> list[tuple[str, str]]:
 def decode_admission(reply: bytes, asked_at: float) -> Grant | Refusal:
     fields = from_json(reply)
     return Refusal(**fields) if "verdict" in fields else Grant(asked_at, **fields)
+
+
+def decode_permits(reply: bytes, asked_at: float) -> Permits:
+    fields = from_json(reply)
+    answers = [
+        Grant(asked_at, **each) if "taken" in each else NoRoom(each["retry_after"] or None)
+        for each in fields["answers"]
+    ]
+    return Permits(**fields | {"answers": answers})
 
 
 def decode_woken(reply: list[bytes], asked_at: float) -> Woken:

@@ -12,6 +12,7 @@ from dramatiq.threading import Interrupt
 
 from ..adapters.broker import BrokerConsumer
 from ..adapters.worker import process_here
+from ..core.acquiring import HasQuotas
 from ..core.errors import ConfigurationError
 from ..core.events import AttemptEnded, Joined, Refused
 from ..core.keys import stored_key
@@ -27,6 +28,7 @@ from ..store.ids import job_id, route_id
 from ..store.operations import Arrival
 from ..store.replies import Refusal
 from ..worker.runtime import WorkerConsumer
+from .clocked_background import ClockedBackground
 from .quick_store import quick_client
 from .record import JobRecord, Recorder, State
 from .stand_ins import keep_jobs_on_this_thread, middleware_without_servers
@@ -51,6 +53,7 @@ class Harness:
         self._recorder = Recorder()
         self._transport = Transport(self._broker, lambda: self._clock)
         self._test_context = copy_context()
+        self._background = ClockedBackground(lambda: self.now, self._move_clock, self._run_jobs_for_a_caller)
         self._exits = ExitStack()
 
     def __enter__(self) -> Self:
@@ -63,7 +66,10 @@ class Harness:
             # The harness keeps the records.
             for name in ("dead_letter", "count_waiting", "woken_job_ended"):
                 exits.enter_context(patch.object(app.adapter, name, lambda *_: None))
+            exits.enter_context(patch.object(app, "new_background", lambda: self._background))
+            exits.enter_context(patch.object(HasQuotas, "_broker_under_test", self._broker))
             app.connect(Connection(quick_client(), "test", lambda: self._clock))
+            self._background.ask_again = app.quotas().keeper.queues.ask_again
             self._worker = worker = app.new_process(self._transport)
             exits.callback(worker.stop)
             self._consumer = WorkerConsumer(BrokerConsumer(app.adapter, self._transport), worker.runtime.complete)
@@ -115,12 +121,7 @@ class Harness:
         Called from inside a job, it makes that job take time, while others run as if on other workers.
         """
         end = self._clock + microseconds(seconds_of(seconds, "seconds", allow_zero=True))
-        if not self._transport.is_running:
-            self._test_context = copy_context()
-        other_worker = patch.multiple(
-            self._app.this_thread, delivery=None, unstarted=None, outcome=None, follow_ups=None
-        )
-        with other_worker, patch.object(self._transport, "is_running", False):
+        with self._as_another_worker():
             while (due := self._run_what_is_due()) <= end:
                 self._clock = max(self._clock, int(due))
         self._clock = max(self._clock, end)
@@ -138,6 +139,23 @@ class Harness:
         finally:
             store.release([settlement(rule, "ended", answer.holder)])
 
+    @contextmanager
+    def _as_another_worker(self) -> Iterator[None]:
+        if not self._transport.is_running:
+            self._test_context = copy_context()
+        other_worker = patch.multiple(
+            self._app.this_thread, delivery=None, unstarted=None, outcome=None, follow_ups=None
+        )
+        with other_worker, patch.object(self._transport, "is_running", False):
+            yield
+
+    def _move_clock(self, seconds: float) -> None:
+        self._clock = max(self._clock, _EPOCH + microseconds(seconds))
+
+    def _run_jobs_for_a_caller(self) -> float:
+        with self._as_another_worker():
+            return (self._run_what_is_due() - _EPOCH) / 1e6
+
     def _look_up(self, message_ids: set[str]) -> None:
         """No worker has seen a job that joined at its send, so only the waiting room knows what holds it."""
         jobs = describe(Directory(self._app.store.connection), map(job_id, message_ids)) if message_ids else []
@@ -153,6 +171,7 @@ class Harness:
         """Gives the next time at which something is."""
         self._worker.routes.register()
         for _ in range(_MOST_STEPS_AT_ONE_TIME + 4 * len(self._recorder.records)):
+            self._background.run_due_tasks()
             if (message := next(self._consumer)) is not None:
                 self._process(message)
             elif not (woken := self._worker.dispatcher.wake()).claims and woken.seconds_until_due > 0:

@@ -7,7 +7,14 @@ import redis
 from ..store.embedded import embedded_client
 from ..store.scripts import script
 
-_BUSIEST_SCRIPTS = ("worker/admit", "worker/wake", "worker/release", "worker/join")
+_BUSIEST_SCRIPTS = (
+    "worker/admit",
+    "worker/wake",
+    "worker/release",
+    "worker/join",
+    "worker/acquire",
+    "worker/report_cost",
+)
 
 # Each part spares fakeredis some work, and none changes what a script decides.
 _PRELUDE = """
@@ -18,7 +25,7 @@ collectgarbage = function() end
 
 -- A command costs it more than a script costs Redis, so a read is remembered until its key is written.
 local call, remembered, is_read, was_written = redis.call, {}, {}, {}
-for name in ('GET HGET HGETALL HEXISTS HLEN LINDEX ZCARD ZCOUNT ZLEXCOUNT ZMSCORE ZRANGE ZRANGEBYLEX '
+for name in ('GET HGET HGETALL HEXISTS HLEN LINDEX LRANGE ZCARD ZCOUNT ZLEXCOUNT ZMSCORE ZRANGE ZRANGEBYLEX '
   .. 'ZREVRANGE ZSCORE'):gmatch('%S+') do
   is_read[name] = true
 end

@@ -17,14 +17,14 @@ from typing import Any, Protocol, cast
 from dramatiq.asyncio import set_event_loop_thread
 from tblib import pickling_support
 
-from .processes import ERROR, LOG, RESULT, interrupt_signals
+from .processes import ERROR, LOG, NOTE, RESULT, interrupt_signals
 from .supervisor_main import stop_signals
 
 
 class ChildApp(Protocol):
     def load(self, imports: list[str]) -> None: ...
 
-    def job(self, module: str, message: Any, fence: int | None) -> AbstractContextManager[Callable[[], Any]]:
+    def job(self, tell_worker: Callable[..., None], *request: Any) -> AbstractContextManager[Callable[[], Any]]:
         """Sets a job up, and yields what runs it."""
 
 
@@ -54,6 +54,9 @@ class _Worker(logging.Handler):
             self.send(LOG, pickle.dumps((portable, None if error is None else _pickled_error(error))))
         except Exception:
             self.handleError(record)
+
+    def tell(self, *note: object) -> None:
+        self.send(NOTE, pickle.dumps(note))
 
     def answer(self, function: Callable[..., object], request: bytes) -> None:
         try:
@@ -116,7 +119,7 @@ class _Runner:
         set_event_loop_thread(cast(Any, self))
 
     def run(self, *request: Any) -> Any:
-        with self._app.job(*request) as run:
+        with self._app.job(self._worker.tell, *request) as run:
             self._is_running = True
             try:
                 if self._early_interrupt:

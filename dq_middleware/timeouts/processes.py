@@ -24,8 +24,8 @@ START_SECONDS = 120.0
 
 _CHILD = "import sys; sys.path[:] = sys.argv[3:]; from {} import main; main(*sys.argv[1:3])"
 
-#: The first byte of each reply.
-RESULT, ERROR, LOG = b"r", b"e", b"l"
+#: The first byte of each reply. Any number of the last two come before a job's result or error.
+RESULT, ERROR, LOG, NOTE = b"r", b"e", b"l", b"n"
 
 
 def interrupt_signals() -> dict[type[BaseException], signal.Signals]:
@@ -58,20 +58,26 @@ class ChildProcess:
         self._has_loaded = True
         self._earlier_jobs = range(first := next_clock_tick(), first)
 
-    def run(self, job: tuple[object, ...], seconds: float) -> Any:
-        """Gives the job's result, or raises its exception. Raises `Expired` once it is killed at the deadline."""
+    def run(self, job: tuple[object, ...], seconds: float, take_note: Callable[..., object]) -> Any:
+        """Gives the job's result, or raises its exception. Raises `Expired` once it is killed at the deadline.
+
+        `take_note` is called with whatever the job tells the worker as it runs.
+        """
         self.end_earlier_jobs()
-        return self._ask(job, seconds)
+        return self._ask(job, seconds, take_note)
 
     def end_earlier_jobs(self) -> None:
         self._earlier_jobs = range(self._earlier_jobs.start, clock_tick())
 
-    def _ask(self, request: object, seconds: float) -> Any:
+    def _ask(self, request: object, seconds: float, take_note: Callable[..., object] = lambda *_: None) -> Any:
         deadline, encoded = time.monotonic() + seconds, pickle.dumps(request)
         try:
             self._requests.send_bytes(encoded)
-            while (reply := self._receive(deadline))[:1] == LOG:
-                _log(reply[1:])
+            while (reply := self._receive(deadline))[:1] in (LOG, NOTE):
+                if reply[:1] == LOG:
+                    _log(reply[1:])
+                else:
+                    take_note(*pickle.loads(reply[1:]))
         except (EOFError, OSError):
             self.kill()
             if self._supervisor.is_stopped:

@@ -3,17 +3,48 @@
 import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from dramatiq import Message
+from dramatiq import Broker
 
 from ..adapters.other_middleware import ThreadHooks
 from ..adapters.worker import import_app
-from ..core.errors import ConfigurationError
+from ..core.acquiring import JobQuotas, RunningJob, quotas_of
+from ..core.costs import reported_cost, starts_to_correct
+from ..core.errors import ConfigurationError, RetryAfter
 from ..core.job import Job, running_job
 from ..execution.actor_spec import actors_in_process
 from ..timeouts.child_main import serve
+
+
+class _Runner:
+    """Stands for the worker's `Attempt`. The worker has the job's starts, so it corrects their costs."""
+
+    def __init__(self, broker: Broker, job: RunningJob, tell_worker: Callable[..., None]) -> None:
+        self._broker, self._job, self._tell_worker = broker, job, tell_worker
+        self._has_ended = False
+
+    @cached_property
+    def quotas(self) -> JobQuotas:
+        return quotas_of(self._broker).of_job(lambda: self._job)
+
+    def report_cost(self, cost: float, key: str | None) -> None:
+        reported_cost(cost)
+        starts_to_correct(key, self._job.starts, f"job {self._job.subject.actor!r}")
+        # The worker would take a later report for its next job's.
+        if not self._has_ended:
+            self._tell_worker(float(cost), key)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            yield
+        except RetryAfter as error:
+            self.quotas.hold_acquired_key(error)
+            raise
+        finally:
+            self._has_ended = True
 
 
 class _App:
@@ -21,16 +52,17 @@ class _App:
         self._hooks = ThreadHooks(import_app(imports[0], imports[1:]))
 
     @contextmanager
-    def job(self, module: str, message: Message[Any], fence: int | None) -> Iterator[Callable[[], Any]]:
+    def job(self, tell_worker: Callable[..., None], *request: Any) -> Iterator[Callable[[], Any]]:
+        module, message, fence, running = request
         importlib.import_module(module)
         if (spec := actors_in_process.get(message.actor_name)) is None:
             raise ConfigurationError(
                 f'isolation="process" needs actor {message.actor_name!r} to be declared on import of {module!r}.'
             )
-        job = Job(message, spec.bind)
-        job.fence = fence
+        job, runner = Job(message, spec.bind), _Runner(spec.actor.broker, running, tell_worker)
+        job.fence, job._runner = fence, runner
         running_job.set(job)
-        with self._hooks.in_child(message):
+        with self._hooks.in_child(message), runner.running():
             yield partial(spec.actor.fn, *message.args, **message.kwargs)
 
 

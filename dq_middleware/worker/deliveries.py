@@ -130,7 +130,7 @@ class RoomDelivery(WorkerDelivery):
         self.is_in_line = claim.grant is None and claim.rules != "[]"
         self.is_cancelled = Mark.CANCELLED in claim.marks
         self.deaths, self.crashes = claim.deaths, claim.crashes
-        self.waited_for = claim.waited_for
+        self.waited_for, self.rank = claim.waited_for, claim.rank
         self._began = time.monotonic()
         self.snooze_seconds = claim.snooze_seconds
         self.waited_seconds = claim.waited_seconds

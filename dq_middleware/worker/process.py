@@ -11,6 +11,7 @@ from dramatiq import Consumer
 from ..adapters.broker import BrokerAdapter
 from ..adapters.other_middleware import ThreadHooks
 from ..adapters.worker import quieten_reconnects, worker_imports
+from ..core.acquiring import Quotas
 from ..core.errors import ConfigurationError, NewerFormatError, ScriptError, StoreError
 from ..core.events import Events
 from ..core.logs import logger
@@ -49,6 +50,7 @@ class WorkerProcess:
         this_thread: ThisThread,
         events: Events,
         settings: Settings,
+        quotas: Callable[[], Quotas],
     ) -> None:
         self._broker = broker
         self._store = store
@@ -70,7 +72,7 @@ class WorkerProcess:
         permits = partial(HeldPermits, renewer, dispatcher.release, pending.write, events)
         guards = partial(GuardSession, store, settings.on_store_error, events, pending.write, admission, permits)
         timeouts = partial(TimeoutSession, threads, self.processes, events)
-        attempt = partial(Attempt, guards, timeouts, threads, events)
+        attempt = partial(Attempt, guards, timeouts, quotas, threads, events)
 
         executor = Executor(attempt, store, threads, settings, gate, events)
         completer = Completer(broker.broker, resend, pending)

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from ...core.acquiring import CALLER
 from ...core.keys import readable_key
-from ...core.kinds import KINDS
+from ...core.kinds import KINDS, RATE
 from ...core.placement import NO_TENANT, level_of
 from ..connection import Connection
+from ..format import Key
 from ..ids import message_id_of, split_route
 from ..paging import KEYSPACE, Scan, batches, literal
 from ..replies import TenantRow, Usage, decode_overview, decode_usages
@@ -18,8 +20,10 @@ from .views import Holder, Limit, Tenant
 #: `hold:KEY` and `order:KEY` are not guards, and are shown like them.
 HOLD = "h"
 _OTHER_KINDS = {"hold": "retry_after", "order": "order"}
-#: The name of a key in Redis that is a limit's state.
-RESOURCE = re.compile(rf"(?:[{''.join(KINDS)}]\d*|hold):(\S+)")
+#: Lists the resources that callers of `acquire` wait for.
+CALLED = f"{Key.ROOM}called"
+# The name of a key in Redis that is a limit's state.
+_STATE = re.compile(rf"(?:[{''.join(KINDS)}]\d*|a\d+|hold):\S+")
 
 _LIMITS_A_CALL = 10
 
@@ -36,6 +40,11 @@ class Lease(NamedTuple):
 def kind_and_key(resource: str) -> tuple[str, str]:
     variant, _, key = resource.partition(":")
     return _OTHER_KINDS.get(variant) or KINDS[variant[0]].name, readable_key(key)
+
+
+def resources_in(names: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Those whose state is among these keys of Redis. A working limit's key outlasts its rate limit's count."""
+    return (re.sub("^a", RATE, name) for name, _ in names if _STATE.fullmatch(name))
 
 
 def tenant_name(stored: str) -> str | None:
@@ -58,6 +67,8 @@ class Directory:
         return self._names.get(queue_or_actor_id, f"#{queue_or_actor_id}")
 
     def actor_and_queue(self, route: str) -> tuple[str, str]:
+        if route == Key.ANY_ROUTE:
+            return CALLER, ""
         queue, actor = split_route(route)
         return self.name(actor), self.name(queue)
 
@@ -88,9 +99,9 @@ class Directory:
         """All that have a count, a holder or a waiting job. One may come twice."""
         yield from self.resources_at_hand(key)
         # A window is part of its limit's name.
-        for name, _ in Scan(self.connection, KEYSPACE, f"?[0-9]*:{literal(key)}"):
-            if (found := RESOURCE.fullmatch(name)) and found[1] == key:
-                yield name
+        for where, pattern in ((CALLED, "*"), (KEYSPACE, "?[0-9]*")):
+            found = resources_in(Scan(self.connection, where, f"{pattern}:{literal(key)}"))
+            yield from (resource for resource in found if resource.partition(":")[2] == key)
 
     def describe(self, resources: Iterable[str], leases: list[Lease]) -> dict[str, Limit]:
         """By resource, leaving out those with nothing to show."""
@@ -99,7 +110,11 @@ class Directory:
         for batch in batches(dict.fromkeys(resources), _LIMITS_A_CALL):
             limits = [{"resource": resource, "max": known_max.get(resource, 0)} for resource in batch]
             rows += decode_usages(self.connection.run("admin/limits", limits=limits))
-        rows = [row for row in rows if row.used or row.waiting or row.room_in or row.owner]
+        rows = [
+            row
+            for row in rows
+            if row.used or row.waiting or row.room_in or row.owner or row.working_max or row.waiting_callers
+        ]
         return {row.resource: limit for row, limit in zip(rows, limits_of(rows, leases), strict=True)}
 
 
@@ -121,6 +136,8 @@ def limits_of(rows: Iterable[Usage], leases: Iterable[Lease]) -> list[Limit]:
             holders=[Holder(message_id_of(row.owner))] if row.owner else holders[row.resource],
             tenants=_tenants(row.tenants),
             has_more_tenants=row.has_more_tenants,
+            working_max=row.working_max,
+            waiting_callers=row.waiting_callers,
         )
         for row in rows
     ]

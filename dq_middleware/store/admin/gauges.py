@@ -3,13 +3,17 @@
 from collections import Counter
 from typing import NamedTuple, TypeAlias
 
-from ...core.kinds import LOCK, SLOTS
+from ...core.acquiring import CALLER
+from ...core.kinds import KINDS, LOCK, RATE, SLOTS
 from ..connection import Connection
+from ..format import Key
 from ..ids import actor_id, split_route
 from ..replies import GaugePage, decode
 
 #: An actor's name, and its queue's.
 Route: TypeAlias = tuple[str, str]
+
+_ACQUIRABLE = (RATE, LOCK, SLOTS)
 
 
 class Gauges(NamedTuple):
@@ -22,6 +26,9 @@ class Gauges(NamedTuple):
     held_orders: int
     #: The fields of controls.lua that are in force.
     controls: set[str]
+    #: By the name of the guard's kind, and for `permits` by the outcome too.
+    waiting_callers: dict[str, int]
+    permits: dict[tuple[str, str], int]
 
     @property
     def paused_keys(self) -> int:
@@ -47,6 +54,8 @@ def read_gauges(connection: Connection) -> Gauges:
             break
 
     def named(route: str) -> Route:
+        if route == Key.ANY_ROUTE:
+            return CALLER, ""
         queue, actor = split_route(route)
         return names[actor], names[queue]
 
@@ -61,4 +70,10 @@ def read_gauges(connection: Connection) -> Gauges:
         int(page.tripped),
         int(page.held_orders),
         set(page.controls),
+        {KINDS[kind].name: int(dict(page.waiting_callers).get(kind, 0)) for kind in _ACQUIRABLE},
+        {
+            (KINDS[kind].name, outcome): int(dict(page.permits).get(f"{kind} {outcome}", 0))
+            for kind in _ACQUIRABLE
+            for outcome in ("granted", "gave_up")
+        },
     )

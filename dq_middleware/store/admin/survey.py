@@ -9,7 +9,7 @@ from ..format import Key
 from ..paging import KEYSPACE, Scan, batches
 from ..replies import decode_overview
 from .controls import controls_in_force
-from .directory import RESOURCE, Directory
+from .directory import CALLED, Directory, resources_in
 from .views import Backlog, Limit, Status
 from .waiting import ROOMS
 
@@ -60,6 +60,7 @@ class Survey:
         leases = directory.leases(some("held"))
         resources = [*self._remembered, *(lease.resource for lease in leases)]
         resources += (line for line, _ in some(f"{Key.ROOM}long-lines") + some(f"{Key.ROOM}lines"))
+        resources += resources_in(some(CALLED))
         resources += (f"order:{key}" for key, _ in some(f"{Key.ROOM}order-holds"))
         resources += (field[_ROUTE_LENGTH:] for field, _ in some("common"))
         resources += (f"{THROTTLE}:{key}" for key, _ in some("tripped"))
@@ -71,7 +72,7 @@ class Survey:
             self._keyspace = Scan(self._connection, KEYSPACE)
             scans.append(self._keyspace)
         keys = self._keyspace.some(4 * _ENOUGH * self._effort, _KEYSPACE_PAGES * self._effort)
-        resources += (name for name, _ in keys if RESOURCE.fullmatch(name))
+        resources += resources_in(keys)
         is_complete = self._keyspace in scans and all(scan.is_done for scan in scans)
         return directory.describe(resources, leases), is_complete
 
@@ -85,4 +86,11 @@ class Survey:
 
 def _urgency(limit: Limit) -> tuple[object, ...]:
     is_calm = limit.state in ("open", "pending")
-    return -limit.waiting, is_calm, limit.kind == "deduplicate", limit.key, limit.kind, limit.window or 0
+    return (
+        -limit.waiting - limit.waiting_callers,
+        is_calm,
+        limit.kind == "deduplicate",
+        limit.key,
+        limit.kind,
+        limit.window or 0,
+    )

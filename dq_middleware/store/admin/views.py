@@ -6,7 +6,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Holder:
-    """A job that has a lock, a slot or a `Deduplicate` key. Of the last, only its id is known."""
+    """A job that has a lock, a slot or a `Deduplicate` key. Of the last, only its id is known.
+
+    For a permit that was acquired outside a job, `message_id` and `actor` are `(caller)`.
+    """
 
     message_id: str
     actor: str | None = None
@@ -36,7 +39,7 @@ class Limit:
     #: `open`, `full`, `tripped`, `probing`, `held`, `pending` or `paused`.
     state: str
     used: float | None
-    #: With any live control applied.
+    #: With any live control, and the working limit, applied.
     max: float | None
     configured_max: float | None
     waiting: int
@@ -46,6 +49,10 @@ class Limit:
     #: Empty unless a waiting job has `FairShare` or `Priority`. If there are too many to read, these are a sample.
     tenants: list[Tenant] = field(default_factory=list)
     has_more_tenants: bool = False
+    #: The working limit of an adaptive key, while a provider's refusals have it below the configured one.
+    working_max: float | None = None
+    #: How many wait in `acquire`. They are not part of `waiting`.
+    waiting_callers: int = 0
 
 
 @dataclass(frozen=True)

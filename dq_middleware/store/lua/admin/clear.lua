@@ -23,7 +23,8 @@ local function clear(item)
     return was_held
   end
   notify_key(key)
-  return call('DEL', PREFIX .. item) == 1
+  local had_adapted = match(kind, '^' .. Kind.RATE) and call('DEL', adaptation_key({resource = item})) == 1
+  return call('DEL', PREFIX .. item) == 1 or had_adapted == true
 end
 
 local function clear_all()

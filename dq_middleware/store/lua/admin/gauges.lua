@@ -7,6 +7,7 @@
 --include base
 --include controls
 --include records
+--include tickets
 
 local page = call('ZSCAN', PREFIX .. 'held', args.cursor, 'COUNT', '500')
 local reply = {cursor = tostring(page[1]), held = {}, names = {}}
@@ -42,5 +43,12 @@ reply.held_orders = call('HLEN', PREFIX .. Key.ROOM .. 'order-holds')
 for _, field in ipairs(call('HKEYS', CONTROLS)) do
   if control(field) then reply.controls[#reply.controls + 1] = field end
 end
+reply.waiting_callers, reply.permits = {}, {}
+for _, resource in ipairs(call('ZRANGEBYSCORE', CALLED, '(' .. int(now), '+inf', 'LIMIT', '0', '500')) do
+  local kind = string.sub(resource, 1, 1)
+  reply.waiting_callers[kind] = (reply.waiting_callers[kind] or 0) + count_callers(resource)
+end
+local permits = call('HGETALL', ROOM .. 'permits')
+for index = 1, #permits, 2 do reply.permits[permits[index]] = tonumber(permits[index + 1]) end
 reply.tripped = call('ZCOUNT', PREFIX .. 'tripped', '(' .. int(now), '+inf')
 return cjson.encode(reply)

@@ -1,134 +1,63 @@
--- Rate limits. `rWINDOW:KEY` is a list of buckets, oldest first, each `LAST BEFORE`: the time of its last
--- start, and the running total of cost before it. A bucket spans 1/2000 of the window at most, and leaves
--- the window with its last start. The last bucket also carries the log's summary. Costs are thousandths.
--- `hold:KEY` is the time until which RetryAfter holds the key.
+-- Rate limits. rate_log.lua has their counts. `hold:KEY` is the time until which RetryAfter holds the key.
 --
--- In a guard, `span` is the window, and `extra` is 1 if starts are to be spaced evenly.
+-- In a guard, `span` is the window. `extra` is the sum of 1 if starts are to be spaced evenly, and 2 if it is adaptive.
+-- A check sets `ceiling`, which is the max or a live limit, and `limit`, which an adaptive guard may have below that.
+
+--include rate_log
+--include adaptive
 
 local rate = {keeps_order = true}
-local BUCKETS = 2000
--- What this call has read, by key.
-local logs, holds = {}, {}
 
--- A job starts a moment after Redis lets it, so starts stay in the window for a margin longer.
--- Workers report the starts that come later than half of it (correct_starts.lua).
-local function rate_span(guard)
-  return guard.span + (clock_is_set and 0 or max(5000, floor(guard.span / BUCKETS)))
+-- A provider that has refused a burst gets no other, so a lowered limit is paced too.
+local function is_paced(guard)
+  return guard.extra % 2 == 1 or guard.limit < guard.ceiling
 end
 
-local function read_log(guard)
-  if logs[guard.state] then return logs[guard.state] end
-  local tail = call('LINDEX', guard.state, '-1')
-  if not tail then return nil end
-  local last, before, opened, total, base, closed, paced = match(tail, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)')
-  if not last then
-    holds[guard.key] = nil
-    return set_key_aside(guard.state)
-  end
-  logs[guard.state] = {
-    last = tonumber(last), before = tonumber(before), opened = tonumber(opened), total = tonumber(total),
-    base = tonumber(base), closed = tonumber(closed), paced = tonumber(paced), buckets = {},
-  }
-  return logs[guard.state]
-end
-
-local function log_tail(guard, log)
-  return format('%d %d %d %d %d %d %d %d',
-    log.last, log.before, log.opened, log.total, log.base, log.closed, log.paced, guard.max)
-end
-
-local function bucket(guard, log, index)
-  if index == log.closed then return log.last, log.before end
-  if log.buckets[index] then return unpack(log.buckets[index]) end
-  local last, before = match(call('LINDEX', guard.state, int(index)) or '', '^(%d+) (%d+)')
-  if not last then
-    logs[guard.state], holds[guard.key] = nil, nil
-    set_key_aside(guard.state)
-    -- connection.py makes the call again.
-    error('DQSETASIDE')
-  end
-  log.buckets[index] = {tonumber(last), tonumber(before)}
-  return unpack(log.buckets[index])
-end
-
-local function write_bucket(guard, log, index, last, before)
-  if index == log.closed then
-    log.last, log.before = last, before
-  else
-    log.buckets[index] = nil
-    call('LSET', guard.state, int(index), format('%d %d', last, before))
-  end
-end
-
--- The last index whose bucket passes `test`, or -1. The answer is nearly always close to the front.
-local function last_bucket_where(guard, log, test)
-  local low, high = -1, 0
-  while high <= log.closed and test(bucket(guard, log, high)) do
-    low, high = high, high * 2 + 1
-  end
-  high = min(high, log.closed + 1)
-  while high - low > 1 do
-    local middle = floor((low + high) / 2)
-    if test(bucket(guard, log, middle)) then low = middle else high = middle end
-  end
-  return low
+local function interval_for(guard, cost)
+  return floor(rate_span(guard) * min(1, cost / max(guard.limit, 1)))
 end
 
 function rate.check(guard)
   local ends, limit = changed_max(guard.key, string.sub(guard.variant, 2))
-  guard.limit = ends and limit * 1000 or guard.max
+  guard.ceiling = ends and limit * 1000 or guard.max
+  guard.limit = guard.extra >= 2 and min(guard.ceiling, working_limit(guard)) or guard.ceiling
 
   local cost = guard.held and 0 or guard.cost
   local log = read_log(guard)
   local due = holds[guard.key] or tonumber(call('GET', PREFIX .. 'hold:' .. guard.key)) or 0
   holds[guard.key] = due
-  guard.log = log
-  if cost > guard.limit then
-    due = ends
+  -- A job that is larger than the working limit has a window to itself.
+  local allowed = max(guard.limit, min(guard.cost, guard.ceiling)) - (guard.reserved or 0)
+  if cost > allowed then
+    due = NEVER
   elseif log then
-    local must_leave = log.total + cost - guard.limit
+    local must_leave = log.total + cost - allowed
     if must_leave > log.base then
       local index = last_bucket_where(guard, log, function(_, before) return before < must_leave end)
       due = max(due, bucket(guard, log, index) + rate_span(guard))
     end
-    if guard.extra == 1 and not guard.held then due = max(due, log.paced) end
+    if not guard.held and is_paced(guard) then due = max(due, log.paced) end
   end
   if due > now then return min(due, ends or NEVER) end
 end
 
-function rate.take(guard)
-  local span = rate_span(guard)
-  local log = guard.log or {last = now, before = 0, opened = now, total = 0, base = 0, closed = 0, paced = 0}
-  local is_new, expired = not guard.log, 0
-  logs[guard.state] = log
-  if guard.log and not log.taken_by and now - log.opened >= guard.span / BUCKETS then
-    expired = last_bucket_where(guard, log, function(last) return last + span <= now end) + 1
-    if expired > log.closed then
-      log.base = log.total
-    elseif expired > 0 then
-      log.base = select(2, bucket(guard, log, expired))
-    end
-    call('LSET', guard.state, '-1', format('%d %d', log.last, log.before))
-    is_new, log.opened, log.before, log.closed = true, now, log.total, log.closed + 1 - expired
-  end
-  if guard.extra == 1 then
-    -- Keep the beat through the few milliseconds that waking takes, or they would add up.
-    local beat = now - log.paced <= 10000 and min(log.paced, now) or now
-    log.paced = beat + floor(span * min(1, guard.cost / max(guard.limit, 1)))
-  end
-  log.last, log.total = max(log.last, now), log.total + guard.cost
+-- Sets when the next start may be. Returns whether this one came as soon as the limit let it.
+local function keep_pace(guard, log)
+  local lag, interval, is_smooth = now - log.paced, interval_for(guard, guard.cost), guard.extra % 2 == 1
+  -- Keep the beat through the time that waking takes, or that would add up.
+  local slack = is_smooth and 10000 or floor(guard.span / 20)
+  local beat = lag <= slack and min(log.paced, now) or is_smooth and now or now - slack
+  local credit = lag <= slack and log.credit or 0
+  log.paced, log.credit = beat + max(0, interval - credit), max(0, credit - interval)
+  -- With few jobs per window, the window itself holds one back past its beat.
+  return lag <= slack or (lag <= interval and guard.limit < guard.ceiling and has_waiters(guard))
+end
 
-  if log.taken_by then
-    log.is_unwritten = true
-  elseif is_new then
-    log.buckets = {}
-    call('RPUSH', guard.state, log_tail(guard, log))
-    if expired > 0 then call('LTRIM', guard.state, int(expired), '-1') end
-    call('PEXPIRE', guard.state, ttl(span + guard.span / BUCKETS))
-  else
-    call('LSET', guard.state, '-1', log_tail(guard, log))
-  end
-  log.taken_by = guard
+function rate.take(guard)
+  local log = logs[guard.state] or new_log()
+  local was_held_back = is_paced(guard) and keep_pace(guard, log) and guard.limit < guard.ceiling
+  if guard.extra >= 2 then raise_limit(guard, was_held_back and min(max(0, now - log.last), guard.span) or 0) end
+  append_cost(guard, log, guard.cost)
   return 'start'
 end
 
@@ -138,37 +67,50 @@ function rate.finish()
   end
 end
 
--- Gives back a start that did not happen. One that is far back stays counted, to keep the script short.
+-- Gives back a start that did not happen.
 function rate.settle(guard, settlement)
   local granted = settlement.granted_at
   local log = settlement.ending == 'unused' and now - granted < guard.span and read_log(guard)
   if not log then return end
-  local first = last_bucket_where(guard, log, function(last) return last < granted end) + 1
-  if first > log.closed or log.closed - first > 500 then return end
-  local _, lowest = bucket(guard, log, first)
-  for index = first + 1, log.closed do
-    local last, before = bucket(guard, log, index)
-    write_bucket(guard, log, index, last, max(lowest, before - guard.cost))
-  end
-  log.total = max(lowest, log.total - guard.cost)
   if log.last == granted then log.paced = min(log.paced, granted) end
-  call('LSET', guard.state, '-1', log_tail(guard, log))
+  remove_cost(guard, log, granted, guard.cost)
+  notify(guard)
+end
+
+-- A start has cost more than was counted. The provider may count that only now, so it stays for a whole window.
+function rate.add_debt(guard, cost)
+  rate.check(guard)
+  local log = logs[guard.state] or new_log()
+  if is_paced(guard) then log.paced = min(now + rate_span(guard), max(log.paced, now) + interval_for(guard, cost)) end
+  append_cost(guard, log, cost)
+end
+
+-- The start that was counted at `granted` has cost less.
+function rate.refund(guard, granted, cost)
+  rate.check(guard)
+  local log = now - granted < guard.span and logs[guard.state]
+  if not log then return end
+  if is_paced(guard) then
+    -- What does not bring the next start forward is credit for the ones after it, up to a small burst.
+    local spare = interval_for(guard, cost)
+    local sooner = min(spare, max(0, log.paced - now))
+    log.paced, log.credit = log.paced - sooner, min(log.credit + spare - sooner, max(spare, floor(guard.span / 10)))
+  end
+  remove_cost(guard, log, granted, cost)
   notify(guard)
 end
 
 function rate.describe(guard, row)
-  local log = read_log(guard)
+  local log, adaptation = read_log(guard), adaptation_of(guard)
   if guard.max == 0 then
-    if not log then return end
-    guard.max = tonumber(match(call('LINDEX', guard.state, '-1'), '(%d+)$') or 0)
-    guard.cost = min(1000, guard.max)
+    if not (log or adaptation) then return end
+    guard.max = log and tonumber(match(call('LINDEX', guard.state, '-1'), '(%d+)$') or 0) or adaptation.max
+    guard.cost, guard.extra = min(1000, guard.max), 2
   end
-  local due, used = rate.check(guard), 0
-  if log then
-    local first = last_bucket_where(guard, log, function(last) return last + rate_span(guard) <= now end) + 1
-    used = first <= log.closed and log.total - select(2, bucket(guard, log, first)) or 0
-  end
-  row.used, row.max, row.configured_max = used / 1000, guard.limit / 1000, guard.max / 1000
+  local due = rate.check(guard)
+  row.used = log and cost_in_window(guard, log) / 1000 or 0
+  row.max, row.configured_max = guard.limit / 1000, guard.max / 1000
+  row.working_max = guard.extra >= 2 and adaptation and row.max or nil
   if due then
     local is_held = (tonumber(call('GET', PREFIX .. 'hold:' .. guard.key)) or 0) > now
     row.state, row.room_in = is_held and 'held' or 'full', seconds_until(due)
@@ -179,7 +121,7 @@ end
 function rate.estimate(guard, ahead)
   local cost, span = guard.cost, rate_span(guard) / SECOND
   if cost == 0 or cost > guard.limit then return seconds_until(rate.check(guard) or now) end
-  if guard.extra == 1 then return seconds_until(rate.check(guard) or now) + ahead * span * cost / guard.limit end
+  if is_paced(guard) then return seconds_until(rate.check(guard) or now) + ahead * span * cost / guard.limit end
   local per_window = floor(guard.limit / cost)
   guard.cost = (ahead % per_window + 1) * cost
   return seconds_until(rate.check(guard) or now) + floor(ahead / per_window) * span

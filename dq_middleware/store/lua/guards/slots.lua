@@ -5,7 +5,9 @@ local slots = {keeps_order = true}
 function slots.check(guard, job)
   if guard.held then return nil end
   local ends, limit = changed_max(guard.key, 'slots')
-  local due = limit == 0 and ends or leases_full(guard, limit or guard.max)
+  guard.limit = limit or guard.max
+  local allowed = guard.limit - (guard.reserved or 0)
+  local due = allowed <= 0 and NEVER or leases_full(guard, allowed)
   if due then return min(due, ends or NEVER), action_when_full(guard, job) end
 end
 

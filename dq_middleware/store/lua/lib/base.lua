@@ -18,6 +18,8 @@ local PREFIX = KEYS[1] .. Format.PREFIX
 local FORMAT_KEY = KEYS[1] .. 'format'
 local RECEIPT_KEY = PREFIX .. 'receipt:' .. args.caller
 local FENCE_KEY = PREFIX .. 'fence'
+-- Without it no guard has an account in callers.lua, so an app that never calls `acquire` pays nothing for them.
+local HAS_CALLERS_KEY = PREFIX .. Key.ROOM .. 'has-callers'
 
 local now, clock_is_set = args.clock, args.clock ~= nil
 if not clock_is_set then
@@ -41,7 +43,8 @@ end
 
 --include damage
 
-local stored_format, receipt, last_fence, has_news = unpack(call('MGET', FORMAT_KEY, RECEIPT_KEY, FENCE_KEY, NEWS_KEY))
+local stored_format, receipt, last_fence, has_news, has_callers =
+  unpack(call('MGET', FORMAT_KEY, RECEIPT_KEY, FENCE_KEY, NEWS_KEY, HAS_CALLERS_KEY))
 local format_record, version = match(stored_format or '', '^((%d*) ?%d*)')
 if (tonumber(version) or 0) > Format.VERSION then return redis.error_reply('DQFORMAT ' .. version) end
 if version == '' then format_record = '' end

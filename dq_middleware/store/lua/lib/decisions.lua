@@ -2,8 +2,6 @@
 
 --include room
 
--- How long a line that nobody serves may hold up other actors on its key.
-local UNSERVED = SECOND
 local has_format_1_jobs
 
 local function keeps_order(guard)
@@ -35,8 +33,7 @@ end
 local function is_ahead(line, job, lane)
   local first = line.entries > 0 and not line.behind and first_lane(line)
   if not first or first == lane then return false end
-  local waits_since = line.offer and tonumber(match(line.offer, '(%S+) %S+$')) or scheduled(line.id) or 0
-  if first.route ~= job.route and waits_since + UNSERVED <= now then return false end
+  if first.route ~= job.route and ready_since(line) + UNSERVED <= now then return false end
   local level = guard_level(job)
   if first.level ~= level then return first.level < level end
   if first.tenant == job.tenant then return tonumber(first_place(first)) < job.place end
@@ -55,13 +52,12 @@ local function saved_for_another(line, job)
   if rank < guard_level(job) .. format('%016d', job.place) then return tonumber(amount), tonumber(ends) end
 end
 
-local function check_room(guard, job, saved, ends)
-  local limit = guard.max
-  if not saved or saved == 0 or guard.held then return KINDS[guard.kind].check(guard, job) end
-  if limit - saved < max(guard.cost, 1) then return ends end
-  guard.max = limit - saved
+-- Checks the guard with `reserved` of it left free for others, until `ends`.
+local function check_room(guard, job, reserved, ends)
+  if not reserved or reserved == 0 or guard.held then return KINDS[guard.kind].check(guard, job) end
+  guard.reserved = reserved
   local due, action = KINDS[guard.kind].check(guard, job)
-  guard.max = limit
+  guard.reserved = nil
   return due and min(due, ends), action
 end
 
@@ -78,6 +74,7 @@ local function obstacle_at(guard, job, lane)
   local saved, saved_ends
   if line and line.saved then saved, saved_ends = saved_for_another(line, job) end
   local due, action = check_room(guard, job, saved, saved_ends)
+  if has_callers and not due and saved ~= 0 and keeps_order(guard) then due = behind_caller(guard) end
   local reason = action == Action.WAIT and 'own lock' or 'full'
   if not due and keeps_order(guard) then
     local gives_way = line and saved ~= 0 and not (lane and lane.line == line.id) and is_ahead(line, job, lane)

@@ -3,7 +3,7 @@
 -- Each kind has a file in guards/, with a table that is named after it:
 --
 --   check(guard, job)         Returns nothing if there is room. Else returns when to look again, and may return an
---                             action that replaces the guard's own.
+--                             action that replaces the guard's own. It leaves `guard.reserved` free for others.
 --   take(guard, job, holder)  Follows a check that passed. Returns what it took, as `Taken` in replies.py has it.
 --   settle(guard, settlement) Undoes or ends that. May return a finding.
 --   describe(guard, row)      Fills in a row for operators (usage.lua).
@@ -50,6 +50,7 @@ local function is_quiet(guards, other_key)
   for _, guard in ipairs(guards) do
     if not KINDS[guard.kind] then return false end
     keys[#keys + 1] = PREFIX .. 'line:' .. guard.key
+    if has_callers then keys[#keys + 1] = PREFIX .. Key.ROOM .. 'tickets:' .. guard.resource end
     -- A job that waits for another guard must hear of this one's max.
     if guard.is_looked_up and other_key then keys[#keys + 1] = PREFIX .. Key.ROOM .. 'jobs' end
   end
@@ -63,7 +64,8 @@ local function take_guards(job, from)
   local grant, is_taken = {granted_at = int(now), holder = '', taken = {}, over_limit = {}}, {}
   local function holder()
     if grant.holder == '' then
-      grant.holder = table.concat({next_fence(), match(job.id, '^[^+]*'), job.route, args.worker}, ' ')
+      local id = match(job.id, '^[^+]*') .. (job.is_caller and CALLER_SUFFIX or '')
+      grant.holder = table.concat({next_fence(), id, job.route, args.worker}, ' ')
     end
     return grant.holder
   end
@@ -87,9 +89,15 @@ local function read_settlements(settlements)
   return guards
 end
 
+-- Without callers.lua, which replaces it, nobody waits for the guard.
+local function note_settlement() end
+
 -- Returns a finding for each.
 local function settle_guards(guards)
   local findings = {}
-  for index, guard in ipairs(guards) do findings[index] = KINDS[guard.kind].settle(guard, guard.settlement) or '' end
+  for index, guard in ipairs(guards) do
+    findings[index] = KINDS[guard.kind].settle(guard, guard.settlement) or ''
+    note_settlement(guard)
+  end
   return findings
 end

@@ -1,7 +1,18 @@
 -- Leases, which lapse unless their worker renews them. A guard's leases are a sorted set of holders, by expiry.
 -- A holder is `FENCE JOB_ID ROUTE WORKER`. `held` lists those of exclusive guards as `RESOURCE MAX HOLDER`, by expiry.
+-- `room:caller-leases:RESOURCE` repeats the slots that were taken with `acquire`.
 
 local HELD = PREFIX .. 'held'
+-- It ends the JOB_ID of a lease that was taken with `acquire`.
+local CALLER_SUFFIX = '+acquire'
+
+local function is_callers(holder)
+  return string.find(holder, CALLER_SUFFIX .. ' ', 1, true) ~= nil
+end
+
+local function caller_leases_key(guard)
+  return PREFIX .. Key.ROOM .. 'caller-leases:' .. guard.resource
+end
 
 local function holders_key(guard)
   local own_prefix = KINDS[guard.kind].lease_prefix
@@ -25,6 +36,11 @@ local function set_lease(guard, holder, span)
     call('ZADD', HELD, expiry, held_member(guard, holder))
     outlive(HELD, span)
   end
+  if guard.kind == Kind.SLOTS and is_callers(holder) then
+    call('ZREMRANGEBYSCORE', caller_leases_key(guard), '-inf', int(now))
+    call('ZADD', caller_leases_key(guard), expiry, holder)
+    outlive(caller_leases_key(guard), span)
+  end
 end
 
 local function holds_lease(guard, holder)
@@ -36,6 +52,7 @@ local function end_lease(guard, holder)
   local was_live = holds_lease(guard, holder)
   call('ZREM', holders_key(guard), holder)
   if KINDS[guard.kind].is_exclusive then call('ZREM', HELD, held_member(guard, holder)) end
+  if guard.kind == Kind.SLOTS and is_callers(holder) then call('ZREM', caller_leases_key(guard), holder) end
   notify(guard)
   return was_live
 end

@@ -175,9 +175,24 @@ local function wake_line(line, time)
   schedule_by(line.id, time)
 end
 
-function notify(guard)
+-- The guard's line, if jobs wait in it for this guard and not for another.
+local function waiting_line(guard)
   local line = get_record(LINES, guard.resource)
-  if line and line.entries > 0 and not line.behind then schedule_by(line.id, now) end
+  return line and line.entries > 0 and not line.behind and line
+end
+
+local function notify_line(guard)
+  if waiting_line(guard) then schedule_by(guard.resource, now) end
+end
+
+function notify(guard)
+  notify_line(guard)
+  notify_first_caller(guard)
+end
+
+-- Since when the line's first job has waited only for a worker. It is in the future while its guard has no room.
+local function ready_since(line)
+  return line.offer and tonumber(match(line.offer, '(%S+) %S+$')) or scheduled(line.id) or 0
 end
 
 -- The resources on a key that jobs wait for, in either format.

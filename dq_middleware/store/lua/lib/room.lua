@@ -9,9 +9,11 @@
 --include schedule
 --include jobs
 --include shares
+--include tickets
 --include lines
 --include lanes
 --include orders
+--include callers
 
 -- Every script that changes the room ends with this.
 local function write_room()
@@ -23,6 +25,7 @@ local function write_room()
   write_records(LANES)
   write_lines()
   write_ledgers()
+  write_accounts()
   write_schedule()
   -- With no job there is nothing to count, so what damage has left wrong ends here.
   if not has_deleted or call('EXISTS', ROOM .. 'jobs') == 1 then return end
@@ -73,7 +76,7 @@ local function leave_lane(job)
   if lane then
     local line, member = lane.line, lane.id .. format('%016d', job.place) .. job.id
     -- The next job may cost less.
-    if not is_pool(line) and member == first_queued(lane) then notify({resource = line}) end
+    if not is_pool(line) and member == first_queued(lane) then notify_line({resource = line}) end
     dequeue(lane, member)
     wake_sleepers(job, line)
   end

@@ -90,6 +90,7 @@ local function usage_of(guard)
   local row = {resource = guard.resource, state = 'open', waiting = 0}
   if KINDS[guard.kind] then
     describe_waiting(guard, row)
+    row.waiting_callers = count_callers(guard.resource)
     KINDS[guard.kind].describe(guard, row)
   else
     (guard.kind == 'order' and describe_order or describe_hold)(guard, row)

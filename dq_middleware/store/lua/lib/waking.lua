@@ -60,6 +60,7 @@ local function claim_job(job, grant, lane)
     waited_seconds = max(0, now - job.since) / SECOND, deaths = job.deaths > 0 and job.deaths or nil,
     snooze_seconds = lane.is_ending and job.blocked and seconds_until(job.blocked) or nil,
     waited_for = was_refused and lane.line or nil, crashes = job.crashes > 0 and job.crashes or nil,
+    rank = has_mark(job, Mark.SCHEDULED) and job.rank or nil,
   }
 end
 
@@ -70,6 +71,7 @@ local function start_job(job, lane, line)
   charge_running_time(job, job.tenant ~= NONE and tenant_of(job.tenant).estimate or 10 * SECOND)
   if is_pool(line.id) then charge(line, lane.thread_level, job.tenant, 0, true) end
   for index, guard in ipairs(job.guards) do
+    if has_callers and grant.taken[index] == 'start' then charge_jobs(guard, guard.cost) end
     local own = grant.taken[index] ~= 'nothing' and get_record(LINES, guard.resource)
     if own then charge(own, lane.level, job.tenant, KINDS[guard.kind].has_window and guard.cost or 0, own == line) end
     if own and own.saved and saved_for_another(own, job) == 0 then

@@ -105,7 +105,10 @@ local function admit()
   for index = from, #job.guards do
     local guard = job.guards[index]
     local is_start = grant.taken[index - from + 1] == 'start'
-    if is_start then charge(get_line(guard.resource), guard_level(job), job.tenant, guard.cost) end
+    if is_start then
+      charge(get_line(guard.resource), guard_level(job), job.tenant, guard.cost)
+      charge_jobs(guard, guard.cost)
+    end
   end
   return grant
 end

@@ -1,13 +1,19 @@
--- Lets no job start on these rate-limit keys for a time. A longer hold stands.
+-- Lets no job start on the keys of these rate limits for a time, and lowers the adaptive ones. A longer hold stands.
 --
---arg keys  json
---arg span  duration
+--arg starts  list      `{rule, granted_at}` for each start that the provider has refused
+--arg span    duration
 
 --include base
+--include guards
 
-local span = args.span
-for _, name in ipairs(args.keys) do
-  local key = PREFIX .. 'hold:' .. name
-  if (tonumber(call('GET', key)) or 0) < now + span then call('SET', key, int(now + span), 'PX', ttl(span)) end
+for _, start in ipairs(args.starts) do
+  local guard, ends = read_guard(start.rule), now + args.span
+  local key = PREFIX .. 'hold:' .. guard.key
+  if (tonumber(call('GET', key)) or 0) < ends then call('SET', key, int(ends), 'PX', ttl(args.span)) end
+  if guard.extra >= 2 then
+    rate.check(guard)
+    local log = read_log(guard)
+    lower_limit(guard, start.granted_at, log and cost_in_window(guard, log) or 0, ends)
+  end
 end
 return 'OK'

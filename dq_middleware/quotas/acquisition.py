@@ -1,0 +1,205 @@
+"""One permit from `acquire`, from the wait for it to its release."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Future
+from functools import partial
+from types import TracebackType
+from typing import Any, Self
+
+from ..core.acquiring import CALLER
+from ..core.built_in import BoundGuard
+from ..core.costs import RateStart, reported_cost, starts_on, starts_to_correct
+from ..core.errors import ConfigurationError, RetryAfter, StoreError
+from ..core.events import Subject
+from ..core.keys import readable_key, stored_key
+from ..core.kinds import RATE
+from ..core.rules import Action, Rule
+from ..execution.permits import Permit, is_stale
+from ..store import quotas
+from ..store.quotas import Requester
+from ..store.replies import Grant
+from ..timeouts.interrupts import shielded
+from .background import is_in_async_task
+from .caller_queues import Request
+from .cost_reports import CostReport
+from .permit_keeper import PermitKeeper
+
+# How long a caller waits for Redis to answer at all, however short its timeout. Silence then counts as an outage.
+_ANSWER_SECONDS = 2.0
+
+
+class SharedLease:
+    """A lock or slot, which is released when the last block that uses it has ended."""
+
+    def __init__(self, permit: Permit) -> None:
+        self.permit = permit
+        self._users = 1
+        self._lock = threading.Lock()
+
+    def join(self) -> bool:
+        """Returns False if it has been released."""
+        with self._lock:
+            self._users += self._users > 0
+            return self._users > 0
+
+    def leave(self) -> bool:
+        """Returns whether that was its last user."""
+        with self._lock:
+            self._users -= 1
+            return self._users == 0
+
+
+class CallerPermit:
+    fence: int | None = None
+    is_open = False
+    start: RateStart | None = None
+    lease: SharedLease | None = None
+
+    _was_entered = False
+    _report: CostReport | None = None
+
+    def __init__(self, keeper: PermitKeeper, guard: BoundGuard, rule: Rule, timeout: float) -> None:
+        self.guard = guard
+        self.rule = rule
+        self._keeper = keeper
+        self._background = keeper.background
+        self._timeout = timeout
+        self._subject, self._requester = Subject(CALLER, "", ""), Requester()
+        self._writes: list[Future[None]] = []
+
+    def __del__(self) -> None:
+        if not self._was_entered:
+            text = f"{self.guard.name}.acquire() took no permit: use it in `with` or `async with`."
+            warnings.warn(text, RuntimeWarning, stacklevel=2)
+
+    def __enter__(self) -> Self:
+        self._open()
+        try:
+            if is_in_async_task():
+                raise ConfigurationError(
+                    f"`with {self.guard.name}.acquire()` would block the event loop: use `async with`."
+                )
+            for answer, until in self._waits():
+                self._background.wait(answer, until, self)
+        except BaseException:
+            self.close(None)
+            raise
+        return self
+
+    async def __aenter__(self) -> Self:
+        self._open()
+        try:
+            for answer, until in self._waits():
+                await self._background.wait_async(answer, until, self)
+        except BaseException:
+            self.close(None)
+            raise
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None, /) -> None:
+        self.close(error)
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: TracebackType | None, /) -> None:
+        self.close(error)
+        until = self._background.now() + _ANSWER_SECONDS
+        # A coroutine that is being closed cannot wait. The writes go on without it, as they do if it is cancelled.
+        while self._writes and not isinstance(error, GeneratorExit):
+            await self._background.wait_async(self._writes.pop(), until)
+
+    def report_cost(self, cost: float, key: str | None = None) -> None:
+        scaled = reported_cost(cost)
+        (start,) = starts_to_correct(key, [self.start] if self.start else [], "this permit")
+        self._report = self._report or CostReport(self._keeper.store, start, self._requester.rank, is_caller=True)
+        self._report.set(scaled)
+        self._writes[:] = [self._keeper.write(self._report.send)]
+
+    def hold_key(self, error: RetryAfter) -> bool:
+        """Returns False if the error is not about this permit's key."""
+        if not self.start or (error.key is not None and not starts_on(error.key, [self.start])):
+            return False
+        self._hold(self.start, error.seconds)
+        error._has_held_key = True
+        return True
+
+    def close(self, error: BaseException | None) -> None:
+        with shielded():
+            was_open, self.is_open = self.is_open, False
+            if not was_open:
+                return
+            if self._request and (grant := self._keeper.queues.withdraw(self._request)):
+                self._keeper.give_back(self.rule, grant)
+            if isinstance(error, RetryAfter) and not self.hold_key(error):
+                self._hold_other_key(error)
+            if self.lease and self.lease.leave():
+                self._writes.append(self._keeper.release(self.lease.permit, self._requester.rank))
+
+    def _hold_other_key(self, error: RetryAfter) -> None:
+        """Outside a job, no list of keys could show that the one it names is wrong. A template is another permit's."""
+        if error.key is not None and not error._has_held_key and "{" not in error.key:
+            self._hold(RateStart(Rule(RATE, Action.WAIT, stored_key(error.key)), None, False, 0), error.seconds)
+
+    def _hold(self, start: RateStart, seconds: float) -> None:
+        self._writes.append(self._keeper.write(partial(quotas.hold, self._keeper.store, [start], seconds)))
+
+    def _open(self) -> None:
+        if self._was_entered:
+            raise RuntimeError("A permit is used once: call acquire() again.")
+        self._request: Request | None = None
+        self._was_entered = self.is_open = True
+
+    def _waits(self) -> Iterator[tuple["Future[Any]", float]]:
+        """Takes the permit. It yields what to wait for and until when, so that `with` and `async with` share it."""
+        began = self._background.now()
+        while True:
+            request = self._request = Request(self.rule, self._requester, began, began + self._timeout)
+            answer_by = self._background.now() + _ANSWER_SECONDS
+            with shielded():
+                self._keeper.queues.add(request)
+            yield request.answer, request.deadline
+            if not request.was_refused:
+                yield request.answer, answer_by
+            with shielded():
+                if self._take(request):
+                    return
+
+    def _take(self, request: Request) -> bool:
+        """Returns False if the grant came too long ago to be used."""
+        grant, self._request = self._keeper.queues.withdraw(request), None
+        if grant is None:
+            self._go_without(request)
+        elif is_stale(grant, [self.rule], self._keeper.store.lease):
+            self._keeper.give_back(self.rule, grant)
+            return False
+        else:
+            self._keep(grant)
+        return True
+
+    def _keep(self, grant: Grant) -> None:
+        rule, holder = self.rule, grant.holder
+        permit = Permit(self._subject, self.guard, rule, rule.encode(), grant.taken[0], grant, holder, grant.asked_at)
+        if holder:
+            self.lease, self.fence = SharedLease(permit), grant.fence
+        else:
+            self.start = self.guard.rate_start(rule, int(grant.granted_at))
+        self._keeper.keep(permit)
+
+    def _go_without(self, request: Request) -> None:
+        """Raises, unless Redis is away and `on_store_error` lets the caller run."""
+        failure = None if request.answer.cancelled() else request.answer.exception()
+        if not (failure or request.was_refused):
+            request.outage = StoreError(f"Redis has not answered in {_ANSWER_SECONDS:g} s.")
+            failure = None if self._keeper.on_store_error == "wait" else request.outage
+        if isinstance(failure, StoreError) and self._keeper.on_store_error == "run":
+            self.start = self.guard.rate_start(self.rule, 0) if self.guard.kind.has_window else None
+            return
+        if failure:
+            raise failure
+        error = self.guard.layer._error(
+            f"{self.guard.name} has given no permit on key {readable_key(self.rule.key)!r} within {self._timeout:g} s"
+            f"{', since Redis is away' if request.outage else ''}."
+        )
+        if request.room_at is not None:
+            error.retry_after = max(0.0, request.room_at - self._background.now())
+        raise error from request.outage

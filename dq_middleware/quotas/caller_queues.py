@@ -1,0 +1,199 @@
+"""The callers of one process that wait for permits. Each guard has one queue, which asks Redis for all of them."""
+
+import math
+import secrets
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice, takewhile
+
+from ..core.errors import ScriptError, StoreError
+from ..core.rules import Rule
+from ..store import quotas
+from ..store.format import Key
+from ..store.operations import Store
+from ..store.quotas import PermitRequest, Requester
+from ..store.replies import Grant, NoRoom, Permits
+from .background import Background
+
+_MOST_A_CALL = 32
+_RETRY_SECONDS = 0.5
+
+
+@dataclass(eq=False)
+class Request:
+    """Times are by `Background.now`."""
+
+    rule: Rule
+    requester: Requester
+    began: float
+    deadline: float
+    #: Its result is None if it was refused past its deadline.
+    answer: "Future[Grant | None]" = field(default_factory=Future)
+    #: Whether it has had its first try, so that its deadline applies.
+    was_refused: bool = False
+    #: These two are set as it gives up: when there may be room, and the outage that it met.
+    room_at: float | None = None
+    outage: StoreError | None = None
+
+
+@dataclass(eq=False)
+class _Queue:
+    rule: Rule
+    requests: OrderedDict[Request, None] = field(default_factory=OrderedDict)
+    #: When it next asks Redis.
+    due_at: float = math.inf
+    is_asking: bool = False
+    #: Whether Redis has refused its first request, so that a new one need not ask.
+    is_blocked: bool = False
+    room_at: float | None = None
+    outage: StoreError | None = None
+    gave_up: int = 0
+
+
+@dataclass(eq=False, repr=False)
+class CallerQueues:
+    _store: Store
+    _background: Background
+    #: Whether callers wait out the outage that is on.
+    _waits_for_store: Callable[[], bool]
+    _give_back: Callable[[Rule, Grant], object]
+
+    def __post_init__(self) -> None:
+        self._process = secrets.token_urlsafe(9)
+        self._queues: dict[str, _Queue] = {}
+        self._lock = threading.Lock()
+
+    def add(self, request: Request) -> None:
+        with self._lock:
+            queue = self._queues.setdefault(request.rule.resource, _Queue(request.rule))
+            queue.requests[request] = None
+            request.was_refused = queue.is_blocked
+            if not queue.is_blocked:
+                self._ask_by(queue, 0)
+
+    def withdraw(self, request: Request) -> Grant | None:
+        """Gives the grant if one has come meanwhile."""
+        with self._lock:
+            if not request.answer.cancel():
+                return None if request.answer.exception() else request.answer.result()
+            if (queue := self._queues.get(request.rule.resource)) and request in queue.requests:
+                # The ticket in Redis is the first request's, and the next may fit where it did not.
+                if request is next(iter(queue.requests)):
+                    queue.is_blocked = False
+                    self._ask_by(queue, 0)
+                self._give_up(queue, request)
+        return None
+
+    def ask_again(self, resource: str | None = None) -> None:
+        """There may be room, on that resource or on any."""
+        with self._lock:
+            for name in self._queues if resource is None else self._queues.keys() & [resource]:
+                self._ask_by(self._queues[name], 0)
+
+    def _give_up(self, queue: _Queue, request: Request) -> None:
+        del queue.requests[request]
+        queue.gave_up += 1
+        request.room_at, request.outage = queue.room_at, queue.outage
+
+    def _ask_by(self, queue: _Queue, at: float) -> None:
+        if at < queue.due_at:
+            queue.due_at = at
+            if not queue.is_asking:
+                self._background.run(partial(self._ask, queue, at), at)
+
+    def _ask(self, queue: _Queue, at: float) -> None:
+        with self._lock:
+            if queue.is_asking or queue.due_at != at:
+                return
+            queue.is_asking, queue.due_at = True, math.inf
+            asked, waiting = list(islice(queue.requests, _MOST_A_CALL + 1)), len(queue.requests)
+            gave_up, queue.gave_up = queue.gave_up, 0
+        now = self._background.now()
+        first = [PermitRequest(each.rule, each.requester, now - each.began, each.deadline > now) for each in asked]
+        try:
+            with self._store.tracking_outages():
+                counts = {"waiting": waiting, "guards": len(self._queues), "gave_up": gave_up}
+                permits = quotas.acquire(self._store, self._process, queue.rule, first, **counts)
+        except Exception as error:
+            with self._lock:
+                self._go_on(queue, self._note_failure(queue, error))
+            return
+        with self._lock:
+            unwanted = self._hand_out(queue, asked, permits)
+            has_ticket = permits.seconds_until_due is not None
+            # With nobody left, one more call removes the ticket and reports those who gave up.
+            is_due_now = not queue.is_blocked and (queue.requests or has_ticket or queue.gave_up)
+            self._go_on(queue, 0 if is_due_now else permits.seconds_until_due)
+        for rule, grant in unwanted:
+            self._give_back(rule, grant)
+
+    def _hand_out(self, queue: _Queue, asked: list[Request], permits: Permits) -> list[tuple[Rule, Grant]]:
+        """Gives the grants whose callers have left."""
+        unwanted, queue.outage, queue.is_blocked = [], None, False
+        for number, (request, answer) in enumerate(zip(asked, permits.answers, strict=False), 1):
+            if not isinstance(answer, NoRoom):
+                queue.requests.pop(request, None)
+                try:
+                    request.answer.set_result(answer)
+                except InvalidStateError:
+                    unwanted.append((request.rule, answer))
+                continue
+            queue.room_at = None if answer.retry_after is None else self._background.now() + answer.retry_after
+            if request in queue.requests:
+                is_waiting = number == len(permits.answers) and permits.seconds_until_due is not None
+                queue.is_blocked = is_waiting and not permits.has_more
+                self._refuse(queue, request)
+        if queue.is_blocked:
+            self._background.keep_running("caller-listener", self._keep_listening)
+            self._refuse_all(queue)
+        return unwanted
+
+    def _refuse_all(self, queue: _Queue) -> None:
+        """Those that have had no try yet are at the back."""
+        for request in list(takewhile(lambda each: not each.was_refused, reversed(queue.requests))):
+            self._refuse(queue, request)
+
+    def _refuse(self, queue: _Queue, request: Request) -> None:
+        request.was_refused = True
+        if request.deadline <= self._background.now():
+            queue.is_blocked = queue.is_blocked and request is not next(iter(queue.requests))
+            self._give_up(queue, request)
+            request.answer.set_result(None)
+
+    def _note_failure(self, queue: _Queue, error: Exception) -> float | None:
+        """Gives the seconds until the next try."""
+        if isinstance(error, StoreError) and self._waits_for_store():
+            queue.outage, queue.room_at, queue.is_blocked = error, None, True
+            self._refuse_all(queue)
+        else:
+            while queue.requests:
+                # Each gets its own, since raising an error adds to its traceback.
+                own = type(error)(*error.args) if isinstance(error, StoreError | ScriptError) else error
+                queue.requests.popitem()[0].answer.set_exception(own)
+        return _RETRY_SECONDS if queue.requests else None
+
+    def _go_on(self, queue: _Queue, seconds: float | None) -> None:
+        at = min(queue.due_at, math.inf if seconds is None else self._background.now() + seconds)
+        queue.is_asking, queue.due_at = False, math.inf
+        if at == math.inf:
+            del self._queues[queue.rule.resource]
+        else:
+            self._ask_by(queue, at)
+
+    def _keep_listening(self, stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            with suppress(StoreError, ScriptError):
+                channel = Key.CALLER_NOTIFICATIONS + self._process
+                for number, news in enumerate(self._store.connection.notifications(1.0, channel)):
+                    # The first tells that the subscription has begun. What was sent before it is lost.
+                    if news or number == 0:
+                        self.ask_again(news and news[0])
+                    if stopping.is_set():
+                        return
+            # The poll reports an outage, and covers for a Redis that forbids the channel.
+            stopping.wait(2.0)

@@ -1,0 +1,89 @@
+"""What differs inside a job: its tenant is charged, it may hold the lock already, and it reports its own costs."""
+
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
+from contextvars import ContextVar
+from typing import Any
+
+from ..core.acquiring import RunningJob
+from ..core.built_in import BoundGuard
+from ..core.costs import RateStart
+from ..core.errors import RetryAfter
+from ..core.rules import Rule
+from ..store.quotas import Requester
+from .acquisition import CallerPermit
+from .background import is_in_async_task
+from .cost_reports import CostReport
+from .permit_keeper import PermitKeeper
+
+# The locks and slots whose blocks this code is inside. Tasks that run side by side do not see each other's.
+_enclosing: ContextVar[tuple["_PermitInJob", ...]] = ContextVar("dq_middleware.permits", default=())
+
+
+class QuotasOfJob:
+    def __init__(self, keeper: PermitKeeper, job: Callable[[], RunningJob]) -> None:
+        self.job = job
+        #: By resource, the job's latest permit on each rate limit.
+        self.latest: dict[str, CallerPermit] = {}
+        #: Those that were entered with a plain `with`, which an interrupt can cut short at any point.
+        self.interruptible: set[CallerPermit] = set()
+        self._keeper = keeper
+        self._reports: dict[RateStart, CostReport] = {}
+
+    def acquisition(self, guard: BoundGuard, rule: Rule, timeout: float) -> CallerPermit:
+        return _PermitInJob(self, self._keeper, guard, rule, timeout)
+
+    def correct(self, starts: Collection[RateStart], cost: int) -> None:
+        for start in starts:
+            new = CostReport(self._keeper.store, start, self.job().rank, is_caller=False)
+            report = self._reports.setdefault(start, new)
+            report.set(cost)
+            self._keeper.write(report.send)
+
+    def hold_acquired_key(self, error: RetryAfter) -> bool:
+        """For a `key` that the job has acquired a permit on, whether or not that block has ended."""
+        if error.key is not None and not error._has_held_key:
+            for permit in list(self.latest.values()):
+                permit.hold_key(error)
+        return error._has_held_key
+
+    def close(self) -> None:
+        """Waits for the reports that an async job has left to the background."""
+        for report in self._reports.values():
+            self._keeper.write(report.send)
+
+    def release_abandoned(self) -> None:
+        for permit in self.interruptible.copy():
+            permit.close(None)
+
+
+class _PermitInJob(CallerPermit):
+    def __init__(self, owner: QuotasOfJob, keeper: PermitKeeper, guard: BoundGuard, rule: Rule, timeout: float) -> None:
+        super().__init__(keeper, guard, rule, timeout)
+        self._owner = owner
+
+    def close(self, error: BaseException | None) -> None:
+        super().close(error)
+        self._owner.interruptible.discard(self)
+
+    def _hold_other_key(self, error: RetryAfter) -> None:
+        """The job does that, once the error reaches it."""
+
+    def _waits(self) -> Iterator[tuple["Future[Any]", float]]:
+        job, resource = self._owner.job(), self.rule.resource
+        self._subject, self._requester = job.subject, Requester(job.id, job.route, job.rank)
+        if not is_in_async_task():
+            self._owner.interruptible.add(self)
+        if self.guard.kind.has_window:
+            yield from super()._waits()
+            self._owner.latest[resource] = self
+            return
+        enclosing = tuple(each for each in _enclosing.get() if each.is_open and each._owner is self._owner)
+        outer = next((each for each in enclosing if each.rule.resource == resource), None)
+        if resource in job.fences:
+            self.fence = job.fences[resource]
+        elif outer and outer.lease and outer.lease.join():
+            self.lease, self.fence = outer.lease, outer.fence
+        else:
+            yield from super()._waits()
+        _enclosing.set((*enclosing, self))

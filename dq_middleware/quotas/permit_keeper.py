@@ -1,0 +1,80 @@
+"""Looks after the permits that one process's callers hold: renews them, settles them, and repeats failed writes."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+
+from ..core.events import Events
+from ..core.rules import Rule, Settlement, settlement
+from ..core.settings import OnStoreError
+from ..execution.permits import Permit
+from ..store.operations import Store
+from ..store.replies import Grant
+from ..timeouts.interrupts import shielded
+from ..worker.lease_renewer import LeaseRenewer
+from ..worker.pending_writes import PendingWrites
+from .background import Background, is_in_async_task
+from .caller_queues import CallerQueues
+
+
+class PermitKeeper:
+    """It starts a thread only when it first needs one."""
+
+    def __init__(self, store: Store, events: Events, on_store_error: OnStoreError, background: Background) -> None:
+        self.store = store
+        self.background = background
+        self.queues = CallerQueues(store, background, lambda: self.on_store_error == "wait", self.give_back)
+        self._on_store_error = on_store_error
+        self._renewer = LeaseRenewer(store, events)
+        self._pending = PendingWrites(lambda _: None)
+
+    @property
+    def on_store_error(self) -> OnStoreError:
+        """A move to another node is no failure."""
+        return "wait" if self.store.connection.is_moving else self._on_store_error
+
+    def keep(self, permit: Permit) -> None:
+        """Its caller begins now."""
+        permit.started_at = time.monotonic()
+        if permit.holder:
+            self._renewer.leases.add(permit)
+        elif permit.is_late:
+            self._renewer.report_late_start(permit)
+        else:
+            return
+        self.background.keep_running("permit-renewer", self._renewer.keep_renewing)
+
+    def release(self, permit: Permit, rank: str) -> "Future[None]":
+        self._renewer.leases.discard(permit)
+        item = settlement(permit.encoded, "ended", permit.holder, rank=rank)
+        return self.write(partial(self._release, permit, item, time.monotonic()))
+
+    def give_back(self, rule: Rule, grant: Grant) -> "Future[None]":
+        return self.write(partial(self._settle, rule, grant.unused([rule.encode()])))
+
+    def write(self, step: Callable[[], object]) -> "Future[None]":
+        """Makes the call now, or off the event loop if this is on one. After an outage it is made again."""
+        was_tried: Future[None] = Future()
+
+        def try_once() -> None:
+            if not self._pending.write([step]):
+                self.background.keep_running("permit-writes", self._pending.keep_retrying)
+            was_tried.set_result(None)
+
+        if is_in_async_task():
+            self.background.run(try_once)
+        else:
+            with shielded():
+                try_once()
+        return was_tried
+
+    def _release(self, permit: Permit, item: Settlement, ended_at: float) -> None:
+        if self._settle(permit.rule, [item]) == ["lost"]:
+            self._renewer.report_unheld_at_release(permit, ended_at)
+
+    def _settle(self, rule: Rule, settlements: list[Settlement]) -> list[str]:
+        with self.store.tracking_outages():
+            findings = self.store.release(settlements).findings
+        self.queues.ask_again(rule.resource)
+        return list(findings)

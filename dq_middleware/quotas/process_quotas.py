@@ -1,0 +1,22 @@
+"""Where `acquire` and `report_cost` come in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..core.acquiring import RunningJob
+from ..core.built_in import BoundGuard
+from ..core.rules import Rule
+from .acquisition import CallerPermit
+from .job_quotas import QuotasOfJob
+from .permit_keeper import PermitKeeper
+
+
+@dataclass(eq=False, repr=False)
+class ProcessQuotas:
+    keeper: PermitKeeper
+
+    def acquisition(self, guard: BoundGuard, rule: Rule, timeout: float) -> CallerPermit:
+        return CallerPermit(self.keeper, guard, rule, timeout)
+
+    def of_job(self, job: Callable[[], RunningJob]) -> QuotasOfJob:
+        return QuotasOfJob(self.keeper, job)

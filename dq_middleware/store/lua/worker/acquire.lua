@@ -1,0 +1,126 @@
+-- Gives permits for one guard to a process's callers, in their order, and keeps its ticket (tickets.lua) up to date.
+--
+--arg rule      json      of any of the callers, for when none is left
+--arg requests  list      `{rule, id, route, rank, waited, may_wait}` for the first of them
+--arg waiting   number    how many callers the process has for this guard
+--arg guards    number    for how many guards it has callers
+--arg gave_up   number    how many have given up since the last call
+--arg process   text
+--arg worker    text
+--arg lease     duration
+--
+-- Returns a Permits.
+--
+-- room:permits  hash of `KIND OUTCOME -> count`, for the metrics
+
+--include base
+--include guards
+
+local shared = read_guard(args.rule)
+
+local function count_permits(outcome, count)
+  if count == 0 then return end
+  local key = PREFIX .. Key.ROOM .. 'permits'
+  call('HINCRBY', key, shared.kind .. ' ' .. outcome, int(count))
+  call('PEXPIRE', key, ttl(30 * DAY))
+end
+
+local function as_job(request)
+  return {id = request.id, route = request.route, guards = {read_guard(request.rule)}, is_caller = true}
+end
+
+local function acquire_unopposed()
+  local job = args.waiting == 1 and args.gave_up == 0 and as_job(args.requests[1])
+  if not job or not is_quiet(job.guards) or KINDS[shared.kind].check(job.guards[1], job) then return nil end
+  count_permits('granted', 1)
+  return with_receipt(cjson.encode({answers = {take_guards(job, 1)}}))
+end
+
+local early_reply = earlier_reply() or acquire_unopposed()
+if early_reply then return early_reply end
+
+--slow path
+--include decisions
+
+-- Callers that came within this time count as having come together, so that a busy key is not passed from one process
+-- to the next for each permit.
+local TOGETHER = 20000
+-- How long a process that has died holds up the others, beyond its next look.
+local TICKET_GRACE = SECOND
+
+-- Returns nothing if it is the caller's turn. Else: when to look again, and when there is room, if that is known.
+local function caller_obstacle(guard, job, place, ahead)
+  local pause_ends = control('pause:' .. guard.key)
+  local due = KINDS[guard.kind].check(guard, job)
+  local is_rate = KINDS[guard.kind].has_window
+  -- These hold up nobody else, so they need no ticket.
+  if pause_ends or guard.cost > (guard.ceiling or NEVER) or guard.limit == 0 then
+    local ends = max(pause_ends or 0, is_rate and due or 0)
+    if pause_ends or due then return pause_ends or due, ends > 0 and ends or nil, true end
+  end
+  local room_at = is_rate and due or nil
+  if ahead and ahead.place < place - (clock_is_set and 0 or TOGETHER) then return ahead.expiry, room_at end
+
+  local reserved, ends = reserved_for_jobs(guard)
+  local line = get_record(LINES, guard.resource)
+  if line and saved_until(line) > now then
+    reserved, ends = max(reserved, tonumber(match(line.saved, ' (%d+)'))), min(ends, saved_until(line))
+  end
+  if reserved == 0 then return due, room_at end
+  room_at = check_room(guard, job, reserved, NEVER)
+  return room_at and min(room_at, ends), is_rate and room_at and room_at < NEVER and room_at or is_rate and due or nil
+end
+
+local function grant_permit(guard, job, rank)
+  local grant = take_guards(job, 1)
+  if KINDS[guard.kind].has_window then
+    charge_callers(guard, guard.cost)
+    charge_tenant(guard, rank, guard.cost)
+  end
+  return grant
+end
+
+-- Notifications bring news at once. The poll is for when one is missed, and is slower the more there are that poll.
+local function poll_interval(account)
+  local pollers = max(args.guards, account and call('ZCARD', account.queue) or 0)
+  return clock_is_set and DAY or min(5 * SECOND, max(SECOND / 2, pollers * 50000))
+end
+
+local function acquire()
+  local account = account_of(shared)
+  local had_ticket = account and remove_ticket(account, args.process)
+  local ahead, reply, granted = account and first_ticket(account), {answers = {}}, 0
+  for index, request in ipairs(args.requests) do
+    local job, place = as_job(request), now - request.waited
+    local guard = job.guards[1]
+    local due, room_at, needs_no_ticket = caller_obstacle(guard, job, place, ahead)
+    -- The last request of a longer queue only keeps the turn of those behind it.
+    if not due and index == #args.requests and index < args.waiting then due, reply.has_more = now, true end
+    if not due then
+      reply.answers[index], granted = grant_permit(guard, job, request.rank), granted + 1
+    elseif not reply.has_more then
+      reply.answers[index] = {retry_after = room_at and room_at < NEVER and seconds_until(room_at) or false}
+    end
+    if due and (request.may_wait or reply.has_more) then
+      local wait = min(max(0, due - now), poll_interval(account))
+      reply.seconds_until_due = wait / SECOND
+      local count = args.waiting - index + 1
+      if not needs_no_ticket then put_ticket(guard, args.process, place, wait + TICKET_GRACE, count) end
+      break
+    end
+  end
+
+  account = account_of(shared)
+  local first = account and first_ticket(account)
+  local is_still_first = first and first.process == args.process
+  if granted > 0 or (had_ticket and not is_still_first and (not reply.seconds_until_due or args.gave_up > 0)) then
+    if not is_still_first then notify_first_caller(shared) end
+    notify_line(shared)
+  end
+  count_permits('granted', granted)
+  count_permits('gave_up', args.gave_up)
+  write_room()
+  return cjson.encode(reply)
+end
+
+return with_receipt(acquire())

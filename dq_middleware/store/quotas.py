@@ -1,0 +1,66 @@
+"""What `acquire`, `report_cost` and `RetryAfter` ask of Redis. Each is one script in `lua/worker/`."""
+
+import json
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..core.costs import RateStart
+from ..core.rules import Rule, microseconds
+from . import replies
+from .format import Key
+from .operations import Store
+from .replies import Permits
+
+
+class Requester(NamedTuple):
+    """The job that acquires a permit. The defaults are for code outside any job."""
+
+    id: str = ".(caller)"
+    route: str = Key.ANY_ROUTE
+    rank: str = ""
+
+
+class PermitRequest(NamedTuple):
+    rule: Rule
+    requester: Requester
+    waited_seconds: float
+    #: False if it gives up when it is refused.
+    may_wait: bool
+
+    def encode(self) -> str:
+        fields = {**self.requester._asdict(), "waited": microseconds(self.waited_seconds), "may_wait": self.may_wait}
+        return json.dumps({"rule": self.rule, **fields})
+
+
+class Charge(NamedTuple):
+    """A part of a start's cost, in thousandths, and when Redis counted it."""
+
+    counted_at: int
+    cost: int
+
+
+def acquire(
+    store: Store, process: str, rule: Rule, first: Sequence[PermitRequest], *, waiting: int, guards: int, gave_up: int
+) -> Permits:
+    """acquire.lua explains the arguments."""
+    asked_at = time.monotonic()
+    reply = store.connection.run(
+        "worker/acquire", rule=rule, requests=map(PermitRequest.encode, first), waiting=waiting, guards=guards,
+        gave_up=gave_up, process=process, worker=store.worker, lease=store.lease,
+    )  # fmt: skip
+    return replies.decode_permits(reply, asked_at)
+
+
+def report_cost(store: Store, rule: Rule, refunds: Iterable[Charge], debt: int, rank: str, *, is_caller: bool) -> int:
+    """Gives the time at which a debt is counted."""
+    parts = [refund._asdict() for refund in refunds]
+    return int(
+        store.connection.run("worker/report_cost", rule=rule, refunds=parts, debt=debt, rank=rank, is_caller=is_caller)
+    )
+
+
+def hold(store: Store, starts: Iterable[RateStart], seconds: float) -> None:
+    items = [json.dumps({"rule": start.rule, "granted_at": start.granted_at}) for start in starts]
+    with store.tracking_outages():
+        store.connection.run("worker/hold", starts=items, span=seconds)

@@ -1,0 +1,184 @@
+"""Which keys `RetryAfter` holds, and how it reads a provider's headers."""
+
+import pickle
+import time
+from datetime import timedelta
+from email.utils import formatdate
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dq_middleware import ConfigurationError, RateLimited, RateLimitExceededError, RetryAfter
+
+from ..store.model import seeded
+from .timelines import actor_with
+
+# The Unix time 784111777.
+DATE = {"Date": "Sun, 06 Nov 1994 08:49:37 GMT"}
+# The Unix time 1755780060.
+TODAY = {"date": "Thu, 21 Aug 2025 12:41:00 GMT"}
+OPENAI = {"x-ratelimit-reset-requests": "12ms", "x-ratelimit-reset-tokens": "6m0.5s"}
+ANTHROPIC = TODAY | {
+    "anthropic-ratelimit-requests-reset": "2025-08-21T12:41:02Z",
+    "anthropic-ratelimit-input-tokens-reset": "2025-08-21T12:41:30Z",
+    "anthropic-ratelimit-input-tokens-remaining": "1000",
+}
+GITHUB = TODAY | {"X-RateLimit-Reset": "1755783000"}
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        # RFC 9110: seconds, and its three forms of a date.
+        ({"Retry-After": "120"}, 120),
+        ({"Retry-After": "0"}, 0),
+        (DATE | {"Retry-After": "Sun, 06 Nov 1994 08:51:37 GMT"}, 120),
+        (DATE | {"Retry-After": "Sunday, 06-Nov-94 08:51:37 GMT"}, 120),
+        (DATE | {"Retry-After": "Sun Nov  6 08:51:37 1994"}, 120),
+        ({"Retry-After": "Sun, 06 Nov 1994 08:51:37 GMT"}, 0),
+        ({"RETRY-AFTER": " 7 "}, 7),
+        ({b"retry-after": b"7"}, 7),
+        ({"retry-after": 7}, 7),
+        ({"retry-after": "7, 9"}, 9),
+        # Shopify
+        ({"Retry-After": "2.0", "X-Shopify-Shop-Api-Call-Limit": "40/40"}, 2),
+        # Stripe
+        ({"Stripe-Rate-Limited-Reason": "global-rate"}, 60),
+        ({"retry-after": "2", "retry-after-ms": "1500"}, 1.5),
+        ({"retry-after": "2", "retry-after-ms": "soon"}, 2),
+        ({"retry-after-ms": "0"}, 0),
+        (OPENAI, 360.5),
+        (OPENAI | {"retry-after": "3"}, 3),
+        (OPENAI | {"x-ratelimit-remaining-requests": "0", "x-ratelimit-remaining-tokens": "900"}, 0.012),
+        (OPENAI | {"x-ratelimit-remaining-requests": "59", "x-ratelimit-remaining-tokens": "900"}, 360.5),
+        ({"x-ratelimit-reset-tokens": "1h2m3s"}, 3723),
+        ({"x-ratelimit-reset-tokens": "0", "x-ratelimit-remaining-tokens": "-1"}, 60),
+        (ANTHROPIC | {"anthropic-ratelimit-requests-remaining": "0"}, 2),
+        (ANTHROPIC | {"anthropic-ratelimit-requests-remaining": "49"}, 30),
+        (GITHUB | {"X-RateLimit-Remaining": "0"}, 2940),
+        # A secondary limit has refused, for which GitHub asks for a minute.
+        (GITHUB | {"X-RateLimit-Remaining": "4000"}, 60),
+        (TODAY | {"x-rate-limit-reset": "1755780070500"}, 10.5),
+        ({"RateLimit-Reset": "17"}, 17),
+        ({"X-RateLimit-Reset-After": "1.25", "X-RateLimit-Remaining": "0"}, 1.25),
+        ({"RateLimit": '"burst";r=0;t=30, "daily";r=900;t=5000'}, 30),
+        ({"Retry-After": "9" * 400}, 86400),
+        ({"Retry-After": "Fri, 31 Dec 9999 23:59:59 GMT"}, 86400),
+        *(
+            ({"Retry-After": text}, 60)
+            for text in ("", "soon", "-5", "nan", "inf", "1e3", "٣", "Sun, 99 Nov", "1" * 10**6)
+        ),
+        ({"Retry-After": None}, 60),
+        ({}, 60),
+        (None, 60),
+    ],
+    ids=lambda value: str(value)[:70],
+)
+def test_the_wait_is_read_from_the_headers(headers, seconds):
+    assert RetryAfter.from_headers(headers).seconds == pytest.approx(seconds)
+
+
+def test_without_a_date_header_a_date_counts_from_this_machines_clock():
+    before = time.time()
+    seconds = RetryAfter.from_headers({"Retry-After": formatdate(before + 500, usegmt=True)}).seconds
+
+    assert 499 - (time.time() - before) <= seconds <= 500
+
+
+@seeded(max_examples=300)
+@given(
+    st.dictionaries(
+        st.sampled_from(["retry-after", "retry-after-ms", "date", "x-ratelimit-reset", "ratelimit"]),
+        st.text("0123456789.,:-+ hmsTZ", max_size=30) | st.text(max_size=30) | st.datetimes().map(str),
+    )
+)
+def test_no_header_raises_or_passes_the_cap(headers):
+    assert 0 <= RetryAfter.from_headers(headers).seconds <= 86400
+
+
+def test_the_default_and_the_key_are_kept_also_across_processes():
+    error = pickle.loads(pickle.dumps(RetryAfter.from_headers({}, timedelta(minutes=2), key="crm")))
+
+    assert (error.seconds, error.key) == (120, "crm")
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(TypeError, match=r"response\.headers"):
+        RetryAfter.from_headers(object())
+    with pytest.raises(ValueError, match="default"):
+        RetryAfter.from_headers({"Retry-After": "1"}, default=-1)
+    with pytest.raises(ValueError, match="key"):
+        RetryAfter(1, key=7)
+
+
+def held_for(limit, arguments=None):
+    try:
+        with limit.acquire(arguments, timeout=0):
+            return 0
+    except RateLimitExceededError as error:
+        return error.retry_after
+
+
+def refused_once(key, before=lambda: None):
+    refusals = [RetryAfter(30, key=key)]
+
+    def body(account):
+        before()
+        if refusals:
+            raise refusals.pop()
+
+    return body
+
+
+OWN, SHARED, OTHER = RateLimited(9, 1, "crm:{account}"), RateLimited(9, 1, "egress"), RateLimited(9, 1, "other")
+
+
+@pytest.mark.parametrize(
+    ("key", "holds"), [(None, [30, 30]), ("crm:7", [30, 0]), ("crm:{account}", [30, 0]), ("egress", [0, 30])]
+)
+def test_a_key_holds_only_that_limit(dq, key, holds):
+    job = dq[actor_with([OWN, SHARED], refused_once(key)).send(7)]
+    dq.drain()
+
+    assert [held_for(OWN, {"account": 7}), held_for(SHARED)] == holds
+    dq.advance(100)
+    assert (job.state, job.starts) == ("completed", [0, 30])
+
+
+def test_a_misspelt_key_fails_the_attempt_and_holds_every_key(dq):
+    job = dq[actor_with([OWN, SHARED], refused_once("crm")).send(7)]
+    dq.drain()
+
+    assert isinstance(job.error, ConfigurationError)
+    assert "'crm'" in str(job.error)
+    assert "'crm:7', 'egress'" in str(job.error)
+    assert held_for(SHARED) == 30
+
+
+def test_a_key_may_be_one_that_the_job_has_acquired(dq):
+    job = dq[actor_with([SHARED], refused_once("other", lambda: held_for(OTHER))).send(7)]
+    dq.drain()
+
+    assert (job.state, held_for(OTHER), held_for(SHARED)) == ("waiting", 30, 0)
+
+
+@pytest.mark.parametrize(("key", "holds"), [(None, [30, 30, 0]), ("egress", [30, 0, 0]), ("crm:7", [0, 0, 30])])
+def test_inside_acquire_it_holds_the_key_and_propagates(dq, key, holds):
+    with pytest.raises(RetryAfter), SHARED.acquire(), OTHER.acquire():
+        raise RetryAfter(30, key=key)
+
+    assert [held_for(SHARED), held_for(OTHER), held_for(OWN, {"account": 7})] == holds
+
+
+def test_inside_acquire_in_a_job_it_also_snoozes_the_job(dq):
+    def body():
+        with OTHER.acquire():
+            if not dq.now:
+                raise RetryAfter(30)
+
+    job = dq[actor_with([], body).send()]
+    dq.drain()
+    assert held_for(OTHER) == 30
+    dq.advance(100)
+    assert (job.state, job.starts) == ("completed", [0, 30])
