@@ -125,7 +125,7 @@ def _disagreements(specs: list[ActorSpec]) -> Iterator[Trap]:
                 shape = re.sub(r"\{[^{}]+\}", "{}", key) if isinstance(key, str) else id(key)
                 users[guard.rule._replace(key="").resource, shape].append((spec, guard))
     for sharing in users.values():
-        if len({(guard.rule.max, guard.rule.span) for _, guard in sharing}) > 1:
+        if len({(guard.rule.max, guard.rule.span, getattr(guard.layer, "adaptive", 0)) for _, guard in sharing}) > 1:
             uses = "; ".join(f"{spec.name} has {_as_written(guard.layer)}" for spec, guard in sharing)
             yield Trap("key-conflict", f"One key has different limits, which share one count: {uses}.")
 

@@ -84,6 +84,8 @@ class RetryAfter(Snooze):
     """
 
     key: str | None = None
+    # The same, where a subclass's own `key` cannot change it.
+    _key: str | None = None
     # Whether it has held the key of a permit.
     _has_held_key = False
 
@@ -91,7 +93,8 @@ class RetryAfter(Snooze):
         super().__init__(seconds)
         if not (key is None or (isinstance(key, str) and key)):
             raise ValueError(f"{type(self).__name__}'s key must be a rate limit's key, as text, not {key!r}")
-        self.key = key
+        if key is not None:
+            self.key = self._key = key
 
     @classmethod
     def from_headers(cls, headers: Headers | None, default: float | timedelta = 60, *, key: str | None = None) -> Self:

@@ -98,7 +98,9 @@ class Attempt:
     @property
     def quotas(self) -> JobQuotas:
         if self._quotas is None:
-            self._quotas = self._process_quotas().of_job(self.guards.running_job)
+            quotas = self._process_quotas().of_job(self.guards.running_job)
+            # Another of the job's threads may have been quicker.
+            self._quotas = self._quotas or quotas
         return self._quotas
 
     @property
@@ -185,10 +187,10 @@ class Attempt:
         if scope is not None and scope.has_expired:
             self.timeouts.report_if_stuck(task, work.stack)
 
-    def close(self, *, has_failed: bool) -> None:
+    def close(self, *, was_interrupted: bool) -> None:
         if self._quotas is not None:
             self._quotas.close()
-            if has_failed:
+            if was_interrupted:
                 self._unfinished.when_ended(self._quotas.release_abandoned)
         if self._guards is not None:
             self._guards.close()
@@ -202,13 +204,13 @@ class Attempt:
 
     def _hold_rate_keys(self, error: RetryAfter) -> None:
         starts = self.guards.running_job().starts
-        named = starts if error.key is None else starts_on(error.key, starts)
+        named = starts if error._key is None else starts_on(error._key, starts)
         is_acquired = self._quotas.hold_acquired_key(error) if self._quotas else error._has_held_key
-        is_unknown = error.key is not None and not (named or is_acquired)
+        is_unknown = error._key is not None and not (named or is_acquired)
         # The provider has refused the job all the same.
         self.guards.hold_rate_keys(starts if is_unknown else named, error.seconds)
         if is_unknown:
-            raise unknown_key("RetryAfter", error.key, starts, f"job {self.job.name!r}") from error
+            raise unknown_key("RetryAfter", error._key, starts, f"job {self.job.name!r}") from error
 
     def _record(self, end: EarlyEnd) -> None:
         if _PRECEDENCE.index(type(end)) >= _PRECEDENCE.index(type(self.early_end)):

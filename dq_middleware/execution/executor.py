@@ -5,7 +5,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from ..core.errors import JobCrashedError, JobWaits, StoreError
+from dramatiq.threading import Interrupt
+
+from ..core.errors import JobCrashedError, JobTimeoutError, JobWaits, StoreError
 from ..core.events import AttemptEnded, Events, Refused
 from ..core.job import running_job
 from ..core.logs import logger
@@ -36,15 +38,17 @@ class Executor:
         attempt = self._new_attempt(actor, delivery, call)
         token = running_job.set(delivery.job)
         state: State = "failed"
+        was_interrupted = False
         try:
             outcome = self._outcome_of(attempt)
             state = outcome.state
             return outcome
         except BaseException as error:
+            was_interrupted = isinstance(error, Interrupt | JobTimeoutError)
             return Failed(error)
         finally:
             running_job.reset(token)
-            attempt.close(has_failed=state == "failed")
+            attempt.close(was_interrupted=was_interrupted)
             if state in ("completed", "skipped"):
                 # Before Dramatiq stores its result and sends what comes next, which must not be its duplicate.
                 delivery.deduplication_key.free_soon()

@@ -57,8 +57,10 @@ class CallerPermit:
     start: RateStart | None = None
     lease: SharedLease | None = None
 
-    _was_entered = False
-    _report: CostReport | None = None
+    _was_entered = _is_closing = False
+    _request: Request | None = None
+    # It comes with `start`.
+    _report: CostReport
 
     def __init__(self, keeper: PermitKeeper, guard: BoundGuard, rule: Rule, timeout: float) -> None:
         self.guard = guard
@@ -68,6 +70,10 @@ class CallerPermit:
         self._timeout = timeout
         self._subject, self._requester = Subject(CALLER, "", ""), Requester()
         self._writes: list[Future[None]] = []
+
+    @property
+    def is_waiting(self) -> bool:
+        return (request := self._request) is not None and not request.answer.done()
 
     def __del__(self) -> None:
         if not self._was_entered:
@@ -110,14 +116,13 @@ class CallerPermit:
 
     def report_cost(self, cost: float, key: str | None = None) -> None:
         scaled = reported_cost(cost)
-        (start,) = starts_to_correct(key, [self.start] if self.start else [], "this permit")
-        self._report = self._report or CostReport(self._keeper.store, start, self._requester.rank, is_caller=True)
+        starts_to_correct(key, [self.start] if self.start else [], "this permit")
         self._report.set(scaled)
         self._writes[:] = [self._keeper.write(self._report.send)]
 
     def hold_key(self, error: RetryAfter) -> bool:
         """Returns False if the error is not about this permit's key."""
-        if not self.start or (error.key is not None and not starts_on(error.key, [self.start])):
+        if not self.start or (error._key is not None and not starts_on(error._key, [self.start])):
             return False
         self._hold(self.start, error.seconds)
         error._has_held_key = True
@@ -125,20 +130,21 @@ class CallerPermit:
 
     def close(self, error: BaseException | None) -> None:
         with shielded():
-            was_open, self.is_open = self.is_open, False
-            if not was_open:
+            if self._is_closing:
                 return
+            self._is_closing = True
             if self._request and (grant := self._keeper.queues.withdraw(self._request)):
                 self._keeper.give_back(self.rule, grant)
             if isinstance(error, RetryAfter) and not self.hold_key(error):
                 self._hold_other_key(error)
             if self.lease and self.lease.leave():
                 self._writes.append(self._keeper.release(self.lease.permit, self._requester.rank))
+            self.is_open = False
 
     def _hold_other_key(self, error: RetryAfter) -> None:
         """Outside a job, no list of keys could show that the one it names is wrong. A template is another permit's."""
-        if error.key is not None and not error._has_held_key and "{" not in error.key:
-            self._hold(RateStart(Rule(RATE, Action.WAIT, stored_key(error.key)), None, False, 0), error.seconds)
+        if error._key is not None and not error._has_held_key and "{" not in error._key:
+            self._hold(RateStart(Rule(RATE, Action.WAIT, stored_key(error._key)), None, False, 0), error.seconds)
 
     def _hold(self, start: RateStart, seconds: float) -> None:
         self._writes.append(self._keeper.write(partial(quotas.hold, self._keeper.store, [start], seconds)))
@@ -146,7 +152,6 @@ class CallerPermit:
     def _open(self) -> None:
         if self._was_entered:
             raise RuntimeError("A permit is used once: call acquire() again.")
-        self._request: Request | None = None
         self._was_entered = self.is_open = True
 
     def _waits(self) -> Iterator[tuple["Future[Any]", float]]:
@@ -182,8 +187,12 @@ class CallerPermit:
         if holder:
             self.lease, self.fence = SharedLease(permit), grant.fence
         else:
-            self.start = self.guard.rate_start(rule, int(grant.granted_at))
+            self._note_start(int(grant.granted_at))
         self._keeper.keep(permit)
+
+    def _note_start(self, granted_at: int) -> None:
+        self.start = self.guard.rate_start(self.rule, granted_at)
+        self._report = CostReport(self._keeper.store, self.start, self._requester.rank, is_caller=True)
 
     def _go_without(self, request: Request) -> None:
         """Raises, unless Redis is away and `on_store_error` lets the caller run."""
@@ -192,7 +201,8 @@ class CallerPermit:
             request.outage = StoreError(f"Redis has not answered in {_ANSWER_SECONDS:g} s.")
             failure = None if self._keeper.on_store_error == "wait" else request.outage
         if isinstance(failure, StoreError) and self._keeper.on_store_error == "run":
-            self.start = self.guard.rate_start(self.rule, 0) if self.guard.kind.has_window else None
+            if self.guard.kind.has_window:
+                self._note_start(0)
             return
         if failure:
             raise failure

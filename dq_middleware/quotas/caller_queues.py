@@ -22,6 +22,7 @@ from .background import Background
 
 _MOST_A_CALL = 32
 _RETRY_SECONDS = 0.5
+_GATHER_SECONDS = 0.1
 
 
 @dataclass(eq=False)
@@ -82,11 +83,14 @@ class CallerQueues:
             if not request.answer.cancel():
                 return None if request.answer.exception() else request.answer.result()
             if (queue := self._queues.get(request.rule.resource)) and request in queue.requests:
-                # The ticket in Redis is the first request's, and the next may fit where it did not.
-                if request is next(iter(queue.requests)):
+                was_first = request is next(iter(queue.requests))
+                self._give_up(queue, request)
+                if not queue.requests:
                     queue.is_blocked = False
                     self._ask_by(queue, 0)
-                self._give_up(queue, request)
+                elif was_first and next(iter(queue.requests)).rule != request.rule:
+                    # The next may fit where this did not. Under overload they give up one after the other.
+                    self._ask_by(queue, self._background.now() + _GATHER_SECONDS)
         return None
 
     def ask_again(self, resource: str | None = None) -> None:
@@ -126,9 +130,13 @@ class CallerQueues:
         with self._lock:
             unwanted = self._hand_out(queue, asked, permits)
             has_ticket = permits.seconds_until_due is not None
-            # With nobody left, one more call removes the ticket and reports those who gave up.
-            is_due_now = not queue.is_blocked and (queue.requests or has_ticket or queue.gave_up)
-            self._go_on(queue, 0 if is_due_now else permits.seconds_until_due)
+            if queue.is_blocked:
+                self._go_on(queue, permits.seconds_until_due)
+            elif queue.requests or has_ticket:
+                self._go_on(queue, 0)
+            else:
+                # Those who gave up are counted with the next request, or else by a call of their own.
+                self._go_on(queue, _RETRY_SECONDS if queue.gave_up else None)
         for rule, grant in unwanted:
             self._give_back(rule, grant)
 

@@ -42,7 +42,7 @@ class QuotasOfJob:
 
     def hold_acquired_key(self, error: RetryAfter) -> bool:
         """For a `key` that the job has acquired a permit on, whether or not that block has ended."""
-        if error.key is not None and not error._has_held_key:
+        if error._key is not None and not error._has_held_key:
             for permit in list(self.latest.values()):
                 permit.hold_key(error)
         return error._has_held_key

@@ -152,7 +152,7 @@ class RouteSummary(NamedTuple):
 
 class Overview(NamedTuple):
     now: str
-    #: Whether a worker has ever run in the namespace.
+    #: Whether a worker, a sender or a caller has used the namespace.
     is_known: bool
     locks: int
     tripped: int

@@ -14,6 +14,8 @@ from ..quotas.acquisition import CallerPermit
 from ..quotas.background import Background, Task, is_in_async_task
 
 _PAUSE_SECONDS = 0.001
+# Seconds are floats here, and microseconds in Redis.
+_TICK = 5e-7
 _LONGEST_WAIT = 366 * 86400
 
 
@@ -23,8 +25,6 @@ class ClockedBackground(Background):
     ) -> None:
         """`run_jobs` runs those that are due, and gives when the next one is."""
         super().__init__()
-        #: Has the callers that wait ask again.
-        self.ask_again: Callable[[], None] = lambda: None
         self._now, self._move_clock, self._run_jobs = now, move_clock, run_jobs
         # The task or thread of each permit on a lock or slot.
         self._users: dict[CallerPermit, object] = {}
@@ -42,8 +42,7 @@ class ClockedBackground(Background):
 
     def run_due_tasks(self) -> None:
         with self._running:
-            # Seconds are floats here, and microseconds in Redis.
-            while self._tasks and self._tasks[0][0] <= self.now() + 5e-7:
+            while self._tasks and self._tasks[0][0] <= self.now() + _TICK:
                 heapq.heappop(self._tasks)[2]()
 
     def wait(self, future: "Future[Any]", until: float, waiter: object = None) -> None:
@@ -57,29 +56,38 @@ class ClockedBackground(Background):
     def _pauses(self, future: "Future[Any]", until: float, waiter: object) -> Iterator[None]:
         """Yields while another task or thread has the lock or slot, since only real time can end that."""
         began, real_deadline = self.now(), time.monotonic() + until - self.now()
-        self.run_due_tasks()
-        while self._is_shared(waiter) and not future.done() and time.monotonic() < real_deadline:
-            yield
-            self.run_due_tasks()
-        while not future.done():
-            # Jobs nest on one thread, so a backlog of jobs that all wait would run out of stack.
-            next_job = math.inf if current_job() else self._run_jobs()
-            self.ask_again()
-            self.run_due_tasks()
-            if future.done() or self.now() + 5e-7 >= until:
-                return
+        next_time: float | None = None
+        while True:
+            with self._running:
+                self.run_due_tasks()
+                is_shared = self._is_shared(waiter) and time.monotonic() < real_deadline
+                self.run_due_tasks()
+                if future.done():
+                    return
+                if is_shared:
+                    next_time = None
+                elif next_time is None:
+                    next_time = min(until, self._run_what_is_due())
+                elif self.now() + _TICK >= until:
+                    return
+                else:
+                    self._move_clock(next_time)
+                    next_time = None
             if self.now() - began > _LONGEST_WAIT:
                 raise RuntimeError("acquire() would wait for ever, since nothing in this test frees its key.")
-            # The answer may have made a job due.
-            next_job = math.inf if current_job() else min(next_job, self._run_jobs())
-            self._move_clock(min(until, next_job, self._tasks[0][0] if self._tasks else math.inf))
+            if is_shared:
+                yield
+
+    def _run_what_is_due(self) -> float:
+        """Gives when the next job or caller is due."""
+        # Jobs nest on one thread, so a backlog of jobs that all wait would run out of stack.
+        next_job = math.inf if current_job() else self._run_jobs()
+        return min(next_job, self._tasks[0][0] if self._tasks else math.inf)
 
     def _is_shared(self, waiter: object) -> bool:
         if not isinstance(waiter, CallerPermit) or waiter.guard.kind.has_window:
             return False
         own = asyncio.current_task() if is_in_async_task() else threading.current_thread()
-        with self._running:
-            self._users = {permit: user for permit, user in self._users.items() if permit.is_open} | {waiter: own}
-            return any(
-                permit.rule.resource == waiter.rule.resource and user is not own for permit, user in self._users.items()
-            )
+        self._users = {permit: user for permit, user in self._users.items() if permit.is_open} | {waiter: own}
+        others = (permit for permit, user in self._users.items() if user is not own and not permit.is_waiting)
+        return any(permit.rule.resource == waiter.rule.resource for permit in others)

@@ -69,7 +69,6 @@ class Harness:
             exits.enter_context(patch.object(app, "new_background", lambda: self._background))
             exits.enter_context(patch.object(HasQuotas, "_broker_under_test", self._broker))
             app.connect(Connection(quick_client(), "test", lambda: self._clock))
-            self._background.ask_again = app.quotas().keeper.queues.ask_again
             self._worker = worker = app.new_process(self._transport)
             exits.callback(worker.stop)
             self._consumer = WorkerConsumer(BrokerConsumer(app.adapter, self._transport), worker.runtime.complete)
@@ -171,6 +170,8 @@ class Harness:
         """Gives the next time at which something is."""
         self._worker.routes.register()
         for _ in range(_MOST_STEPS_AT_ONE_TIME + 4 * len(self._recorder.records)):
+            # In place of Redis's notifications.
+            self._app.quotas().keeper.queues.ask_again()
             self._background.run_due_tasks()
             if (message := next(self._consumer)) is not None:
                 self._process(message)

@@ -63,12 +63,15 @@ def test_it_warns_of_traps_in_layers_and_of_nothing_else(check):
         six="[RateLimited(6, 60, 'api:{b}'), RateLimited(50, 3600, 'api:{b}'), ConcurrencyLimit(3)]",
         named="[ConcurrencyLimit(9, 'six'), RateLimited(7, 60, 'other:{a}'), ThrottlesExceptions(key='t')]",
         slow="[ThrottlesExceptions(decay_minutes=1, key='t')]",
+        learning="[RateLimited(5, 60, 'model', adaptive=True)]",
+        fixed="[RateLimited(5, 60, 'model')]",
     )
     report = json.loads(check(source, "--offline", "--json", code=1).stdout)
     names = [actor["actor"] for actor in report["actors"]]
     found = [(each["code"], [name for name in names if f"{name} " in each["text"]]) for each in report["warnings"]]
     assert sorted(found) == [
         ("key-conflict", ["five", "six"]),
+        ("key-conflict", ["fixed", "learning"]),
         ("key-conflict", ["named", "six"]),
         ("key-conflict", ["named", "slow"]),
         ("release-after", ["limited"]),

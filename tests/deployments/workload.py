@@ -24,6 +24,19 @@ SOURCE = """
     def limited():
         note("limited")
 
+    TOKENS, SLOT = RateLimited(10, 0.3, "tokens", cost=4, adaptive=True), ConcurrencyLimit(1, "slot")
+
+    @actor(middleware=[TOKENS], max_retries=0)
+    def metered(index):
+        with SLOT.acquire(), TOKENS.acquire() as permit:
+            time.sleep(0.02)
+            permit.report_cost(5)
+        current_job().report_cost(1)
+        if index == 0 and not os.path.exists("refused"):
+            open("refused", "w").close()
+            raise RetryAfter(0.1)
+        note("metered")
+
     def decided(job, next):
         next(job)
         note("decided")
@@ -73,10 +86,13 @@ def run(site, setup="broker = setup()", flags=(), shop="Zürich", **start):
     for isolation in ("thread", "none", "process"):
         app.broker.get_actor(isolation).send()
     site.open_gate("holder")
+    for index in range(3):
+        app.metered.send(index)
 
     site.wait_for("end", 6)
     limited, failures = site.wait_for("limited", 8), site.wait_for("failure", 3)
     site.wait_for("decided", 8)
+    site.wait_for("metered", 3)
     site.wait_until(lambda: len(site.dead_letters()) == 4)
     site.wait_until_clean()
     assert worker.stop() == 0

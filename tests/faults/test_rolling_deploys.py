@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from dq_middleware import LockHeldError, RateLimited
 from dq_middleware.cli import commands
 
 from .rig import complaints
@@ -105,6 +106,30 @@ def test_what_one_version_has_taken_holds_up_the_other(rig, sides):
     second.wait_until_started("lock", "slots", "rate")
     assert rig.waiting() == 3
     assert stored_format(rig) == 1
+
+
+def test_permits_and_reported_costs_count_for_the_release(redis_rig, release):
+    rig = redis_rig
+    rig.deploy(kinds=(), more=TWO_SIDES)
+    old, layers = Side(rig, release, "old"), rig.app.LAYERS
+    smooth = RateLimited(10, 3600, "smooth", cost=5, smooth=True)
+    with smooth.acquire() as permit:
+        permit.report_cost(1)
+    with layers["lock"].acquire(), layers["slots"].acquire(), layers["rate"].acquire() as permit:
+        for guard in ("lock", "slots", "rate"):
+            old.send(guard, gate="done")
+        rig.wait_until_waiting(3)
+        assert old.started() == []
+        shown = {each["key"]: (each["used"], each["max"]) for each in json.loads(old.dqm("status", "--json"))["limits"]}
+        assert shown == {"lock": (1, 1), "slots": (1, 1), "rate": (1, 1), "smooth": (1, 10)}
+        permit.report_cost(0)
+    old.wait_until_started("lock", "slots", "rate")
+
+    with pytest.raises(LockHeldError), layers["lock"].acquire(timeout=0):
+        pass
+    rig.open_gate("done")
+    with layers["lock"].acquire(timeout=30):
+        assert rig.history("end", name="lock")
 
 
 def test_a_pause_and_pending_jobs_of_one_version_count_for_the_other(rig, sides):

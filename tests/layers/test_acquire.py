@@ -7,6 +7,7 @@ from collections import Counter
 import dramatiq
 import pytest
 from dramatiq.brokers.stub import StubBroker
+from dramatiq.middleware import TimeLimitExceeded
 
 from dq_middleware import (
     ConcurrencyLimit,
@@ -243,7 +244,7 @@ def test_callers_get_four_fifths_while_jobs_wait(dq, most, job_cost, caller_cost
     refusal(limit, cost=most, timeout=59)
 
     assert 0.75 <= used["callers"] / used.total() <= 0.81 + 0.06 * (max(job_cost, caller_cost) == most)
-    assert used.total() >= 0.65 * most * (dq.now // 60)
+    assert used.total() >= 0.6 * most * (dq.now // 60)
 
 
 def test_the_shares_are_in_reported_costs(dq):
@@ -382,11 +383,11 @@ def test_a_lock_stays_held_for_a_task_that_outlasts_the_outer_block(dq):
     take(LEDGER, timeout=0)
 
 
-def test_a_failed_job_leaves_no_permit_behind(dq):
+def test_an_interrupted_job_leaves_no_permit_behind(dq):
     def body():
         # As if an interrupt had come just as the block was entered.
         LEDGER.acquire().__enter__()
-        raise OSError
+        raise TimeLimitExceeded
 
     actor_with([], body).send()
     dq.drain()

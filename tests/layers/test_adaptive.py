@@ -59,9 +59,9 @@ def test_it_finds_the_real_limit(dq, limiter, layers):
     job = actor_with([*layers, API], body)
     for _ in range(40):
         job.send()
-    dq.advance(25)
+    dq.advance(22)
 
-    used, refused = use_and_refusals(calls, 10, 25, 30)
+    used, refused = use_and_refusals(calls, 10, 22, 30)
     assert used >= 0.75
     assert refused <= 0.03
 
@@ -104,9 +104,10 @@ def test_a_key_that_is_not_held_is_not_lowered(dq, broker):
 def test_it_creeps_back_only_while_something_waits(dq, broker):
     small = RateLimited(10, 1, "api", adaptive=True)
     refuse(small)
+    dq.advance(1)
     for _ in range(100):
         dq.advance(0.3)
-        with small.acquire(timeout=0) if dq.now > 1 else RateLimited(1, 0.1, "other").acquire():
+        with small.acquire(timeout=0):
             pass
     assert working_limit(broker) == 5
 

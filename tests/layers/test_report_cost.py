@@ -105,7 +105,9 @@ def test_a_smooth_limit_keeps_the_time_that_a_late_refund_has_saved(dq):
             running.append(permit)
             count += 1
         # Three calls end together.
-        while len(running) == 3 and [each.report_cost(10) for each in running]:
+        if len(running) == 3:
+            for each in running:
+                each.report_cost(10)
             running.clear()
 
     assert count >= 0.8 * 80

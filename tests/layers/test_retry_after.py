@@ -182,3 +182,18 @@ def test_inside_acquire_in_a_job_it_also_snoozes_the_job(dq):
     assert held_for(OTHER) == 30
     dq.advance(100)
     assert (job.state, job.starts) == ("completed", [0, 30])
+
+
+def test_a_subclasses_own_key_is_not_taken_for_a_limits(dq):
+    class Refused(RetryAfter):
+        def __init__(self, key):
+            self.key = key
+            super().__init__(30)
+
+    def body():
+        raise Refused("the API key")
+
+    job = dq[actor_with([SHARED], body).send()]
+    dq.drain()
+
+    assert (job.state, held_for(SHARED), Refused("a").key) == ("waiting", 30, "a")

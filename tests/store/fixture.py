@@ -69,6 +69,26 @@ SCHEDULER_APP = (
 SCHEDULER_UNFINISHED = UNFINISHED | {"fair": [1, 2, 4], "ordered": [0, 1, 2], "held": [1], "delayed": [0]}
 
 
+QUOTAS = "1-quotas"
+QUOTAS_APP = """
+    adaptive, slots = RateLimited(8, 5, "adaptive", adaptive=True), ConcurrencyLimit(1, "slots")
+    smooth = RateLimited(100, 5, "smooth", cost=50, smooth=True)
+
+    @dramatiq.actor(middleware=[adaptive], max_retries=0)
+    def refused(n):
+        if "RECORDING" in os.environ:
+            raise RetryAfter(5)
+        note("start", n=n)
+"""
+_CALLERS = """
+    with smooth.acquire(cost=90) as permit:
+        time.sleep(0.5)
+        permit.report_cost(5)
+    with slots.acquire(), slots.acquire():
+        pass
+"""
+
+
 def path_of(version):
     return Path(__file__).with_name(f"format-{version}.json")
 
@@ -84,41 +104,29 @@ def restore(client, namespace, version):
     return recorded["time"]
 
 
-def _leave_unfinished_jobs(site):
-    app = site.load(SCHEDULER_APP, setup="broker = setup(lease=5)")
+def _leave_permits_and_a_working_limit(site):
+    app = site.load(QUOTAS_APP, setup="broker = setup(lease=5)")
     worker = site.start(processes=1, env={"RECORDING": "1"})
-    for actor in (app.rated, app.rated, app.locked, app.slots, app.snoozed, app.broken):
-        actor.send(count := len(site.history("start", name=actor.actor_name)))
-        site.wait_for("start", count + 1, name=actor.actor_name)
-    site.wait_until(lambda: site.redis.exists(site.store_key("tripped")))
-    app.debounced.send(0)
-    for name in ("rated", "locked", "slots", "broken", "debounced"):
-        for n in filter(None, UNFINISHED[name]):
-            getattr(app, name).send(n, PADDING * (n == 3))
-    for actor in (app.fair, app.ordered, app.held):
-        actor.send(0)
-        site.wait_for("start", name=actor.actor_name)
-        for n in filter(None, SCHEDULER_UNFINISHED[actor.actor_name]):
-            actor.send(n)
-    app.delayed.send_with_options(args=[0], delay=5000, max_age=10**12)
-    site.wait_until(lambda: site.waiting() == 16 and site.redis.exists(site.store_key("room:order-holds")))
-    site.open_gate("locked-0")
-    site.wait_for("start", name="locked", n=1)
-    site.wait_until(lambda: site.redis.hlen(f"{site.namespace}:default.msgs") == 1)
+    callers = site.run_python(_CALLERS)
+    site.wait_until(lambda: site.redis.exists(site.store_key("room:callers:c:slots")))
+    for n in range(2):
+        app.refused.send(n)
+        site.wait_until(lambda n=n: site.waiting() == n + 1)
     worker.kill()
+    callers.kill()
 
 
 def record():
     with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as server:
         with Site(folder, server.url, server.url) as site:
-            _leave_unfinished_jobs(site)
+            _leave_permits_and_a_working_limit(site)
         client, keys = server.client, []
         for key in sorted(client.scan_iter()):
             command, read = _READ[client.type(key)]
             values = [value.decode("latin-1") for value in read(client, key)]
             keys.append([client.ttl(key) > 0, command, key.decode().replace(site.namespace, "NAMESPACE"), *values])
         seconds, microseconds = client.time()
-    with open(path_of(SCHEDULER), "x") as file:
+    with open(path_of(QUOTAS), "x") as file:
         lines = ",\n".join(map(json.dumps, keys))
         file.write(f'{{"time": {seconds * 10**6 + microseconds}, "keys": [\n{lines}\n]}}\n')
 

@@ -3,9 +3,20 @@
 import pytest
 
 from dq_middleware.core.errors import NewerFormatError
+from dq_middleware.store.admin.directory import Directory
 from dq_middleware.store.format import FORMAT
 
-from .fixture import APP, PADDING, SCHEDULER, SCHEDULER_APP, SCHEDULER_UNFINISHED, UNFINISHED, restore
+from .fixture import (
+    APP,
+    PADDING,
+    QUOTAS,
+    QUOTAS_APP,
+    SCHEDULER,
+    SCHEDULER_APP,
+    SCHEDULER_UNFINISHED,
+    UNFINISHED,
+    restore,
+)
 from .model import lock, rate, slots, throttle
 
 VERSIONS = range(1, FORMAT + 1)
@@ -55,6 +66,24 @@ def test_an_earlier_releases_locks_and_counts_still_hold(redis, version, guard):
 
     assert verdict == "fail"
     assert 0 < seconds <= 5
+
+
+def test_workers_drain_the_jobs_of_an_adaptive_limit(redis_site):
+    restore(redis_site.redis, redis_site.namespace, QUOTAS)
+    redis_site.load(QUOTAS_APP)
+    redis_site.start()
+
+    assert sorted(start.n for start in redis_site.wait_for("start", 2)) == [0, 1]
+
+
+def test_permits_reported_costs_and_a_working_limit_still_hold(redis):
+    redis.now = restore(redis.client, redis.connection.namespace, QUOTAS)
+    resources = ["r5000000:adaptive", "r5000000:smooth", "c:slots"]
+    adaptive, smooth, held = Directory(redis.connection).describe(resources, []).values()
+
+    assert (adaptive.working_max, adaptive.configured_max, adaptive.waiting, adaptive.state) == (4, 8, 1, "held")
+    assert (smooth.used, smooth.max) == (5, 100)
+    assert (held.used, held.waiting_callers) == (1, 1)
 
 
 def test_a_newer_format_is_refused_and_left_as_it_is(redis):

@@ -139,6 +139,16 @@ class Site:
             assert worker.process.poll() is None, worker.log()
         return worker
 
+    def run_python(self, source):
+        """Starts a process that has imported the app, and is no worker."""
+        return self.run_program(sys.executable, "-c", f"from {self.module} import *\n{textwrap.dedent(source)}")
+
+    def run_program(self, *command):
+        """It ends with the site, and its output is among the logs."""
+        log_path = self.folder / f"program-{len(self.workers)}.log"
+        self.workers.append(Worker(command, self.folder, self.environment(), log_path))
+        return self.workers[-1]
+
     def dqm(self, *arguments, env=None):
         """Runs the real command, which must succeed, and returns what it printed."""
         command = [sys.executable, "-m", "dq_middleware", *map(str, arguments)]

@@ -36,7 +36,8 @@ end
 local routes = {}
 for index, route in ipairs(args.routes) do routes[index] = summary(route) end
 return cjson.encode({
-  now = int(now), is_known = format_record ~= '' or call('EXISTS', ROOM .. 'jobs', PREFIX .. 'jobs') > 0,
+  now = int(now),
+  is_known = format_record ~= '' or call('EXISTS', ROOM .. 'jobs', PREFIX .. 'jobs', ROOM .. 'permits') > 0,
   routes = routes,
   locks = call('ZCOUNT', HELD, '(' .. int(now), '+inf'), tripped = call('ZCOUNT', TRIPPED, '(' .. int(now), '+inf'),
 })

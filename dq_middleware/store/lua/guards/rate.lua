@@ -41,7 +41,7 @@ function rate.check(guard)
   if due > now then return min(due, ends or NEVER) end
 end
 
--- Sets when the next start may be. Returns whether this one came as soon as the limit let it.
+-- Sets when the next start may be. Returns whether this one came as soon as the pace let it.
 local function keep_pace(guard, log)
   local lag, interval, is_smooth = now - log.paced, interval_for(guard, guard.cost), guard.extra % 2 == 1
   -- Keep the beat through the time that waking takes, or that would add up.
@@ -49,14 +49,22 @@ local function keep_pace(guard, log)
   local beat = lag <= slack and min(log.paced, now) or is_smooth and now or now - slack
   local credit = lag <= slack and log.credit or 0
   log.paced, log.credit = beat + max(0, interval - credit), max(0, credit - interval)
-  -- With few jobs per window, the window itself holds one back past its beat.
-  return lag <= slack or (lag <= interval and guard.limit < guard.ceiling and has_waiters(guard))
+  return lag <= slack
+end
+
+-- With few jobs per window, the window holds a start back for longer than the pace does.
+local function has_waited_for_window(guard)
+  local log = logs[guard.state]
+  return has_waiters(guard) and (log and cost_in_window(guard, log) or 0) + 2 * guard.cost > guard.limit
 end
 
 function rate.take(guard)
   local log = logs[guard.state] or new_log()
-  local was_held_back = is_paced(guard) and keep_pace(guard, log) and guard.limit < guard.ceiling
-  if guard.extra >= 2 then raise_limit(guard, was_held_back and min(max(0, now - log.last), guard.span) or 0) end
+  local is_on_beat = is_paced(guard) and keep_pace(guard, log)
+  if guard.extra >= 2 then
+    local was_held_back = guard.limit < guard.ceiling and (is_on_beat or has_waited_for_window(guard))
+    raise_limit(guard, was_held_back and min(max(0, now - log.last), guard.span) or 0)
+  end
   append_cost(guard, log, guard.cost)
   return 'start'
 end
@@ -94,7 +102,8 @@ function rate.refund(guard, granted, cost)
     -- What does not bring the next start forward is credit for the ones after it, up to a small burst.
     local spare = interval_for(guard, cost)
     local sooner = min(spare, max(0, log.paced - now))
-    log.paced, log.credit = log.paced - sooner, min(log.credit + spare - sooner, max(spare, floor(guard.span / 10)))
+    local most = max(2 * interval_for(guard, guard.cost), floor(guard.span / 10))
+    log.paced, log.credit = log.paced - sooner, min(log.credit + spare - sooner, most)
   end
   remove_cost(guard, log, granted, cost)
   notify(guard)

@@ -13,7 +13,9 @@ local function adaptation_key(guard)
   return PREFIX .. 'a' .. string.sub(guard.resource, 2)
 end
 
+-- A caller's own ticket is out of Redis while its turn is decided.
 local function has_waiters(guard)
+  if guard.has_ticket then return true end
   return call('EXISTS', PREFIX .. 'line:' .. guard.key, PREFIX .. Key.ROOM .. 'callers:' .. guard.resource) > 0
 end
 

@@ -2,6 +2,7 @@
 -- Callers go first, but they leave free what jobs are owed, which is a fifth of the guard.
 --
 -- A rate limit  The account's debt is the callers' cost less four times the jobs'. Jobs are owed a quarter of it.
+--               Its `turns` are what jobs have repaid by their estimates, which a refund may partly undo.
 -- Slots         Jobs are owed a fifth of the slots, rounded up, less those that they have.
 -- One lease     The debt is in running time. Jobs are owed the lease after four callers' turns, until it is repaid.
 
@@ -18,9 +19,9 @@ local function is_lease_owed(account)
   return account.turns >= CALLERS_PER_JOB and account.debt > 0
 end
 
--- In whole jobs of that cost.
+-- On a rate limit, in whole jobs. There is one more than the share, since a job needs room for its whole estimate.
 local function most_owed(guard, job_cost)
-  return math.ceil(jobs_share(guard) / job_cost) * job_cost
+  return min(math.ceil(jobs_share(guard) / job_cost) + 1, max(1, floor(guard.limit / job_cost))) * job_cost
 end
 
 -- The guard has just been checked.
@@ -33,7 +34,7 @@ local function owed_to_jobs(guard, job_cost)
   if guard.limit <= 1 then return account and is_lease_owed(account) and 1 or 0 end
   local from = '(' .. int(now)
   local held = call('ZCOUNT', guard.state, from, '+inf') - call('ZCOUNT', caller_leases_key(guard), from, '+inf')
-  return max(0, most_owed(guard, 1) - held)
+  return max(0, math.ceil(jobs_share(guard)) - held)
 end
 
 -- If a job is to leave the guard's room to a caller, returns when to look again.
@@ -69,15 +70,17 @@ local function charge_callers(guard, cost)
   local job_cost = first_job_cost(guard)
   if not (cost < 0 and account_of(guard) or cost > 0 and (job_cost or 0) > 0) then return end
   local account = open_account(guard)
-  local most = cost > 0 and CALLERS_PER_JOB * most_owed(guard, job_cost) + cost or NEVER
+  local most = cost > 0 and CALLERS_PER_JOB * most_owed(guard, job_cost) + max(cost, guard.limit) or NEVER
   account.debt = max(0, min(account.debt + cost, most))
 end
 
 local function charge_jobs(guard, cost)
   local account = account_of(guard)
-  if not account or (cost < 0 and not first_ticket(account)) then return end
-  account.debt = max(0, min(account.debt - CALLERS_PER_JOB * cost, CALLERS_PER_JOB * guard.limit))
-  account.is_changed, account.has_news = true, account.debt < CALLERS_PER_JOB * guard.cost
+  if not account then return end
+  local repaid = max(-account.turns, min(account.debt, CALLERS_PER_JOB * cost))
+  local outstanding = account.turns + (cost > 0 and repaid or -CALLERS_PER_JOB * guard.cost)
+  account.debt, account.turns = account.debt - repaid, max(0, min(outstanding, CALLERS_PER_JOB * guard.limit))
+  account.is_changed, account.has_news = true, account.has_news or account.debt < CALLERS_PER_JOB * guard.cost
 end
 
 -- Charges a job's tenant for a permit, or for a correction. `rank` is as in jobs.lua, or empty outside a job.

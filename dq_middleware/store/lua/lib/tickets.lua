@@ -80,7 +80,7 @@ local function write_account(resource, account)
     redis.pcall('PUBLISH', PREFIX .. Key.CALLER_NOTIFICATIONS .. first.process, resource .. ' 0')
   end
   if not account.is_changed then return end
-  if not first and account.debt == 0 then return call('DEL', account.key) end
+  if not first and account.debt == 0 and account.turns == 0 then return call('DEL', account.key) end
   call('HSET', account.key, '*', format('%d %d', account.debt, account.turns))
   if not account.lifetime then return end
   call('PEXPIRE', account.key, ttl(account.lifetime))

@@ -30,9 +30,10 @@ local function as_job(request)
 end
 
 local function acquire_unopposed()
-  local job = args.waiting == 1 and args.gave_up == 0 and as_job(args.requests[1])
+  local job = args.waiting == 1 and as_job(args.requests[1])
   if not job or not is_quiet(job.guards) or KINDS[shared.kind].check(job.guards[1], job) then return nil end
   count_permits('granted', 1)
+  count_permits('gave_up', args.gave_up)
   return with_receipt(cjson.encode({answers = {take_guards(job, 1)}}))
 end
 
@@ -53,12 +54,8 @@ local function caller_obstacle(guard, job, place, ahead)
   local pause_ends = control('pause:' .. guard.key)
   local due = KINDS[guard.kind].check(guard, job)
   local is_rate = KINDS[guard.kind].has_window
-  -- These hold up nobody else, so they need no ticket.
-  if pause_ends or guard.cost > (guard.ceiling or NEVER) or guard.limit == 0 then
-    local ends = max(pause_ends or 0, is_rate and due or 0)
-    if pause_ends or due then return pause_ends or due, ends > 0 and ends or nil, true end
-  end
   local room_at = is_rate and due or nil
+  if pause_ends then return pause_ends, max(pause_ends, room_at or 0) end
   if ahead and ahead.place < place - (clock_is_set and 0 or TOGETHER) then return ahead.expiry, room_at end
 
   local reserved, ends = reserved_for_jobs(guard)
@@ -83,7 +80,7 @@ end
 -- Notifications bring news at once. The poll is for when one is missed, and is slower the more there are that poll.
 local function poll_interval(account)
   local pollers = max(args.guards, account and call('ZCARD', account.queue) or 0)
-  return clock_is_set and DAY or min(5 * SECOND, max(SECOND / 2, pollers * 50000))
+  return clock_is_set and 30 * DAY or min(5 * SECOND, max(SECOND / 2, pollers * 50000))
 end
 
 local function acquire()
@@ -93,7 +90,8 @@ local function acquire()
   for index, request in ipairs(args.requests) do
     local job, place = as_job(request), now - request.waited
     local guard = job.guards[1]
-    local due, room_at, needs_no_ticket = caller_obstacle(guard, job, place, ahead)
+    guard.has_ticket = had_ticket
+    local due, room_at = caller_obstacle(guard, job, place, ahead)
     -- The last request of a longer queue only keeps the turn of those behind it.
     if not due and index == #args.requests and index < args.waiting then due, reply.has_more = now, true end
     if not due then
@@ -104,8 +102,10 @@ local function acquire()
     if due and (request.may_wait or reply.has_more) then
       local wait = min(max(0, due - now), poll_interval(account))
       reply.seconds_until_due = wait / SECOND
-      local count = args.waiting - index + 1
-      if not needs_no_ticket then put_ticket(guard, args.process, place, wait + TICKET_GRACE, count) end
+      -- A caller that a live limit is too low for must not hold up those that fit.
+      if guard.cost <= (guard.ceiling or NEVER) or guard.ceiling == 0 then
+        put_ticket(guard, args.process, place, wait + TICKET_GRACE, args.waiting - index + 1)
+      end
       break
     end
   end

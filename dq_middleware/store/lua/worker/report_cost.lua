@@ -10,6 +10,7 @@
 
 --include base
 --include room
+--include operators
 
 local function report()
   local guard = read_guard(args.rule)
@@ -19,6 +20,8 @@ local function report()
     charge_tenant(guard, args.rank, -refund.cost, refund.counted_at)
     charge_side(guard, -refund.cost)
   end
+  -- Workers of the first release would otherwise sleep until the estimate has left the window.
+  if args.refunds[1] and call('EXISTS', PREFIX .. 'waiting') == 1 then notify_key(guard.key) end
   if args.debt > 0 then
     rate.add_debt(guard, args.debt)
     charge_tenant(guard, args.rank, args.debt)

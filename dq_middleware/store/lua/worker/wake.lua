@@ -31,7 +31,8 @@ local function claim_successor(running)
   local job = get_job(running.id)
   local guard = job and job.claim == running.token and job.guards[1]
   local line = guard and get_line(guard.resource)
-  if not line or line.contested_at or line.saved or line.behind or line.entries == 0 or account_of(guard) then return end
+  if not line or line.contested_at or line.saved or line.behind or line.entries == 0 then return end
+  if account_of(guard) and first_ticket(account_of(guard)) then return end
   if call('EXISTS', CONTROLS) == 1 or call('ZCARD', guard.state) ~= 1 or not holds_lease(guard, running.holder) then
     return
   end

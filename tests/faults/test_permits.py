@@ -1,0 +1,137 @@
+"""`acquire` and `report_cost` while Redis is away."""
+
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from dq_middleware import LockHeldError, RateLimited, RateLimitExceededError, UniqueJob
+from dq_middleware.errors import StoreError
+
+from .outages import REDIS_OUTAGES, redis_down, redis_frozen
+
+TOKENS, LEDGER = RateLimited(100, 3600, "tokens", cost=40), UniqueJob("ledger")
+
+
+def take(guard, **options):
+    with guard.acquire(**options) as permit:
+        return permit
+
+
+def used(rig, key="tokens"):
+    return sum(limit["used"] for limit in json.loads(rig.dqm("status", key, "--json"))["limits"])
+
+
+@pytest.mark.parametrize("outage", REDIS_OUTAGES)
+def test_by_default_a_caller_waits_for_redis_until_its_timeout(redis_rig, outage):
+    redis_rig.deploy(kinds=())
+    take(LEDGER)
+    with ThreadPoolExecutor() as threads:
+        with outage(redis_rig):
+            patient = threads.submit(take, TOKENS, timeout=90)
+            with pytest.raises(RateLimitExceededError, match="since Redis is away") as refused:
+                take(TOKENS, cost=0, timeout=0.5)
+            assert isinstance(refused.value.__cause__, StoreError)
+            assert not patient.done()
+        patient.result()
+
+    assert used(redis_rig) == 40
+
+
+@pytest.mark.parametrize("outage", [redis_down, redis_frozen])
+def test_with_fail_it_raises_the_stores_error(redis_rig, outage):
+    redis_rig.deploy(kinds=(), on_store_error="fail")
+    with outage(redis_rig), pytest.raises(StoreError):
+        take(LEDGER)
+
+    take(LEDGER, timeout=30)
+    redis_rig.wait_until_clean()
+
+
+@pytest.mark.parametrize("outage", [redis_down, redis_frozen])
+def test_with_run_it_goes_on_and_its_cost_is_counted_afterwards(redis_rig, outage):
+    redis_rig.deploy(kinds=(), on_store_error="run")
+    take(LEDGER)
+    with outage(redis_rig), LEDGER.acquire() as lock, TOKENS.acquire() as permit:
+        permit.report_cost(7)
+
+    assert lock.fence is None
+    redis_rig.wait_until(lambda: used(redis_rig) >= 7)
+
+
+def test_a_job_that_ran_without_redis_may_still_report_its_cost(redis_rig):
+    redis_rig.deploy(
+        kinds=(),
+        on_store_error="run",
+        more="""
+            def gated(job, next):
+                note("arrived")
+                wait_for_gate("away")
+                return next(job)
+
+            @actor(middleware=[gated, RateLimited(100, 3600, "tokens", cost=40)], max_retries=0)
+            def job():
+                current_job().report_cost(7)
+                note("reported")
+        """,
+    )
+    redis_rig.start()
+    redis_rig.app.job.send()
+    redis_rig.wait_for("arrived")
+    with redis_down(redis_rig):
+        redis_rig.open_gate("away")
+        redis_rig.wait_for("reported")
+
+    redis_rig.wait_until(lambda: used(redis_rig) == 7)
+
+
+def test_a_release_and_a_debt_that_meet_an_outage_are_made_afterwards(redis_rig):
+    redis_rig.deploy(kinds=(), lease=600)
+    lock, permit = LEDGER.acquire().__enter__(), take(TOKENS)
+    with redis_down(redis_rig):
+        permit.report_cost(70)
+        lock.__exit__(None, None, None)
+
+    take(LEDGER, timeout=30)
+    redis_rig.wait_until(lambda: used(redis_rig) == 70)
+
+
+def test_a_frozen_redis_never_blocks_the_event_loop(redis_rig):
+    redis_rig.deploy(kinds=())
+
+    async def view():
+        async with LEDGER.acquire(), TOKENS.acquire() as permit:
+            outage.__enter__()
+            permit.report_cost(70)
+            turns.append("reported")
+        turns.append("released")
+        with pytest.raises(LockHeldError):
+            await LEDGER.acquire(timeout=0).__aenter__()
+        turns.append("refused")
+
+    async def beside_another_task():
+        task = asyncio.create_task(view())
+        while not task.done():
+            await asyncio.sleep(0.05)
+            turns.append("other")
+        await task
+
+    outage, turns = redis_frozen(redis_rig), []
+    try:
+        asyncio.run(beside_another_task())
+    finally:
+        outage.__exit__(None, None, None)
+
+    reported, released = turns.index("reported"), turns.index("released")
+    assert "other" in turns[reported:released]
+
+
+def test_callers_still_get_their_turn_where_redis_forbids_channels(redis_rig):
+    redis_rig.redis.execute_command("ACL", "SETUSER", "default", "resetchannels")
+    redis_rig.deploy(kinds=(), lease=600)
+    with LEDGER.acquire():
+        redis_rig.run_python("with UniqueJob('ledger').acquire(): note('start')")
+        redis_rig.wait_until(lambda: redis_rig.redis.exists(redis_rig.store_key("room:callers:l:ledger")))
+
+    redis_rig.wait_for("start")
