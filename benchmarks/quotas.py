@@ -68,12 +68,12 @@ def _most_cost_in_a_second(starts: list[Record]) -> float:
 
 def _overestimated(latency: float, *, reports: bool) -> Figures:
     provider = Provider(SlidingWindow(10_000), latency)
-    with _running("overestimated", 2000, reports, provider=provider) as rig:
-        time.sleep(10.5)
+    with _running("overestimated", 3500, reports, provider=provider) as rig:
+        time.sleep(30.5)
         starts, calls = rig.records("starts"), provider.calls.copy()
-    allowed = sum(call.cost for call in calls if call.is_allowed and call.at < calls[0].at + 10)
+    allowed = sum(call.cost for call in calls if call.is_allowed and call.at < calls[0].at + 30)
     refused = sum(not call.is_allowed for call in calls)
-    return {"used": 100 * allowed / (10 * 10_000), "most": _most_cost_in_a_second(starts), "refused": refused}
+    return {"used": 100 * allowed / (30 * 10_000), "most": _most_cost_in_a_second(starts), "refused": refused}
 
 
 def real_costs(_: str) -> Figures:

@@ -107,7 +107,7 @@ SHARED_QUOTA = [
     Row("150 callers per second: their share, %", "callers", "share", 1),
     Row("estimates of four times the cost, calls of 20 ms: quota used, %", "real_costs", "used", 0, at_least(85)),
     Row("the same: most tokens in any second", "real_costs", "most", 0, in_every_run("real_costs", "most", 10_000)),
-    Row("the same: calls that the provider refused, of about 1,000", "real_costs", "refused", 0),
+    Row("the same: calls that the provider refused, of about 2,600", "real_costs", "refused", 0),
     Row("the same without `report_cost`: quota used, %", "real_costs", "unreported", 0),
     Row("with `report_cost`, and calls of 50 ms: quota used, %", "real_costs", "slow", 0, at_least(85)),
     Row("an uncontended `acquire` on a rate limit: round trips", "acquiring", "trips", 2, at_most(1)),

@@ -129,10 +129,14 @@ class CallerQueues:
             return
         with self._lock:
             unwanted = self._hand_out(queue, asked, permits)
-            has_ticket = permits.seconds_until_due is not None
             if queue.is_blocked:
                 self._go_on(queue, permits.seconds_until_due)
-            elif queue.requests or has_ticket:
+            elif queue.requests:
+                # If the first has only just given up, the next had no room a moment ago either.
+                has_untried = not next(reversed(queue.requests)).was_refused
+                self._go_on(queue, 0 if permits.has_more or has_untried else _GATHER_SECONDS)
+            elif permits.seconds_until_due is not None:
+                # This call has left a ticket.
                 self._go_on(queue, 0)
             else:
                 # Those who gave up are counted with the next request, or else by a call of their own.

@@ -41,7 +41,7 @@ _CONSTANTS = {"Kind": kinds, "Action": Action, "State": State, "Mark": Mark, "Ke
 _ARGUMENT = re.compile(r"^--arg (\w+) +(\w+)", re.MULTILINE)
 _INCLUDE = re.compile(r"^--(include|kinds) (\w+)$", re.MULTILINE)
 _COMMENT = re.compile(r"^ *--(?!slow path).*\n", re.MULTILINE)
-_FUNCTION = re.compile(r"^(?:local function |function \w+\.)(\w+)\((?:.* end|.*\n(?:(?: .*)?\n)*end)\n", re.MULTILINE)
+_FUNCTION = re.compile(r"^(?:local )?function (?:\w+\.)?(\w+)\((?:.* end|.*\n(?:(?: .*)?\n)*end)\n", re.MULTILINE)
 # A name that is no field, or else a string or a comment, which is left as it is.
 _NAME = re.compile(r"""'[^'\n]*'|"[^"\n]*"|--.*|(?<![\w.:])(\w+)\b(?! =[^=])""")
 _CONSTANT = re.compile(rf"\b({'|'.join(_CONSTANTS)})\.([A-Z_]+)\b")
@@ -75,7 +75,7 @@ script = cache(Script)
 
 def build_job_scripts() -> None:
     """Each takes some tens of milliseconds, which every thread of a worker would otherwise spend on its first job."""
-    for name in ("admit", "release", "wake"):
+    for name in ("admit", "release", "wake", "report_cost"):
         script(f"worker/{name}")
 
 

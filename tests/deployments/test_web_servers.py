@@ -25,7 +25,7 @@ WEB_APP = """
     def application(environ, start_response):
         with slots.acquire(timeout=60), limit.acquire(), running():
             # The longer one outlasts its lease, unless that is renewed.
-            time.sleep(2.5 if environ["PATH_INFO"] == "/0" else 0.05)
+            time.sleep(4 if environ["PATH_INFO"] == "/0" else 0.05)
         start_response("200 OK", [])
         return []
 """
@@ -34,7 +34,7 @@ WEB_APP = """
 @pytest.mark.parametrize("flags", ["--preload --threads 4", "--preload --worker-class gevent", "--worker-class gevent"])
 def test_gunicorn(redis_site, flags):
     site, port = redis_site, free_port()
-    site.load(WEB_APP, setup="broker = setup(lease=1.5)")
+    site.load(WEB_APP, setup="broker = setup(lease=3)")
     site.env["HOME"] = str(site.folder)
     options = f"--bind 127.0.0.1:{port} --workers 3 {flags}".split()
     site.run_program(sys.executable, "-m", "gunicorn", *options, f"{site.module}:application")

@@ -88,7 +88,8 @@ def test_jobs_and_callers_share_a_rate_limit(site):
 def test_jobs_and_callers_share_a_lock_or_slots(redis_site, guard, most):
     starts = contend(redis_site, guard, 0.01 * most, 200)
 
-    assert 0.65 <= sum(start.who == "caller" for start in starts) / 200 <= 0.92
+    # The shares are in time, which a busy machine stretches. The tests on the kit have the exact ones.
+    assert 0.5 < sum(start.who == "caller" for start in starts) / 200 < 0.96
     assert most_at_once(redis_site.history()) == most
 
 
@@ -276,7 +277,7 @@ def test_workers_learn_a_providers_limit_and_an_operator_sees_and_resets_it(site
 
 def test_permits_show_in_the_status_and_the_metrics(redis_site):
     site = redis_site
-    app = site.load(CONTENDED.format("UniqueJob('ledger')", 0), setup="broker = setup(lease=1)")
+    app = site.load(CONTENDED.format("UniqueJob('ledger')", 0), setup="broker = setup(lease=3)")
     worker = site.start(processes=1)
     holder = site.run_python("with guard.acquire(): note('holds'); wait_for_gate('never')")
     site.wait_for("holds")
