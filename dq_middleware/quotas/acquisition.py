@@ -1,5 +1,6 @@
 """One permit from `acquire`, from the wait for it to its release."""
 
+import itertools
 import threading
 import warnings
 from collections.abc import Iterator
@@ -157,7 +158,7 @@ class CallerPermit:
     def _waits(self) -> Iterator[tuple["Future[Any]", float]]:
         """Takes the permit. It yields what to wait for and until when, so that `with` and `async with` share it."""
         began = self._background.now()
-        while True:
+        for tries in itertools.count():
             request = self._request = Request(self.rule, self._requester, began, began + self._timeout)
             answer_by = self._background.now() + _ANSWER_SECONDS
             with shielded():
@@ -166,19 +167,22 @@ class CallerPermit:
             if not request.was_refused:
                 yield request.answer, answer_by
             with shielded():
-                if self._take(request):
+                if self._take(request, is_first_try=not tries):
                     return
 
-    def _take(self, request: Request) -> bool:
-        """Returns False if the grant came too long ago to be used."""
+    def _take(self, request: Request, *, is_first_try: bool) -> bool:
+        """Returns False if the grant came too long ago to be used, as it does after a blocked event loop."""
         grant, self._request = self._keeper.queues.withdraw(request), None
-        if grant is None:
-            self._go_without(request)
-        elif is_stale(grant, [self.rule], self._keeper.store.lease):
+        # A window may be too short for any start to be fresh. A lease that may have lapsed is never used.
+        if grant and (is_first_try or grant.holder) and is_stale(grant, [self.rule], self._keeper.store.lease):
             self._keeper.give_back(self.rule, grant)
-            return False
-        else:
+            if is_first_try or self._background.now() < request.deadline:
+                return False
+            grant, request.was_refused = None, True
+        if grant:
             self._keep(grant)
+        else:
+            self._go_without(request)
         return True
 
     def _keep(self, grant: Grant) -> None:

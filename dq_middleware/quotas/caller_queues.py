@@ -180,13 +180,14 @@ class CallerQueues:
     def _note_failure(self, queue: _Queue, error: Exception) -> float | None:
         """Gives the seconds until the next try."""
         if isinstance(error, StoreError) and self._waits_for_store():
-            queue.outage, queue.room_at, queue.is_blocked = error, None, True
+            queue.outage, queue.room_at = error, None
             self._refuse_all(queue)
         else:
             while queue.requests:
                 # Each gets its own, since raising an error adds to its traceback.
                 own = type(error)(*error.args) if isinstance(error, StoreError | ScriptError) else error
                 queue.requests.popitem()[0].answer.set_exception(own)
+        queue.is_blocked = bool(queue.requests)
         return _RETRY_SECONDS if queue.requests else None
 
     def _go_on(self, queue: _Queue, seconds: float | None) -> None:

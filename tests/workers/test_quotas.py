@@ -152,6 +152,34 @@ def test_cancelled_callers_leak_nothing(redis_site):
         assert limit_on(site, "render")["used"] == 2
 
 
+def test_a_lease_that_lapsed_behind_a_blocked_event_loop_is_taken_anew(redis_site):
+    site = redis_site
+    lock = site.load("lock = UniqueJob('ledger')", setup="broker = setup(lease=3)").lock
+
+    def is_held():
+        return site.redis.zcount(site.store_key("l:ledger"), time.time() * 1e6, "+inf") == 1
+
+    async def view():
+        async with lock.acquire(timeout=0):
+            return is_held()
+
+    async def block_the_loop():
+        task = asyncio.create_task(view())
+        await asyncio.sleep(0)
+        site.wait_until(is_held)
+        site.wait_until(lambda: not is_held())
+        return await task
+
+    assert asyncio.run(block_the_loop())
+
+
+def test_a_window_too_short_for_a_fresh_grant_still_gives_permits(redis_site, monkeypatch):
+    limit = redis_site.load("limit = RateLimited(5, 0.001, 'api')").limit
+    monkeypatch.setattr("dq_middleware.execution.permits._ALWAYS_FRESH_SECONDS", 0)
+
+    assert take(limit).start.granted_at > 0
+
+
 def test_a_job_that_times_out_while_it_waits_or_holds_leaks_nothing(redis_site):
     site = redis_site
     app = site.load(

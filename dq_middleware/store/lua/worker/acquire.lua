@@ -64,8 +64,9 @@ local function caller_obstacle(guard, job, place, ahead)
     reserved, ends = max(reserved, tonumber(match(line.saved, ' (%d+)'))), min(ends, saved_until(line))
   end
   if reserved == 0 then return due, room_at end
-  room_at = check_room(guard, job, reserved, NEVER)
-  return room_at and min(room_at, ends), is_rate and room_at and room_at < NEVER and room_at or is_rate and due or nil
+  due = check_room(guard, job, reserved, NEVER)
+  if is_rate and (due or NEVER) < NEVER then room_at = due end
+  return due and min(due, ends), room_at
 end
 
 local function grant_permit(guard, job, rank)
@@ -102,7 +103,7 @@ local function acquire()
     if due and (request.may_wait or reply.has_more) then
       local wait = min(max(0, due - now), poll_interval(account))
       reply.seconds_until_due = wait / SECOND
-      -- A caller that a live limit is too low for must not hold up those that fit.
+      -- A caller that a live limit is too low for must not hold up jobs and other processes.
       if guard.cost <= (guard.ceiling or NEVER) or guard.ceiling == 0 then
         put_ticket(guard, args.process, place, wait + TICKET_GRACE, args.waiting - index + 1)
       end
