@@ -114,8 +114,10 @@ def test_generated_files_are_up_to_date():
 def test_the_panels_show_every_metric_and_take_the_maximum_of_shared_ones():
     text = " ".join(query for _, query in QUERIES)
     assert {name.removesuffix("_bucket") for name in re.findall(r"dq_\w+", text)} == set(CATALOG)
-    for name in OF_NAMESPACE:
-        assert text.count(name) == text.count(f"max by (namespace, queue, actor) ({name}"), name
+    for name, family in OF_NAMESPACE.items():
+        labels = ", ".join(family.labels) if "kind" in family.labels else "queue, actor"
+        series = f"rate({name}" if family.kind == "counter" else name
+        assert text.count(name) == text.count(f"max by (namespace, {labels}) ({series}"), name
 
 
 @pytest.mark.parametrize("name", ["overview", "actor"])
