@@ -4,7 +4,7 @@ local lock = {keeps_order = true}
 
 function lock.check(guard, job)
   guard.limit = guard.max
-  if (guard.reserved or 0) >= guard.limit then return NEVER end
+  if guard.reserved and guard.reserved >= guard.limit then return NEVER end
   local due = not guard.held and leases_full(guard, guard.max)
   if due then return due, action_when_full(guard, job) end
 end
