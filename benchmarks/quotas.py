@@ -91,8 +91,9 @@ def _use_and_refusals(provider: Provider) -> tuple[float, float]:
 
 def _working_limit(rig: Rig) -> float:
     connection: Any = app_of(rig.app.broker).connection
-    (limit,) = Survey(connection).look(Directory(connection), "adaptive").limits
-    return limit.max or 0
+    # After a refusal, the key's hold is listed too.
+    limits = Survey(connection).look(Directory(connection), "adaptive").limits
+    return next(limit.max or 0 for limit in limits if limit.kind == "rate")
 
 
 def adaptive(limiter: str) -> Figures:
