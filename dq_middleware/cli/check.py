@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import MISSING, dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from typing import Annotated
 
 import typer
@@ -12,12 +12,14 @@ from ..app import App
 from ..core.built_in import BoundGuard
 from ..core.errors import StoreError
 from ..core.kinds import DEDUPLICATE, LOCK
+from ..core.layer_text import as_written
 from ..execution.actor_spec import ActorSpec
 from ..layers.timeout import Timeout
+from ..phrases import counted
 from ..store.admin.server import server_facts
 from ..store.connection import Connection, describe
 from .options import Json, load_app
-from .terminal import Exit, counted, out, print_json, say
+from .terminal import Exit, out, print_json, say
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def check(
         {
             "actor": spec.name,
             "queue": app.broker.actors[spec.name].queue_name,
-            "layers": [_as_written(layer) for layer in spec.fixed.layers],
+            "layers": [as_written(layer) for layer in spec.fixed.layers],
             "dynamic": spec.is_dynamic,
         }
         for spec in specs
@@ -68,34 +70,13 @@ def _show(app: App, specs: list[ActorSpec], traps: list[Trap]) -> None:
     for spec in specs:
         say(f"{spec.name} (queue {app.broker.actors[spec.name].queue_name})", "bold")
         for layer in spec.fixed.layers:
-            say(f"  {_as_written(layer)}")
+            say(f"  {as_written(layer)}")
         if spec.is_dynamic or not spec.has_layers:
             say("  layers built for each job, which cannot be checked" if spec.is_dynamic else "  no layers", "dim")
     out.line()
     for trap in traps:
         say(f"Warning ({trap.code}): {trap.text}", "yellow")
     say(f"{counted(len(specs), 'actor')}, {counted(len(traps), 'warning')}.", "bold")
-
-
-def _as_written(layer: object) -> str:
-    """A built-in layer with the values that are not its defaults. Another's values could be secrets."""
-    if not (is_dataclass(layer) and type(layer).__module__.startswith("dq_middleware.")):
-        return _name(layer)
-    values = ((field, getattr(layer, field.name)) for field in sorted(fields(layer), key=lambda f: f.kw_only is True))
-    given = (
-        f"{field.name}={_value(value)}" for field, value in values if field.default is MISSING or value != field.default
-    )
-    return f"{type(layer).__name__}({', '.join(given)})"
-
-
-def _name(value: object) -> str:
-    return getattr(value, "__name__", type(value).__name__)
-
-
-def _value(value: object) -> str:
-    if isinstance(value, tuple):
-        return f"({', '.join(map(_value, value))})"
-    return _name(value) if callable(value) else repr(value).replace("datetime.", "")
 
 
 def _timing_traps(app: App, spec: ActorSpec) -> Iterator[Trap]:
@@ -128,7 +109,7 @@ def _disagreements(specs: list[ActorSpec]) -> Iterator[Trap]:
                 users[guard.rule._replace(key="").resource, shape].append((spec, guard))
     for sharing in users.values():
         if len({(guard.rule.max, guard.rule.span, getattr(guard.layer, "adaptive", 0)) for _, guard in sharing}) > 1:
-            uses = "; ".join(f"{spec.name} has {_as_written(guard.layer)}" for spec, guard in sharing)
+            uses = "; ".join(f"{spec.name} has {as_written(guard.layer)}" for spec, guard in sharing)
             yield Trap("key-conflict", f"One key has different limits, which share one count: {uses}.")
 
 

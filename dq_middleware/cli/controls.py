@@ -7,7 +7,7 @@ import typer
 
 from ..control import ActiveControl
 from ..control.limits import AmbiguousLimitError
-from . import durations
+from ..phrases import control_phrase, exact, rough
 from .options import (
     ActorOption,
     Json,
@@ -19,7 +19,6 @@ from .options import (
     count_option,
     time_option,
 )
-from .tables import control_phrase
 from .terminal import CommandError, Exit, print_json, say, warn
 
 _LIMIT_SECONDS = 3600
@@ -99,7 +98,7 @@ def _subject(actor: str | None, key: str | None, tenant: str | None) -> str:
 
 
 def _choices(windows: Sequence[float | None]) -> str:
-    return " or ".join(sorted("--slots" if each is None else f"--window {durations.exact(each)}" for each in windows))
+    return " or ".join(sorted("--slots" if each is None else f"--window {exact(each)}" for each in windows))
 
 
 def _show(control: ActiveControl, as_json: bool) -> None:
@@ -107,7 +106,7 @@ def _show(control: ActiveControl, as_json: bool) -> None:
         print_json(control)
     else:
         end = "until it is resumed" if control.kind == "pause" else "until it is cleared"
-        say(f"Now {control_phrase(control)}, {f'for {durations.rough(control.ends_in)}' if control.ends_in else end}.")
+        say(f"Now {control_phrase(control)}, {f'for {rough(control.ends_in)}' if control.ends_in else end}.")
     if control.warning:
         warn(control.warning + (f" It has {_choices(control.windows)}." if control.windows else ""))
 

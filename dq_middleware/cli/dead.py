@@ -7,9 +7,9 @@ import typer
 
 from ..control import Tally
 from ..control.letter_choice import Filters
-from .durations import rough
+from ..phrases import counted, rough
 from .options import ActorOption, Json, MessageIds, Reason, Rows, Yes, control_of, text_option, time_option
-from .terminal import CommandError, Exit, confirm, counted, print_ids, print_json, say, table, warn
+from .terminal import CommandError, Exit, confirm, print_ids, print_json, say, table, warn
 
 _Ids = Annotated[list[str] | None, typer.Option("--id", metavar="MESSAGE_ID", help="The same as the argument.")]
 _Error = Annotated[str | None, text_option("--error", "TEXT", "A part of the exception's type or text.")]

@@ -4,9 +4,8 @@ from typing import Annotated, cast
 
 import typer
 
-from ..control import EndedJob
+from ..phrases import cause_phrase, rough
 from ..store.admin.views import EndState
-from .durations import rough
 from .options import ActorOption, Json, Rows, control_of, text_option
 from .terminal import out, print_ids, print_json, say, table
 
@@ -26,16 +25,6 @@ def history(
         return say("The history has no such job. It does not record those that succeed.")
     rows = ((job.message_id, job.actor, rough(job.age), job.state, cause_phrase(job)) for job in jobs)
     return print_ids(table("MESSAGE|ACTOR|>AGE|STATE|CAUSE", rows))
-
-
-def cause_phrase(job: EndedJob) -> str:
-    if job.state == "failed":
-        return job.error or ""
-    if job.state == "cancelled":
-        return (f"by {job.by}" if job.by else "") + (f": {job.reason}" if job.reason else "")
-    if job.duplicate_of:
-        return f"as a duplicate of job {job.duplicate_of}"
-    return (f"by {job.layer}" if job.layer else "") + (f" on key {job.key}" if job.key else "")
 
 
 def actions(context: typer.Context, most: Rows = 30, as_json: Json = False) -> None:

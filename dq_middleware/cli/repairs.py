@@ -3,9 +3,10 @@
 import typer
 
 from ..control import Holder, Limit
+from ..phrases import counted, number
 from .options import Json, KeyArgument, Reason, Yes, control_of
-from .tables import holder_phrase, limit_name, number
-from .terminal import CommandError, confirm, counted, print_json, say, warn
+from .tables import holder_phrase, limit_name
+from .terminal import CommandError, confirm, print_json, say, warn
 
 _HOLDERS_SHOWN = 10
 

@@ -12,9 +12,10 @@ from rich.text import Text
 
 from ..control import Control, Status
 from ..core.errors import NewerFormatError, StoreError
+from ..phrases import counted, working_limit_sentence
 from . import tables
 from .options import Json, OptionalKeyArgument, control_of
-from .terminal import counted, out, plain, print_json, warn
+from .terminal import out, plain, print_json, warn
 
 _ROWS_A_TABLE = 30
 _HOLDS_SHOWN = 5
@@ -92,7 +93,7 @@ def report(control: Control, found: Status, *, rows: int | None = None, height: 
     for limit in [each for each in found.limits if (each.kind, each.state) == ("order", "held")][:_HOLDS_SHOWN]:
         parts.append(plain(f"Dead letter {limit.holders[0].message_id} holds up key {limit.key}.", "red"))
     for limit in [each for each in found.limits if each.working_max][:_HOLDS_SHOWN]:
-        parts.append(plain(tables.working_limit_sentence(limit), "yellow"))
+        parts.append(plain(working_limit_sentence(limit), "yellow"))
     if height is not None:
         rows = _rows_that_fit([len(items) for _, items in sections], height - len(parts))
     for draw, items in sections:

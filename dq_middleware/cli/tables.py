@@ -6,25 +6,11 @@ from rich.table import Table
 from rich.text import Text
 
 from ..control import ActiveControl, Backlog, Holder, Limit, Tenant
-from .durations import exact, rough
-from .terminal import counted, plain, table
-
-#: Due work is taken in milliseconds. After this long, something is wrong.
-OVERDUE_SECONDS = 3
+from ..phrases import OVERDUE_SECONDS, control_phrase, counted, exact, number, rough
+from .terminal import plain, table
 
 _BAR_WIDTH = 8
 _COLOURS = {"open": "green", "full": "yellow", "pending": "cyan", "paused": "magenta", "probing": "yellow"}
-
-
-def number(value: float) -> str:
-    return f"{value:,.3f}".rstrip("0").rstrip(".")
-
-
-def working_limit_sentence(limit: Limit) -> str:
-    return (
-        f"Key {limit.key} has adapted to refusals: its working limit is {number(round(limit.working_max or 0, 1))} "
-        f"per {exact(limit.window or 0)}, below its max of {number(limit.configured_max or 0)}."
-    )
 
 
 def limit_name(kind: str, window: float | None) -> str:
@@ -106,14 +92,6 @@ def backlogs_table(backlogs: Sequence[Backlog], *, is_cropped: bool = False) -> 
         for each in backlogs
     )
     return table("ACTOR|QUEUE|>WAITING|>RUNNABLE|>OLDEST|", rows, is_cropped=is_cropped)
-
-
-def control_phrase(control: ActiveControl) -> str:
-    if control.kind == "pause":
-        subjects = (("actor", control.actor), ("tenant", control.tenant), ("key", control.key))
-        return next(f"{kind} {name} is paused" for kind, name in subjects if name)
-    unit = " at once" if control.slots else f" per {exact(control.window)}" if control.window else ""
-    return f"key {control.key} is limited to {control.max:,}{unit}"
 
 
 def controls_table(controls: Sequence[ActiveControl], *, is_cropped: bool = False) -> Table:

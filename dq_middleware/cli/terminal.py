@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..phrases import printable
+
 # A pipe or a file has no edge to fold lines at.
 out = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 100_000)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -29,8 +31,7 @@ class CommandError(Exception):
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Spells out what a terminal would obey or hide: escapes, line breaks, marks that reverse the text."""
-    return Text("".join(each if each.isprintable() else ascii(each)[1:-1] for each in text), style)
+    return Text(printable(text), style)
 
 
 def say(text: str, style: str = "") -> None:
@@ -82,7 +83,3 @@ def confirm(question: str, *, yes: bool) -> None:
     err.print(plain(f"{question} [y/N] "), end="", soft_wrap=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise CommandError("Nothing was changed.")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ..control import Tally, WaitingJob
-from .durations import rough
+from ..phrases import counted, rough
 from .options import (
     ActorOption,
     Json,
@@ -19,7 +19,7 @@ from .options import (
     control_of,
     text_option,
 )
-from .terminal import CommandError, Exit, confirm, counted, print_ids, print_json, say, table, warn
+from .terminal import CommandError, Exit, confirm, print_ids, print_json, say, table, warn
 
 _LONGEST_CALL = 120
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import typer
 
 from ..control import Explanation, WaitingJob
+from ..phrases import OVERDUE_SECONDS, cause_phrase, counted, rough, working_limit_sentence
 from . import tables
-from .durations import rough
-from .history import cause_phrase
 from .options import Json, MessageId, control_of, where
-from .terminal import CommandError, counted, out, print_json, say
+from .terminal import CommandError, out, print_json, say
 from .waiting import call_of
 
 _HOLDERS_SHOWN = 10
@@ -87,7 +86,7 @@ def _sentences(found: Explanation, job: WaitingJob) -> Iterator[str]:
         for holder in holders[:_HOLDERS_SHOWN]:
             yield f"Key {limit.key} is held by {tables.holder_phrase(holder)}."
         if limit.working_max:
-            yield tables.working_limit_sentence(limit)
+            yield working_limit_sentence(limit)
         if limit.waiting_callers:
             yield f"Callers of acquire() go first on key {limit.key}, and {limit.waiting_callers:,} wait there."
     paused = [f"--actor {job.actor}"] * found.actor_paused + [f"--tenant {job.tenant}"] * found.tenant_paused
@@ -99,7 +98,7 @@ def _sentences(found: Explanation, job: WaitingJob) -> Iterator[str]:
         return
     if found.unserved:
         yield f"No worker has this actor and queue {job.queue}. Start one, or see `dqm waiting move`."
-    elif found.overdue >= tables.OVERDUE_SECONDS:
+    elif found.overdue >= OVERDUE_SECONDS:
         yield (
             f"Its turn to be looked at came {rough(found.overdue)} ago. "
             f"No worker has this actor and queue {job.queue}, or all their threads are busy."

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from string import Formatter
 
 from ..core.errors import ConfigurationError
+from ..core.key_templates import could_give, pieces_of
 from ..core.keys import readable_key
 from ..core.kinds import KINDS, RATE, SLOTS
 from ..store.admin.directory import Directory
@@ -45,14 +45,14 @@ def use_of(directory: Directory, outlines: Iterable[ActorOutline], key: str) -> 
     """`key` is a stored key or a pattern. A template is refused, since no job has it as its key."""
     actors, text, is_pattern = list(outlines), readable_key(key), key.endswith("*")
     guards = [guard for actor in actors for guard in actor.guards]
-    listed = [guard for guard in guards if guard.key is not None and _could_give(guard.key, text, is_pattern)]
+    listed = [guard for guard in guards if guard.key is not None and could_give(guard.key, text, is_pattern)]
     has_keyless_max = bool(with_max(guard.variant for guard in guards if guard.key is None))
     resources = [] if is_pattern else directory.resources_at_hand(key)
     known = [resource[0] for resource in resources] + [guard.variant[0] for guard in listed]
     if not (is_pattern or has_keyless_max or RATE in known):
         resources = list(directory.resources_of(key, _PAGES_SEARCHED))
 
-    is_written_so = any(_pieces(guard.key or "") == [text] for guard in listed)
+    is_written_so = any(pieces_of(guard.key or "") == [text] for guard in listed)
     if (field := _TEMPLATE_FIELD.search(text)) and not (resources or is_written_so):
         raise ConfigurationError(
             f"Key {text!r} is a template, and each job has it filled in. "
@@ -60,26 +60,3 @@ def use_of(directory: Directory, outlines: Iterable[ActorOutline], key: str) -> 
         )
     in_use = {resource.partition(":")[0] for resource in resources}
     return KeyUse(in_use, listed, has_keyless_max or any(actor.is_dynamic for actor in actors))
-
-
-def _pieces(template: str) -> list[str]:
-    """The text before, between and after its fields."""
-    pieces = [""]
-    for text, field, _, _ in Formatter().parse(template):
-        pieces[-1] += text
-        if field is not None:
-            pieces.append("")
-    return pieces
-
-
-def _could_give(template: str, key: str, is_pattern: bool) -> bool:
-    first, *others = _pieces(template)
-    if is_pattern or "%%" in key:
-        beginning = key[:-1] if is_pattern else readable_key(key.partition("%")[0])
-        return first.startswith(beginning) or (bool(others) and beginning.startswith(first))
-    if not others:
-        return key == first
-    rest = key[len(first) :] if key.startswith(first) else ""
-    for piece in others[:-1]:
-        rest = rest[1:].partition(piece)[2] if piece else rest[1:]
-    return len(rest) > len(others[-1]) and rest.endswith(others[-1])

@@ -1,0 +1,28 @@
+"""Says whether a key could have come from a template, where no job is at hand."""
+
+from string import Formatter
+
+from .keys import readable_key
+
+
+def pieces_of(template: str) -> list[str]:
+    """The text before, between and after its fields."""
+    pieces = [""]
+    for text, field, _, _ in Formatter().parse(template):
+        pieces[-1] += text
+        if field is not None:
+            pieces.append("")
+    return pieces
+
+
+def could_give(template: str, key: str, is_pattern: bool) -> bool:
+    first, *others = pieces_of(template)
+    if is_pattern or "%%" in key:
+        beginning = key[:-1] if is_pattern else readable_key(key.partition("%")[0])
+        return first.startswith(beginning) or (bool(others) and beginning.startswith(first))
+    if not others:
+        return key == first
+    rest = key[len(first) :] if key.startswith(first) else ""
+    for piece in others[:-1]:
+        rest = rest[1:].partition(piece)[2] if piece else rest[1:]
+    return len(rest) > len(others[-1]) and rest.endswith(others[-1])

@@ -1,0 +1,65 @@
+"""Numbers, times and records in words, as both `dqm` and the console show them."""
+
+from .control import ActiveControl, EndedJob, Limit
+
+#: Due work is taken in milliseconds. After this long, something is wrong.
+OVERDUE_SECONDS = 3
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def printable(text: str) -> str:
+    """Spells out what a screen would obey or hide: escapes, line breaks, marks that reverse the text."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: float) -> str:
+    return f"{value:,.3f}".rstrip("0").rstrip(".")
+
+
+def exact(seconds: float) -> str:
+    """For a window, so that it can be typed back."""
+    unit = next((unit for unit in "dhm" if seconds % _UNITS[unit] == 0), "s")
+    return f"{seconds / _UNITS[unit]:f}".rstrip("0").rstrip(".") + unit
+
+
+def rough(seconds: float) -> str:
+    """In its two largest units."""
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    parts: list[str] = []
+    left = round(seconds)
+    for unit, size in _UNITS.items():
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])
+
+
+def working_limit_sentence(limit: Limit) -> str:
+    return (
+        f"Key {limit.key} has adapted to refusals: its working limit is {number(round(limit.working_max or 0, 1))} "
+        f"per {exact(limit.window or 0)}, below its max of {number(limit.configured_max or 0)}."
+    )
+
+
+def control_phrase(control: ActiveControl) -> str:
+    if control.kind == "pause":
+        subjects = (("actor", control.actor), ("tenant", control.tenant), ("key", control.key))
+        return next(f"{kind} {name} is paused" for kind, name in subjects if name)
+    unit = " at once" if control.slots else f" per {exact(control.window)}" if control.window else ""
+    return f"key {control.key} is limited to {control.max:,}{unit}"
+
+
+def cause_phrase(job: EndedJob) -> str:
+    if job.state == "failed":
+        return job.error or ""
+    if job.state == "cancelled":
+        return (f"by {job.by}" if job.by else "") + (f": {job.reason}" if job.reason else "")
+    if job.duplicate_of:
+        return f"as a duplicate of job {job.duplicate_of}"
+    return (f"by {job.layer}" if job.layer else "") + (f" on key {job.key}" if job.key else "")
