@@ -20,7 +20,14 @@ class BrokerAdmin(ABC):
     """Wherever a command is cut off, each message is in one of its two places, or at worst in both."""
 
     @abstractmethod
+    def count_ready(self, queue: str) -> int: ...
+
+    @abstractmethod
     def count_dead_letters(self, queue: str) -> int: ...
+
+    def peek_near(self, queue: str, died_at: float) -> Iterator[bytes]:
+        """Some of the dead letters from about that time, if its adapter `can_peek`."""
+        raise NotImplementedError
 
     @abstractmethod
     def dead_letters(self, queue: str) -> Iterator[StoredLetter]:
@@ -44,9 +51,18 @@ class BrokerAdmin(ABC):
 class MemoryAdmin(BrokerAdmin):
     """For the stub broker and the test kit, whose dead letters are lists."""
 
-    def __init__(self, letters: Mapping[str, list[Any]], enqueue: Callable[..., object]) -> None:
+    def __init__(
+        self, letters: Mapping[str, list[Any]], enqueue: Callable[..., object], count_ready: Callable[[str], int]
+    ) -> None:
         self._letters = letters
         self._enqueue = enqueue
+        self._count_ready = count_ready
+
+    def count_ready(self, queue: str) -> int:
+        return self._count_ready(queue)
+
+    def peek_near(self, queue: str, died_at: float) -> Iterator[bytes]:
+        return (letter.body for letter in self.dead_letters(queue))
 
     def count_dead_letters(self, queue: str) -> int:
         return len(self._letters.get(queue, ()))

@@ -59,6 +59,8 @@ class BrokerAdapter:
     recovers_delayed_messages = True
     #: Whether `queue_depths` counts the delayed messages that workers hold.
     counts_prefetched_messages = True
+    #: Whether a dead letter can be read without taking it from its queue.
+    can_peek = True
 
     def __init__(self, broker: Any, outage: Outage) -> None:
         self.broker = broker

@@ -70,6 +70,7 @@ class _RabbitmqConsumer(BrokerConsumer):
 class RabbitmqAdapter(BrokerAdapter):
     kind = "rabbitmq"
     counts_prefetched_messages = False
+    can_peek = False
 
     @property
     def dead_letter_seconds(self) -> float:

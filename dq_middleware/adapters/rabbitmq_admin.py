@@ -32,11 +32,17 @@ class RabbitmqAdmin(BrokerAdmin):
         # By their tags, the letters that are to be published anew if they stay.
         self._often_read: dict[int, tuple[str, bytes, Any]] = {}
 
+    def count_ready(self, queue: str) -> int:
+        return self._count(queue)
+
     def count_dead_letters(self, queue: str) -> int:
+        return self._count(xq_name(queue))
+
+    def _count(self, queue: str) -> int:
         # A queue that does not exist closes the channel.
         channel = self._connection.channel()
         try:
-            count = channel.queue_declare(xq_name(queue), passive=True).method.message_count
+            count = channel.queue_declare(queue, passive=True).method.message_count
         except ChannelClosedByBroker as error:
             if error.reply_code != _NOT_FOUND:
                 raise

@@ -13,6 +13,7 @@ from .admin import BrokerAdmin, StoredLetter
 REDIS_ID = "redis_message_id"
 
 _LETTERS_A_CALL = 20
+_MOST_PEEKED = 250
 # In one step, so that two operators cannot both replay a letter. Without the last two keys, it only deletes.
 _REPLAY = """
 if redis.call('ZREM', KEYS[1], ARGV[1]) == 0 then return 0 end
@@ -29,6 +30,16 @@ class RedisAdmin(BrokerAdmin):
     def __init__(self, broker: Any) -> None:
         self._broker = broker
         self._client = broker.client
+
+    def count_ready(self, queue: str) -> int:
+        return int(self._client.llen(self._keys(queue)[0]))
+
+    def peek_near(self, queue: str, died_at: float) -> Iterator[bytes]:
+        (ids, messages), at = self._keys(xq_name(queue)), died_at * 1000
+        earlier = self._client.zrevrangebyscore(ids, at, "-inf", 0, _MOST_PEEKED, withscores=True)
+        later = self._client.zrangebyscore(ids, f"({at}", "+inf", 0, _MOST_PEEKED, withscores=True)
+        for redis_id, _ in sorted(earlier + later, key=lambda letter: abs(letter[1] - at)):
+            yield self._client.hget(messages, redis_id) or b""
 
     def count_dead_letters(self, queue: str) -> int:
         return int(self._client.zcard(self._keys(xq_name(queue))[0]))

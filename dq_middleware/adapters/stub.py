@@ -16,7 +16,12 @@ class StubAdapter(BrokerAdapter):
     joins_waiting_jobs = True
 
     def open_admin(self) -> MemoryAdmin:
-        return MemoryAdmin(self.broker.dead_letters_by_queue, partial(type(self.broker).enqueue, self.broker))
+        broker = self.broker
+        return MemoryAdmin(
+            broker.dead_letters_by_queue,
+            partial(type(broker).enqueue, broker),
+            lambda queue: broker.queues[queue].qsize() if queue in broker.queues else 0,
+        )
 
     def count_waiting(self, queue: str, change: int) -> None:
         tasks = self.broker.queues[queue]

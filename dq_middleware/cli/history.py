@@ -35,7 +35,7 @@ def actions(context: typer.Context, most: Rows = 30, as_json: Json = False) -> N
     if not found:
         return say("No change has been made.")
     rows = (
-        (rough(each.age), each.by, each.command, each.subject, each.result or "not finished", each.reason)
+        (rough(each.age), each.by, each.command, each.subject, each.result or each.error or "not finished", each.reason)
         for each in found
     )
     return out.print(table(">AGE|BY|COMMAND|ON|RESULT|REASON", rows))

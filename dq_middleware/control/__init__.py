@@ -3,6 +3,8 @@
 from ..store.admin.views import (
     Action,
     ActiveControl,
+    ActivityStep,
+    ActorInfo,
     Backlog,
     CancelledJob,
     DeadLetterGroup,
@@ -10,22 +12,28 @@ from ..store.admin.views import (
     EndedJob,
     Explanation,
     Holder,
+    JobDetails,
+    KeyTemplate,
     Limit,
+    QueueStatus,
     Resumed,
+    RunningJobs,
     Status,
     Tally,
     Tenant,
     WaitingJob,
     WaitingJobs,
+    WorkerStatus,
 )
 from .dead_letters import DeadLetterCommands
+from .fleet import FleetCommands
 from .jobs import JobCommands
 from .keys import KeyCommands
 from .limits import LimitCommands
 from .waiting import WaitingCommands
 
 
-class Control(KeyCommands, LimitCommands, JobCommands, WaitingCommands, DeadLetterCommands):
+class Control(KeyCommands, LimitCommands, JobCommands, WaitingCommands, DeadLetterCommands, FleetCommands):
     """Shows and steers a namespace's limits, waiting jobs and dead letters. One can serve many threads.
 
     Each change takes a `reason` for the action log. One that destroys something also takes `confirm`, which is
@@ -43,6 +51,8 @@ class Control(KeyCommands, LimitCommands, JobCommands, WaitingCommands, DeadLett
 __all__ = [
     "Action",
     "ActiveControl",
+    "ActivityStep",
+    "ActorInfo",
     "Backlog",
     "CancelledJob",
     "Control",
@@ -51,11 +61,16 @@ __all__ = [
     "EndedJob",
     "Explanation",
     "Holder",
+    "JobDetails",
+    "KeyTemplate",
     "Limit",
+    "QueueStatus",
     "Resumed",
+    "RunningJobs",
     "Status",
     "Tally",
     "Tenant",
     "WaitingJob",
     "WaitingJobs",
+    "WorkerStatus",
 ]

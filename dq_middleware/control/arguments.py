@@ -1,12 +1,17 @@
 """Checks what a caller gives `Control`, and puts it as the store has it."""
 
 import re
+from collections.abc import Iterable
 from datetime import timedelta
+from itertools import islice
+from typing import TypeVar
 
 from ..core.errors import ConfigurationError
 from ..core.keys import stored_key
 from ..core.values import count_of, seconds_of
 from ..store.format import Key
+
+T = TypeVar("T")
 
 _HASHED_KEY = re.compile(r"[!-~]{60}%%[0-9a-f]{32}")
 
@@ -47,6 +52,12 @@ def checked_count(value: object, name: str, lowest: int = 1) -> int:
         return count_of(value, name, lowest)
     except ValueError as error:
         raise ConfigurationError(f"{error}.") from None
+
+
+def page_of(items: Iterable[T], limit: int, offset: int, *, extra: int = 0) -> list[T]:
+    """One `extra` item tells whether there are more."""
+    first = checked_count(offset, "offset", lowest=0)
+    return list(islice(items, first, first + checked_count(limit, "limit") + extra))
 
 
 def optional_seconds(value: float | timedelta | None, name: str) -> float | None:

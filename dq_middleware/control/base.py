@@ -2,36 +2,31 @@
 
 import copy
 import getpass
-import secrets
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
 from difflib import get_close_matches
-from itertools import islice
 from typing import Self, TypeAlias, TypeVar
 
 from dramatiq import Broker
+from dramatiq.common import q_name
 
-from ..core.errors import ConfigurationError, NotFoundError, ScriptError, StoreError
-from ..core.failure_text import LONGEST_TEXT, shortened
+from ..adapters.broker import BrokerAdapter
+from ..core.errors import ConfigurationError, NotFoundError, StoreError
+from ..core.failure_text import LONGEST_TEXT, failure_text, shortened
 from ..store import logs
 from ..store.admin import history
 from ..store.admin.directory import Directory
 from ..store.admin.views import Action
 from ..store.caller import Client
 from ..store.connection import describe
-from .arguments import checked_count
+from .arguments import checked_key, page_of
+from .change import Change, Progress
 from .place import Place
 
 T = TypeVar("T")
 #: Is called with what is about to change, and may raise to stop that.
 Confirm: TypeAlias = Callable[[T], object] | None
-
-
-@dataclass
-class Change:
-    result: str = "done"
 
 
 class Commands:
@@ -48,6 +43,11 @@ class Commands:
         other = copy.copy(self)
         other._operator = name
         return other
+
+    @property
+    def operator(self) -> str:
+        """The name that its changes have in the action log."""
+        return self._operator
 
     @property
     def namespace(self) -> str:
@@ -67,27 +67,49 @@ class Commands:
         """Whether a worker, a sender or a caller has used the namespace. If none has, its name may be a slip."""
         return self._look().overview.is_known
 
-    def actions(self, *, limit: int = 30) -> list[Action]:
+    def actions(self, *, limit: int = 30, offset: int = 0) -> list[Action]:
         """The changes that have been made through `Control` or `dqm`, the latest first."""
         directory = self._look()
-        records = islice(history.latest_first(directory, logs.ACTIONS.name), checked_count(limit, "limit"))
+        records = page_of(history.latest_first(directory, logs.ACTIONS.name), limit, offset)
         return [history.action(directory, record) for record in records]
+
+    def action(self, id: str) -> Action | None:
+        """One entry of the action log. That of a long change says how far it has come."""
+        directory = self._look()
+        found = history.look_up(directory, logs.ACTIONS.name, [checked_key(id, "id")]).get(id)
+        return found and history.action(directory, found)
 
     def _look(self) -> Directory:
         return Directory(self._place.connection)
 
     @contextmanager
-    def _logged(self, command: str, subject: str, reason: str) -> Iterator[Change]:
+    def _logged(
+        self, command: str, subject: str, reason: str, total: int | None = None, progress: Progress = None
+    ) -> Iterator[Change]:
         """The log has the change before it is made, so that one which is cut off is on record too."""
         if not isinstance(reason, str) or len(reason) > LONGEST_TEXT:
             raise ConfigurationError(f"The reason must be text of {LONGEST_TEXT} characters at most.")
-        connection, id, change = self._place.connection, secrets.token_urlsafe(9), Change()
-        record = {"command": command, "subject": shortened(subject), "by": self._operator, "reason": reason}
-        logs.write(connection, [logs.Entry(logs.ACTIONS, id, record)])
-        yield change
-        # The change has been made, and must not seem to have failed.
-        with suppress(StoreError, ScriptError):
-            logs.write(connection, [logs.Entry(logs.ACTIONS, id, record | {"result": change.result})])
+        texts = {"command": command, "subject": shortened(subject), "by": self._operator, "reason": reason}
+        change = Change(self._place.connection, texts, total, progress)
+        try:
+            yield change
+        except Exception as error:
+            if not isinstance(error, StoreError):
+                change.record(error=failure_text(error))
+            raise
+        change.record(result=change.result)
+
+    def _queues(self, directory: Directory) -> list[str]:
+        app = self._place.app
+        return sorted({*directory.queues(), *(map(q_name, app.broker.get_declared_queues()) if app else ())})
+
+    def _workers_broker(self, directory: Directory) -> BrokerAdapter:
+        adapter, used = self._place.adapter(directory.settings), {each.broker for each in directory.outlines.values()}
+        if used and adapter.kind not in used:
+            raise ConfigurationError(
+                f"The workers have a {min(used)} broker, and the one given is {adapter.describe()}."
+            )
+        return adapter
 
     def _check_actor(self, directory: Directory, name: str) -> bool:
         """Returns False if no actor is known at all, so that nothing can be said of this one."""

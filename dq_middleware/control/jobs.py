@@ -2,20 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, takewhile
-from typing import Literal, get_args
+from itertools import takewhile
+from typing import Any, Literal, get_args
 
-from ..core.errors import ConfigurationError, NotFoundError
+from dramatiq import Message
+
+from ..core.errors import ConfigurationError, NotFoundError, StoreError
 from ..core.kinds import KINDS
 from ..store import logs
 from ..store.admin import history, notices, waiting
 from ..store.admin.directory import Directory
 from ..store.admin.finding import ids_of, resent_ids
-from ..store.admin.views import CancelledJob, EndedJob, EndState, Explanation, WaitingJob
+from ..store.admin.views import CancelledJob, EndedJob, EndState, Explanation, JobDetails, WaitingJob
 from ..store.ids import job_id
-from .arguments import checked_count, described, optional_text
+from ..store.payload import decoded_message
+from .arguments import described, optional_text, page_of
 from .base import Commands
-from .message_ids import completed, is_start_of_uuid, is_uuid, typed_id
+from .message_ids import completed, is_start_of_uuid, is_uuid, starting_with, typed_id
+from .place import opened
+
+_UNREADABLE = "The message could not be decoded. For the app's own encoder, use --app."
 
 
 class JobCommands(Commands):
@@ -28,6 +34,36 @@ class JobCommands(Commands):
             found = self._explain(directory, whole) if whole else found
         return found
 
+    def message_ids(self, start: str, *, limit: int = 30) -> list[str]:
+        """The ids that begin so, among the jobs that `why` knows. It searches all of them."""
+        directory = self._look()
+        return page_of(starting_with(directory, typed_id(start), _outcome_logs(directory), is_live=True), limit, 0)
+
+    def details(self, message_id: str) -> JobDetails:
+        """The arguments of a waiting job or a dead letter, whatever their size, and the traceback of a failure."""
+        directory, given = self._look(), typed_id(message_id)
+        if row := waiting.payload_of(directory, given):
+            return _from_message(waiting.decoded(row.payload, row.id), _UNREADABLE)
+        job = job_id(given)
+        letter = next(_dead_letters(directory, job), None)
+        record = letter or history.look_up(directory, logs.ENDS, [job]).get(job)
+        details = self._from_dead_letter(directory, history.ended_job(directory, letter)) if letter else JobDetails()
+        return replace(
+            details, is_dead_letter=bool(letter), traceback=record and history.traceback_of(directory, record)
+        )
+
+    def _from_dead_letter(self, directory: Directory, letter: EndedJob) -> JobDetails:
+        try:
+            adapter = self._workers_broker(directory)
+            if not adapter.can_peek:
+                return JobDetails(warning="This broker cannot show a dead letter without taking it from its queue.")
+            with opened(adapter) as admin:
+                messages = filter(None, map(decoded_message, admin.peek_near(letter.queue, letter.at)))
+                found = next((each for each in messages if str(each.message_id) == letter.message_id), None)
+        except (ConfigurationError, StoreError) as error:
+            return JobDetails(warning=f"The broker was not asked for the dead letter. {error}")
+        return _from_message(found, "The dead letter was not found on the broker, or could not be decoded.")
+
     def cancel(self, message_id: str, *, reason: str = "") -> CancelledJob:
         """Cancels a job that waits, interrupts one that runs, and has workers drop any other if it arrives."""
         directory, given = self._look(), typed_id(message_id)
@@ -39,7 +75,9 @@ class JobCommands(Commands):
             change.result = state = self._cancel(given, reason)
         return CancelledJob(given, state)
 
-    def history(self, *, actor: str | None = None, state: EndState | None = None, limit: int = 30) -> list[EndedJob]:
+    def history(
+        self, *, actor: str | None = None, state: EndState | None = None, limit: int = 30, offset: int = 0
+    ) -> list[EndedJob]:
         """The jobs that were skipped, were cancelled or have failed for good, the latest first."""
         if state not in (None, *get_args(EndState)):
             raise ConfigurationError(f"state must be one of {', '.join(get_args(EndState))}, not {state!r}.")
@@ -53,7 +91,7 @@ class JobCommands(Commands):
         records = takewhile(
             lambda each: not history.is_expired(directory, each), history.latest_first(directory, *names)
         )
-        return history.ended_jobs(directory, list(islice(filter(fits, records), checked_count(limit, "limit"))))
+        return history.ended_jobs(directory, page_of(filter(fits, records), limit, offset))
 
     def _cancel(self, message_id: str, reason: str) -> Literal["cancelled", "interrupting", "requested"]:
         job = job_id(message_id)
@@ -110,6 +148,13 @@ class JobCommands(Commands):
             [each.layer for each in outline.guards if KINDS[each.variant[0]].name == found.job.kind] if outline else []
         )
         return fitting[0] if len(set(fitting)) == 1 else None
+
+
+def _from_message(message: Message[Any] | None, if_missing: str) -> JobDetails:
+    if message is None:
+        return JobDetails(warning=if_missing)
+    retries = message.options.get("retries")
+    return JobDetails(list(message.args), message.kwargs, retries if type(retries) is int else 0)
 
 
 def _outcome_logs(directory: Directory) -> list[str]:

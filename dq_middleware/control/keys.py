@@ -11,12 +11,22 @@ from ..store.admin.views import Holder, Limit, Status
 from .arguments import checked_key, described
 from .base import Commands, Confirm
 
+# For a rate limit that has no waiting job, and whose window no actor lists.
+_PAGES_SEARCHED = 20
+
 
 class KeyCommands(Commands):
     def status(self, key: str | None = None, *, everything: bool = False) -> Status:
         """Limits in use, waiting jobs and controls. In a large Redis they are a sample, unless `everything`."""
         survey = Survey(self._place.connection, is_exhaustive=everything)
         return survey.look(self._look(), None if key is None else checked_key(key))
+
+    def limits(self, key: str) -> list[Limit]:
+        """Those in use on one key, with their tenants' waits. Unlike `status(key)`, it never searches all of Redis."""
+        stored, directory = checked_key(key), self._look()
+        resources = directory.resources_of(stored, _PAGES_SEARCHED)
+        found = directory.describe(resources, directory.leases_on(stored), with_waits=True).values()
+        return sorted(found, key=lambda limit: (-limit.waiting, limit.kind, limit.window or 0))
 
     def watch(self) -> "Watch":
         """Gives an endless iterator of the status, which searches on from where its last look stopped."""

@@ -2,17 +2,18 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypedDict
 
 from dramatiq import Message
 from dramatiq.common import q_name
-from dramatiq.errors import DecodeError
 
 from ..adapters.admin import BrokerAdmin, StoredLetter
 from ..core.errors import ConfigurationError
+from ..core.failure_text import error_type
 from ..core.message_options import DUPLICATE_OF, REPLAYED
 from ..store import logs
 from ..store.admin import controls, history
@@ -21,6 +22,7 @@ from ..store.admin.views import EndedJob, Tally
 from ..store.format import Key
 from ..store.ids import job_id
 from ..store.paging import Scan, batches
+from ..store.payload import decoded_message
 from .arguments import optional_seconds, optional_text
 from .message_ids import completed, is_start_of_uuid, typed_id
 
@@ -39,6 +41,8 @@ class Filters(TypedDict, total=False):
     message_ids: Sequence[str]
     #: A part of the exception's type or text, in any case.
     error: str | None
+    #: The exception's type, exactly.
+    error_type: str | None
     older_than: float | timedelta | None
     newer_than: float | timedelta | None
 
@@ -54,6 +58,7 @@ class LetterChoice:
         self.directory, self.queues = directory, queues
         self._actor = optional_text(filters.get("actor"), "actor")
         self._error = (optional_text(filters.get("error"), "error") or "").casefold()
+        self._error_type = optional_text(filters.get("error_type"), "error_type")
         self._older_than = optional_seconds(filters.get("older_than"), "older_than") or 0
         self._newer_than = optional_seconds(filters.get("newer_than"), "newer_than") or math.inf
         self._ids = {self._whole(typed_id(each)) for each in given_ids}
@@ -67,6 +72,7 @@ class LetterChoice:
             self._actor in (None, letter.actor)
             and (not self._ids or letter.message_id in self._ids)
             and self._error in (letter.error or "").casefold()
+            and self._error_type in (None, error_type(letter.error or ""))
             and self._older_than <= letter.age <= self._newer_than
         )
 
@@ -86,15 +92,19 @@ class LetterChoice:
         return self._indexed_on([queue for queue in self.queues if on_broker is None or on_broker[queue]])
 
     def _indexed_on(self, queues: list[str]) -> Iterator[EndedJob]:
-        records = history.latest_first(self.directory, *map(logs.dead_letter_log, queues))
+        names = list(map(logs.dead_letter_log, queues))
+        records: Iterable[history.Record] = history.latest_first(self.directory, *names)
+        if self._ids:
+            found = (history.look_up(self.directory, name, map(job_id, self._ids)).values() for name in names)
+            records = sorted(chain.from_iterable(found), key=lambda record: -record.time)
         return filter(self._fits, (history.ended_job(self.directory, record) for record in records))
 
-    def work_through(self, admin: BrokerAdmin, queue: str, *, is_replay: bool) -> Tally:
+    def work_through(self, admin: BrokerAdmin, queue: str, advance: Callable[[int], None], *, is_replay: bool) -> Tally:
         directory, log = self.directory, logs.dead_letter_log(queue)
         done = unreadable = 0
         seen: set[str] = set()
         for batch in batches(admin.dead_letters(queue), _LETTERS_A_CALL):
-            messages = [_decoded(letter) for letter in batch]
+            messages = [decoded_message(letter.body) for letter in batch]
             ids = [job_id(message.message_id) if message else "" for message in messages]
             index, finished = history.look_up(directory, log, ids), list[str]()
             seen.update(ids)
@@ -111,6 +121,7 @@ class LetterChoice:
             finally:
                 done += len(finished)
                 self._settle(log, finished, is_replay=is_replay)
+            advance(len(finished))
         # The broker has dropped these, or a command that was cut off has taken them.
         gone = (job_id(each.message_id) for each in self._indexed_on([queue]) if each.age > _ARRIVAL_SECONDS)
         history.forget(directory, [log], [id for id in gone if id not in seen])
@@ -146,10 +157,3 @@ class LetterChoice:
         """The `InOrder` keys that dead letters hold up, by the job's id."""
         holds = Scan(self.directory.connection, f"{Key.ROOM}order-holds")
         return {hold.partition(" ")[2].partition("+")[0]: key for key, hold in holds}
-
-
-def _decoded(letter: StoredLetter) -> Message[Any] | None:
-    try:
-        return Message.decode(letter.body)
-    except DecodeError:
-        return None

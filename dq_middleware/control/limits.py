@@ -11,7 +11,7 @@ from ..store.admin import controls
 from ..store.admin.directory import Directory, window_of
 from ..store.admin.finding import count_of_tenant
 from ..store.admin.views import ActiveControl, Resumed
-from .arguments import checked_count, checked_key, checked_text, described, key_or_pattern, optional_seconds
+from .arguments import checked_count, checked_key, checked_text, described, key_or_pattern, optional_seconds, page_of
 from .base import Commands
 from .key_use import KeyUse, use_of, with_max
 
@@ -28,6 +28,14 @@ class AmbiguousLimitError(ConfigurationError):
 
 
 class LimitCommands(Commands):
+    def controls(self, key: str | None = None, *, limit: int = 30, offset: int = 0) -> list[ActiveControl]:
+        """The pauses and limits in force. With `key`, those that apply to it, through a pattern too."""
+        directory = self._look()
+        if key is not None:
+            return page_of(controls.controls_for(directory, key_or_pattern(key)), limit, offset)
+        every = (control for kind in controls.KINDS for _, control in controls.read_controls(directory, kind))
+        return page_of(every, limit, offset)
+
     def set_limit(
         self,
         key: str,

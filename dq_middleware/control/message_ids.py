@@ -3,6 +3,7 @@
 import re
 from base64 import urlsafe_b64encode
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from ..core.errors import NotFoundError
 from ..store.admin.directory import Directory
@@ -33,14 +34,19 @@ def is_start_of_uuid(text: str) -> bool:
 
 def completed(directory: Directory, start: str, logs: Iterable[str], *, is_live: bool) -> str | None:
     """The one id that begins so, among those in these logs and, with `is_live`, the jobs that wait or hold a lock."""
-    found: set[str] = set()
-    for job in _candidates(directory, start, list(logs), is_live):
-        if job != Key.PLACEHOLDER and (message_id := message_id_of(job)).startswith(start):
-            found.add(message_id)
-        if len(found) > 1:
-            examples = " and ".join(map(repr, sorted(found)))
-            raise NotFoundError(f"Several jobs have an id that begins with {start!r}, such as {examples}. Give more.")
+    found = list(islice(starting_with(directory, start, logs, is_live=is_live), 2))
+    if len(found) > 1:
+        examples = " and ".join(map(repr, sorted(found)))
+        raise NotFoundError(f"Several jobs have an id that begins with {start!r}, such as {examples}. Give more.")
     return found.pop() if found else None
+
+
+def starting_with(directory: Directory, start: str, logs: Iterable[str], *, is_live: bool) -> Iterator[str]:
+    seen: set[str] = set()
+    for job in _candidates(directory, start, list(logs), is_live):
+        if job != Key.PLACEHOLDER and (message_id := message_id_of(job)).startswith(start) and message_id not in seen:
+            seen.add(message_id)
+            yield message_id
 
 
 def _candidates(directory: Directory, start: str, logs: list[str], is_live: bool) -> Iterator[str]:

@@ -2,16 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from operator import attrgetter
 
 from ..core.errors import ConfigurationError, NotFoundError
 from ..store.admin import moving, waiting
 from ..store.admin.directory import Directory
-from ..store.admin.finding import Finder, Found, Selection, ids_of
+from ..store.admin.finding import Finder, Found, Selection, count_of_tenant, ids_of
 from ..store.admin.views import Tally, WaitingJobs
-from .arguments import checked_count, checked_key, described, optional_text
+from .arguments import checked_key, described, optional_text, page_of
 from .base import Commands, Confirm
+from .change import Progress
 from .message_ids import completed, is_start_of_uuid, typed_id
 from .place import opened
 
@@ -27,15 +27,24 @@ class WaitingCommands(Commands):
         tenant: str | None = None,
         queue: str | None = None,
         limit: int = 30,
+        offset: int = 0,
+        search: bool = True,
     ) -> WaitingJobs:
-        """With `key`, they come in the order of their line."""
+        """With `key`, they come in the order of their line.
+
+        Without `search`, it leaves out the jobs that only a search of a large backlog would find.
+        """
         directory = self._look()
-        found = Finder(directory, _selection(key, actor, tenant, queue)).quickly()
-        ids = list(islice(found, checked_count(limit, "limit") + 1))
+        finder = Finder(directory, _selection(key, actor, tenant, queue), is_exhaustive=search)
+        ids = page_of(finder.quickly(), limit, offset, extra=1)
         jobs = waiting.describe(directory, dict.fromkeys(ids[:limit]))
         if key is None:
             jobs.sort(key=lambda job: -(job.waited or 0))
-        return WaitingJobs(jobs, complete=len(ids) <= limit)
+        return WaitingJobs(jobs, complete=len(ids) <= limit and not finder.has_given_up, has_next_page=len(ids) > limit)
+
+    def waiting_of_tenant(self, tenant: str) -> int:
+        """How many of a tenant's jobs are in the waiting room, delayed ones too."""
+        return count_of_tenant(self._look(), checked_key(tenant, "tenant"))
 
     def waiting_cancel(
         self,
@@ -48,6 +57,7 @@ class WaitingCommands(Commands):
         discard: bool = False,
         reason: str = "",
         confirm: Confirm[int] = None,
+        progress: Progress = None,
     ) -> Tally:
         """Has workers skip the jobs, so that their results and groups settle. With `discard` they are deleted."""
         selection, directory = _selection(key, actor, tenant, queue), self._look()
@@ -55,10 +65,11 @@ class WaitingCommands(Commands):
             raise ConfigurationError("Choose the jobs by a list of ids, or by what they are, and not both ways.")
         finder = Finder(directory, selection)
         ids: Iterable[str] = _named_jobs(directory, message_ids) if message_ids else (job.id for job in finder.every())
-        if not _is_confirmed(len(set(message_ids)) or finder.count(), confirm):
+        if not _is_confirmed(total := len(set(message_ids)) or finder.count(), confirm):
             return Tally()
         subject = described(jobs=" ".join(message_ids), key=key, actor=actor, tenant=tenant, queue=queue)
-        with self._logged("waiting cancel" + " --discard" * discard, subject, reason) as change:
+        with self._logged("waiting cancel" + " --discard" * discard, subject, reason, total, progress) as change:
+            ids = change.counting(ids)
             ended, running = waiting.cancel(directory, ids, discard=discard, by=self._operator, reason=reason)
             change.result = f"{ended:,} {'discarded' if discard else 'cancelled'}"
         return Tally(ended, running)
@@ -81,11 +92,11 @@ class WaitingCommands(Commands):
             raise ConfigurationError("Choose the jobs to move, and give the actor or the queue that they go to.")
         to_queue = self._checked_target(directory, to_actor, to_queue)
         finder = Finder(directory, selection)
-        if not _is_confirmed(finder.count(), confirm):
+        if not _is_confirmed(total := finder.count(), confirm):
             return Tally()
         subject = described(key=key, actor=actor, tenant=tenant, queue=queue, to_actor=to_actor, to_queue=to_queue)
-        with self._logged("waiting move", subject, reason) as change:
-            counts = moving.move(directory, (job.id for job in _in_order(finder)), to_actor, to_queue)
+        with self._logged("waiting move", subject, reason, total) as change:
+            counts = moving.move(directory, change.counting(job.id for job in _in_order(finder)), to_actor, to_queue)
             change.result = f"{counts['moved']:,} moved"
         return _tally(counts, "moved")
 

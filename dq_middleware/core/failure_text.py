@@ -1,9 +1,10 @@
-"""A job's exception in one line, as it is kept in Redis and shown to operators."""
+"""A job's exception and its traceback, as it is kept in Redis and shown to operators."""
 
 import re
 import traceback
 
 LONGEST_TEXT = 500
+LONGEST_TRACEBACK = 8000
 
 _PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)\S*@")
 
@@ -16,7 +17,27 @@ def failure_text(error: BaseException) -> str:
     return shortened(f"{type(error).__name__}: {message}" if message else type(error).__name__)
 
 
+def error_type(text: str) -> str:
+    """Of a `failure_text`."""
+    return text.partition(": ")[0]
+
+
 def shortened(text: str) -> str:
     """Also takes out the password of any URL."""
-    line = _PASSWORD_IN_URL.sub(r"\1***@", " ".join(text[: 10 * LONGEST_TEXT].split()))
+    line = without_passwords(" ".join(text[: 10 * LONGEST_TEXT].split()))
     return line if len(line) <= LONGEST_TEXT else line[: LONGEST_TEXT - 1] + "…"
+
+
+def without_passwords(text: str) -> str:
+    """Those in URLs. It is for a text of some thousand characters at most."""
+    return _PASSWORD_IN_URL.sub(r"\1***@", text)
+
+
+def traceback_text(error: BaseException) -> str:
+    """Without the exception's own text, so that the jobs which fail in one place have the same."""
+    described = traceback.TracebackException.from_exception(error, compact=True)
+    parts, own = list(described.format()), list(described.format_exception_only())
+    parts = parts[: -len(own)] if parts[-len(own) :] == own else parts
+    kept = (without_passwords(part[: 10 * LONGEST_TEXT])[: 2 * LONGEST_TEXT].rstrip("\n") for part in parts[-200:])
+    text = "\n".join(kept)
+    return text if len(text) <= LONGEST_TRACEBACK else "…\n" + text[2 - LONGEST_TRACEBACK :].partition("\n")[2]

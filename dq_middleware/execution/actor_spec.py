@@ -9,9 +9,11 @@ from dramatiq import Actor, Message
 from ..core.built_in import BoundGuard
 from ..core.dispatchable import ClassTarget
 from ..core.errors import ConfigurationError, InvalidJobError, Snooze
+from ..core.failure_text import shortened
 from ..core.fingerprints import code_of, first_release_fingerprint
 from ..core.job import Job, Layer, Layers, current_job
 from ..core.kinds import DEDUPLICATE, KINDS
+from ..core.layer_text import as_written
 from ..core.pipeline import Pipeline
 from ..core.placement import Placement, placement_at
 from ..core.target import FunctionTarget, Target
@@ -99,7 +101,8 @@ class ActorSpec:
             GuardOutline(guard.name, guard.rule.resource.partition(":")[0], self._written_key(guard))
             for guard in self.fixed.guards
         ]
-        return ActorOutline(self.actor.queue_name, guards, self.is_dynamic)
+        layers = [shortened(as_written(layer)) for layer in self.fixed.layers]
+        return ActorOutline(self.actor.queue_name, guards, self.is_dynamic, "", layers, [*self.target.parameters])
 
     def _written_key(self, guard: BoundGuard) -> str | None:
         if (key := guard.layer._key) is None and guard.kind is not KINDS[DEDUPLICATE]:

@@ -1,5 +1,6 @@
 """Runs one delivery through its actor's layers, and says how that ended."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -39,6 +40,8 @@ class Executor:
     #: Takes an actor's name.
     _is_paused: Callable[[str], bool]
     _events: Events
+    #: Counts the attempts that have ended.
+    _outcomes: Counter[State]
 
     def execute(self, actor: ActorSpec, delivery: Delivery, call: Call) -> Outcome:
         attempt = self._new_attempt(actor, delivery, call)
@@ -55,6 +58,7 @@ class Executor:
             return Failed(error)
         finally:
             del self._cancellations.running[attempt.scope]
+            self._outcomes[state] += 1
             running_job.reset(token)
             attempt.close(was_interrupted=was_interrupted)
             if state in ("completed", "skipped"):

@@ -25,6 +25,8 @@ class Key:
     NOTICE = "!"
     #: The names of the logs of operators' changes, and of the cancels that workers are asked to carry out.
     ACTIONS, CANCELS = "actions", "cancels"
+    #: The name of the log that has each worker's latest report.
+    WORKERS = "workers"
     #: The most characters before a pattern's `*`. A long key is stored with that many of its own.
     LONGEST_PATTERN = 60
 

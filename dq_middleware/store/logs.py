@@ -27,6 +27,8 @@ class Log(NamedTuple):
 ACTIONS = Log(Key.ACTIONS, 10_000, 90 * _DAY)
 CANCELS = Log(Key.CANCELS, 100_000, 7 * _DAY)
 MOST_DEAD_LETTERS = 100_000
+#: Those of dead letters, by a hash of their text.
+TRACEBACKS, MOST_TRACEBACKS = "tracebacks", 1000
 
 
 def dead_letter_log(queue: str) -> str:
@@ -45,7 +47,7 @@ def encode_record(record: Mapping[str, object]) -> str:
 
 def write(connection: Connection, entries: Iterable[Entry]) -> None:
     """Takes up to a hundred or so."""
-    by_log: dict[Log, list[tuple[str, str]]] = {}
+    by_log: dict[Log, dict[str, str]] = {}
     for log, id, record in entries:
-        by_log.setdefault(log, []).append((id, encode_record(record)))
-    connection.run("worker/record", logs=[log.encode() | {"records": each} for log, each in by_log.items()])
+        by_log.setdefault(log, {})[id] = encode_record(record)
+    connection.run("worker/record", logs=[log.encode() | {"records": [*each.items()]} for log, each in by_log.items()])

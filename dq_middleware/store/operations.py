@@ -27,6 +27,8 @@ NO_REDIS = (
 
 #: A worker checks in at least this often.
 CHECK_IN_SECONDS = 10
+#: And this often while it runs jobs.
+REPORT_SECONDS = 2
 
 #: wake.lua explains them.
 ClaimEnding: TypeAlias = Literal["done", "dead", "return", "aside", "move"]
@@ -275,10 +277,13 @@ class Store:
         self._note_skew(asked_on_clock, int(now))
         return self.format_record
 
-    def check_in(self, served: str, seconds: float, heard: str, interrupted: list[str]) -> Notice:
+    def check_in(
+        self, served: str, seconds: float, heard: str, interrupted: list[str], report: Mapping[str, object]
+    ) -> Notice:
         reply = self.connection.run(
-            "worker/check_in", worker=self.worker, served=served, span=seconds, heard=heard, interrupted=interrupted
-        )
+            "worker/check_in", worker=self.worker, served=served, span=seconds, heard=heard, interrupted=interrupted,
+            report=report,
+        )  # fmt: skip
         return replies.decode(Notice, reply)
 
     def has_lapsed(self, format_record: str) -> bool:

@@ -22,14 +22,17 @@ class ActorOutline(NamedTuple):
     is_dynamic: bool
     #: The adapter's `kind`. Apps on different brokers can share a namespace.
     broker: str = ""
+    #: Its fixed layers as they are written, the outermost first.
+    layers: Sequence[str] = ()
+    parameters: Sequence[str] = ()
 
     def encode(self) -> str:
         return json.dumps(self)
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        queue, guards, is_dynamic, broker, *_ = json.loads(text)
-        return cls(queue, [GuardOutline(*guard[:3]) for guard in guards], is_dynamic, broker)
+        queue, guards, *others = json.loads(text)[: len(cls._fields)]
+        return cls(queue, [GuardOutline(*guard[:3]) for guard in guards], *others)
 
 
 class WorkerSettings(NamedTuple):

@@ -1,6 +1,10 @@
 """A waiting message as Redis keeps it: one letter for the packing, then the encoder's bytes."""
 
 import zlib
+from typing import Any
+
+from dramatiq import Message
+from dramatiq.errors import DecodeError
 
 from .ids import message_id_of
 
@@ -31,3 +35,10 @@ def unpack(payload: bytes, job: str) -> bytes:
         return zlib.decompressobj(_WINDOW_BITS, zdict=_dictionary(job)).decompress(payload[1:])
     except zlib.error:
         return payload
+
+
+def decoded_message(encoded: bytes) -> Message[Any] | None:
+    try:
+        return Message.decode(encoded)
+    except DecodeError:
+        return None

@@ -185,6 +185,7 @@ class TenantRow(NamedTuple):
     weight: float
     level: int
     waiting: int
+    waited: float | None = None
 
 
 class Usage(NamedTuple):
@@ -202,6 +203,7 @@ class Usage(NamedTuple):
     has_more_tenants: bool = False
     working_max: float | None = None
     waiting_callers: int = 0
+    clears_in: float | None = None
 
 
 class JobRow(NamedTuple):

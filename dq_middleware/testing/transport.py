@@ -62,7 +62,10 @@ class Transport(Consumer):
             self._dead_letters[queue].append(Message.decode(encoded))
 
     def open_admin(self) -> MemoryAdmin:
-        return MemoryAdmin(self._dead_letters, self.enqueue)
+        return MemoryAdmin(self._dead_letters, self.enqueue, self._count_ready)
+
+    def _count_ready(self, queue: str) -> int:
+        return sum(Message.decode(each).queue_name == queue for each in self._ready)
 
     def queues(self) -> list[str]:
         return sorted(self._broker.get_declared_queues() - self._broker.get_declared_delay_queues())

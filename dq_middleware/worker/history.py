@@ -1,5 +1,7 @@
 """Records how jobs ended, unless they succeeded. No job waits for that, and one call records many."""
 
+import hashlib
+import sys
 import threading
 from collections import deque
 from contextlib import suppress
@@ -7,7 +9,7 @@ from contextlib import suppress
 from dramatiq.common import q_name
 
 from ..core.errors import ScriptError, StoreError
-from ..core.failure_text import LONGEST_TEXT, failure_text
+from ..core.failure_text import LONGEST_TEXT, failure_text, traceback_text
 from ..core.keys import readable_key
 from ..core.message_options import DUPLICATE_OF
 from ..core.outcome import Failed, Outcome, Skipped
@@ -42,7 +44,18 @@ class History:
             logs.MOST_DEAD_LETTERS,
             self._dead_letter_seconds,
         )
-        self._add([self._ends, dead_letters], delivery, state="failed", error=error, **_blocker(delivery))
+        traceback = self._note_traceback(outcome.error) if isinstance(outcome, Failed) else None
+        details = {"state": "failed", "error": error, "traceback": traceback, **_blocker(delivery)}
+        self._add([self._ends, dead_letters], delivery, **details)
+
+    def _note_traceback(self, error: BaseException) -> str:
+        """Gives its id. An outage can leave thousands of them unwritten, so those that are alike share their text."""
+        text = sys.intern(traceback_text(error))
+        id = hashlib.blake2b(ascii(text).encode(), digest_size=6).hexdigest()
+        if self._store.has_redis:
+            log = Log(logs.TRACEBACKS, logs.MOST_TRACEBACKS, self._dead_letter_seconds)
+            self._unwritten.append(Entry(log, id, {"text": text}))
+        return id
 
     def note_skip(self, delivery: WorkerDelivery, outcome: Outcome | None) -> None:
         """Without a `Skipped`, it was other middleware, or the job, that raised `SkipMessage`."""

@@ -1,17 +1,20 @@
-"""Checks a worker in with Redis: says that it is alive, and learns of paused actors and cancelled jobs."""
+"""Checks a worker in with Redis: says what it is doing, and learns of paused actors and cancelled jobs."""
 
 import threading
+import time
 from collections.abc import Mapping
 
 from ..core.errors import ScriptError, StoreError
 from ..execution.cancellations import Cancellations
 from ..store.ids import actor_id
-from ..store.operations import CHECK_IN_SECONDS, Store
+from ..store.operations import CHECK_IN_SECONDS, REPORT_SECONDS, Store
+from .activity import Activity
 from .served_routes import ServedRoutes
 
 
 class Notices:
-    def __init__(self, store: Store, routes: ServedRoutes, cancellations: Cancellations) -> None:
+    def __init__(self, store: Store, routes: ServedRoutes, cancellations: Cancellations, activity: Activity) -> None:
+        self._activity = activity
         self._store = store
         self._routes = routes
         self._cancellations = cancellations
@@ -38,7 +41,8 @@ class Notices:
         interrupted: list[str] = []
         while True:
             self._served = self._routes.all_ids
-            notice = self._store.check_in(self._served, self._lifetime, self._heard, interrupted)
+            report = self._activity.report() if self._lifetime else {}
+            notice = self._store.check_in(self._served, self._lifetime, self._heard, interrupted, report)
             self._pause_ends = dict(notice.paused_actors)
             requests = ((job, int(asked_at)) for job, asked_at in notice.cancels)
             interrupted = self._cancellations.add(requests, self._store.now())
@@ -47,11 +51,11 @@ class Notices:
             self._heard = notice.number
 
     def check_out(self) -> None:
-        self._store.check_in("", 0, self._heard, [])
+        self._store.check_in("", 0, self._heard, [], {})
 
     def keep_checking_in(self, stopping: threading.Event) -> None:
         while not stopping.is_set():
-            self._has_news.wait(self._interval)
+            self._wait_until_due()
             self._has_news.clear()
             # The dispatcher's poll finds out when an outage is over.
             if stopping.is_set() or self._store.outage.just_failed:
@@ -60,3 +64,9 @@ class Notices:
                 self.check_in()
             except (StoreError, ScriptError) as error:
                 self._store.note_failure(error)
+
+    def _wait_until_due(self) -> None:
+        due_at = time.monotonic() + self._interval
+        while (left := due_at - time.monotonic()) > 0:
+            if self._has_news.wait(min(left, REPORT_SECONDS)) or self._activity.has_news():
+                return

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -15,6 +16,7 @@ from ..core.acquiring import Quotas
 from ..core.errors import ConfigurationError, NewerFormatError, ScriptError, StoreError
 from ..core.events import Events
 from ..core.logs import logger
+from ..core.outcome import State
 from ..core.settings import Settings
 from ..execution.actor_spec import ActorSpec
 from ..execution.admission import Admission
@@ -32,6 +34,7 @@ from ..store.outlines import WorkerSettings
 from ..store.scripts import build_job_scripts
 from ..timeouts.processes import ChildProcessPool
 from ..timeouts.threads import TimeoutThreadPool
+from .activity import Activity
 from .completer import Completer
 from .deliveries import Resend, ThisThread
 from .dispatcher import Dispatcher, WorkerThreads
@@ -68,8 +71,9 @@ class WorkerProcess:
             store, broker, actors, worker.queues, lambda: len(threads.stuck) >= settings.max_stuck,
             _settings_to_record(broker, store, settings),
         )  # fmt: skip
-        cancellations = Cancellations()
-        self.notices = notices = Notices(store, self.routes, cancellations)
+        cancellations, outcomes = Cancellations(), Counter[State]()
+        activity = Activity(worker.threads, worker.queues, lambda: threads.stuck, cancellations.running, outcomes)
+        self.notices = notices = Notices(store, self.routes, cancellations, activity)
         self.history = History(store, settings, broker.dead_letter_seconds)
         gate = SuspectGate(lambda: worker.load()[0] + len(threads.left_behind - threads.stuck))
         self.dispatcher = dispatcher = Dispatcher(
@@ -84,7 +88,7 @@ class WorkerProcess:
         timeouts = partial(TimeoutSession, threads, self.processes, events)
         attempt = partial(Attempt, guards, timeouts, quotas, threads, events)
 
-        executor = Executor(attempt, store, threads, settings, gate, cancellations, notices.is_paused, events)
+        executor = Executor(attempt, store, threads, settings, gate, cancellations, notices.is_paused, events, outcomes)
         completer = Completer(broker.broker, resend, pending, self.history)
         self.runtime = WorkerRuntime(actors, executor, completer, broker, dispatcher, pending.write, this_thread)
         self._stopping = threading.Event()

@@ -100,6 +100,19 @@ def limits_on(directory: Directory, key: str) -> dict[str, ActiveControl]:
     return ({field: for_all} if for_all else {}) | dict(read_controls(directory, f"{field} "))
 
 
+def controls_for(directory: Directory, key: str) -> list[ActiveControl]:
+    """Those on this key or pattern, and then those on the patterns that match it."""
+    lengths = map(int, (directory.connection.run("admin/patterns") or b"").split())
+    beginning = key.removesuffix("*")
+    names = dict.fromkeys([key, *(f"{beginning[:length]}*" for length in lengths if length <= len(beginning))])
+    found = (
+        each
+        for name in names
+        for each in (control_at(directory, key_pause(name)), *limits_on(directory, name).values())
+    )
+    return list(filter(None, found))
+
+
 def _control(
     directory: Directory, field: str, limit: int | None, by: str, reason: str, ends_in: float | None
 ) -> ActiveControl:

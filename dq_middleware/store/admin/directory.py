@@ -11,6 +11,7 @@ from ...core.acquiring import CALLER
 from ...core.keys import readable_key
 from ...core.kinds import KINDS, RATE
 from ...core.placement import NO_TENANT, level_of
+from ...core.values import LONGEST_SECONDS
 from ..connection import Connection
 from ..format import Key
 from ..ids import message_id_of, queue_id, split_route
@@ -131,13 +132,13 @@ class Directory:
             found = resources_in(Scan(self.connection, where, f"{pattern}:{literal(key)}").some(math.inf, pages))
             yield from (resource for resource in found if resource.partition(":")[2] == key)
 
-    def describe(self, resources: Iterable[str], leases: list[Lease]) -> dict[str, Limit]:
+    def describe(self, resources: Iterable[str], leases: list[Lease], *, with_waits: bool = False) -> dict[str, Limit]:
         """By resource, leaving out those with nothing to show."""
         known_max = {lease.resource: lease.max for lease in leases}
         rows = []
         for batch in batches(dict.fromkeys(resources), _LIMITS_A_CALL):
             limits = [{"resource": resource, "max": known_max.get(resource, 0)} for resource in batch]
-            rows += decode_usages(self.connection.run("admin/limits", limits=limits))
+            rows += decode_usages(self.connection.run("admin/limits", limits=limits, with_waits=with_waits))
         rows = [
             row
             for row in rows
@@ -160,26 +161,42 @@ def limits_of(rows: Iterable[Usage], leases: Iterable[Lease]) -> list[Limit]:
             max=row.max,
             configured_max=row.configured_max,
             waiting=row.waiting,
-            room_in=row.room_in,
+            room_in=unless_endless(row.room_in),
             holders=[Holder(message_id_of(row.owner))] if row.owner else holders[row.resource],
-            tenants=_tenants(row.tenants),
+            tenants=_tenants(row.tenants, None if row.has_more_tenants else unless_endless(row.clears_in)),
             has_more_tenants=row.has_more_tenants,
             working_max=row.working_max,
             waiting_callers=row.waiting_callers,
+            clears_in=unless_endless(row.clears_in),
         )
         for row in rows
     ]
 
 
-def _tenants(rows: Sequence[TenantRow]) -> list[Tenant]:
+def unless_endless(seconds: float | None) -> float | None:
+    """A limit of 0 has room only at the scripts' time for "never"."""
+    return None if seconds is None or seconds > 10 * LONGEST_SECONDS else seconds
+
+
+def _tenants(rows: Sequence[TenantRow], clears_in: float | None) -> list[Tenant]:
     if all(row.name == NO_TENANT and row.level == 0 for row in rows):
         return []
     first = min(row.level for row in rows)
     weights = sum(row.weight for row in rows if row.level == first)
-    return [
-        Tenant(tenant_name(name), weight, level_of(level), waiting, weight / weights * (level == first))
-        for name, weight, level, waiting in sorted(rows, key=lambda row: (row.level, -row.waiting, row.name))
-    ]
+
+    def tenant(row: TenantRow) -> Tenant:
+        share, own_end = row.weight / weights * (row.level == first), None
+        if clears_in is not None and row.waited is not None:
+            own_end = clears_in * _starts_until_done(row, rows) / max(1, sum(each.waiting for each in rows))
+        return Tenant(tenant_name(row.name), row.weight, level_of(row.level), row.waiting, share, row.waited, own_end)
+
+    return [tenant(row) for row in sorted(rows, key=lambda row: (row.level, -row.waiting, row.name))]
+
+
+def _starts_until_done(own: TenantRow, rows: Sequence[TenantRow]) -> float:
+    """Lower levels go first, and the tenants of its own level get their shares for as long as they have jobs."""
+    beside = (min(row.waiting, own.waiting * row.weight / own.weight) for row in rows if row.level == own.level)
+    return sum(row.waiting for row in rows if row.level < own.level) + sum(beside)
 
 
 def window_of(resource: str) -> float | None:

@@ -21,6 +21,7 @@ ROOMS = ("", Key.ROOM)
 
 # A room of this many pages is read whole.
 _FEW_PAGES = 4
+_FEW_CALLS = 20
 _TENANT_FIELD = 16
 
 
@@ -41,7 +42,10 @@ class Selection(NamedTuple):
 
 
 class Finder:
-    def __init__(self, directory: Directory, selection: Selection) -> None:
+    def __init__(self, directory: Directory, selection: Selection, *, is_exhaustive: bool = True) -> None:
+        """Unless `is_exhaustive`, it gives up on the jobs that only a long search would find."""
+        self.has_given_up = False
+        self._is_exhaustive = is_exhaustive
         self._directory = directory
         self._key, self._tenant = selection.key, selection.tenant
         self._actor_id = selection.actor and actor_id(selection.actor)
@@ -68,7 +72,10 @@ class Finder:
         # What is left is delayed, snoozes, is behind its predecessor or is with a worker.
         scans = [Scan(self._directory.connection, f"{room}jobs") for room in ROOMS]
         yield from unseen(_parsed(record for scan in scans for record in scan.some(math.inf, _FEW_PAGES)))
-        if len(seen) < (expected := self._recorded_count()):
+        if len(seen) < (expected := self._recorded_count()) and not all(scan.is_done for scan in scans):
+            if not self._is_exhaustive:
+                self.has_given_up = True
+                return
             for job in unseen(_parsed(chain(*scans))):
                 yield job
                 if len(seen) >= expected:
@@ -118,11 +125,18 @@ class Finder:
         # The jobs in these lines need the key too, though they wait for a thread or for the end of a pause.
         lines += (pool for pool, _ in Scan(directory.connection, f"{Key.ROOM}pools"))
         lines += (field for field, _ in read_controls(directory, "tenant:"))
-        for line in lines:
-            entries = (member.rpartition(" ")[2] for member, _ in scan(f"{Key.ROOM}entries", f"{line} "))
-            for ids in batches((entry[17:] for entry in entries if entry[0] == "1"), 5 * JOBS_A_CALL):
-                for lane, owners in decode_pairs(directory.connection.run("admin/lanes", ids=ids, key=key)):
-                    yield from self._in_lane(lane, *owners.split(" "))
+        fruitless = 0
+        entries = (member.rpartition(" ")[2] for line in lines for member, _ in scan(f"{Key.ROOM}entries", f"{line} "))
+        for ids in batches((entry[17:] for entry in entries if entry[0] == "1"), 5 * JOBS_A_CALL):
+            owned = decode_pairs(directory.connection.run("admin/lanes", ids=ids, key=key))
+            lanes = [(lane, *owners.split(" ")) for lane, owners in owned]
+            lanes = [each for each in lanes if self._fits(Found("", each[1], "", each[2]))]
+            for lane in lanes:
+                yield from self._in_lane(*lane)
+            fruitless += len(lanes) < JOBS_A_CALL
+            if fruitless > _FEW_CALLS and not self._is_exhaustive:
+                self.has_given_up = True
+                break
         in_order = (member.rpartition(" ")[2] for member, _ in scan(f"{Key.ROOM}orders", f"{key} "))
         rows = (row for row in read_jobs(directory, in_order) if not row.is_claimed)
         yield from (Found(row.id, row.route, row.sent, row.tenant) for row in rows)

@@ -95,5 +95,11 @@ def ended_job(directory: Directory, record: Record, request: dict[str, Any] | No
 
 
 def action(directory: Directory, record: Record) -> Action:
-    texts = (record.fields.get(name, "") for name in ("command", "subject", "by", "reason"))
-    return Action(record.time / 1e6, directory.age_of(record.time), record.fields.get("result"), *texts)
+    fields = {name: record.fields.get(name, "") for name in ("command", "subject", "by", "reason")}
+    fields |= {name: record.fields.get(name) for name in ("result", "done", "total", "error")}
+    return Action(record.time / 1e6, directory.age_of(record.time), id=record.id, **fields)
+
+
+def traceback_of(directory: Directory, record: Record) -> str | None:
+    found = look_up(directory, logs.TRACEBACKS, filter(None, [record.fields.get("traceback")]))
+    return next((each.fields.get("text") for each in found.values()), None)

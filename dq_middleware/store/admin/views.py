@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from ...core.key_templates import could_give
+
 EndState: TypeAlias = Literal["skipped", "cancelled", "failed"]
 
 
@@ -30,6 +32,9 @@ class Tenant:
     waiting: int
     #: The part of the limit that it gets while these tenants wait, from 0 to 1. A lower level leaves it none.
     share: float
+    #: How long its first job has waited, and when its last should start. Only `Control.limits` gives these.
+    waited: float | None = None
+    clears_in: float | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,8 @@ class Limit:
     working_max: float | None = None
     #: How many wait in `acquire`. They are not part of `waiting`.
     waiting_callers: int = 0
+    #: For a rate limit: when its last waiting job should start, if no more come and nothing else holds them.
+    clears_in: float | None = None
 
 
 @dataclass(frozen=True)
@@ -141,8 +148,9 @@ class WaitingJob:
 @dataclass(frozen=True)
 class WaitingJobs:
     jobs: list[WaitingJob]
-    #: False if there are more.
+    #: False if there are more, or may be among those that were not searched.
     complete: bool
+    has_next_page: bool = False
 
 
 @dataclass(frozen=True)
@@ -224,6 +232,7 @@ class DeadLetterGroup:
     oldest: float
     #: The message id of the newest.
     example: str
+    latest_error: str = ""
 
 
 @dataclass(frozen=True)
@@ -247,3 +256,96 @@ class Action:
     subject: str
     by: str
     reason: str
+    id: str = ""
+    #: How many jobs a long command has dealt with, and about how many there are.
+    done: int | None = None
+    total: int | None = None
+    #: What stopped it.
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class JobDetails:
+    """What a job's own message and its dead letter tell."""
+
+    #: None if the message cannot be read. `warning` then says why, unless the job neither waits nor is a dead letter.
+    args: list[Any] | None = None
+    kwargs: dict[str, Any] | None = None
+    retries: int = 0
+    is_dead_letter: bool = False
+    #: Up to the line with the exception itself, which is the job's `error`.
+    traceback: str | None = None
+    warning: str | None = None
+
+
+@dataclass(frozen=True)
+class KeyTemplate:
+    #: As a `Limit` has it.
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True)
+class ActorInfo:
+    """An actor, as the worker that started last has it. The first release records only its name."""
+
+    name: str
+    queue: str | None
+    #: As they are written, the outermost first.
+    layers: list[str]
+    #: Whether it has more layers, which are built for each job.
+    is_dynamic: bool
+    #: Of its guards, but for those that a function or all the arguments give.
+    keys: list[KeyTemplate]
+    parameters: list[str]
+
+    def may_use(self, key: str, kind: str | None = None) -> bool:
+        return any(kind in (None, each.kind) and could_give(each.text, key, False) for each in self.keys)
+
+
+@dataclass(frozen=True)
+class RunningJobs:
+    actor: str
+    queue: str
+    count: int
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    """One process, at its last report."""
+
+    #: `HOST:PID`.
+    name: str
+    threads: int
+    #: Threads that a job which timed out still has.
+    stuck: int
+    queues: list[str]
+    running: list[RunningJobs]
+    uptime: float
+    #: Of the report.
+    age: float
+    #: Whether the next is overdue, as when the process has died or is frozen.
+    is_silent: bool
+
+
+@dataclass(frozen=True)
+class QueueStatus:
+    """What the broker has."""
+
+    name: str
+    ready: int
+    dead: int
+
+
+@dataclass(frozen=True)
+class ActivityStep:
+    """What all the workers did in the five seconds up to `at`."""
+
+    at: float
+    #: How many jobs ran at once, on average.
+    running: float
+    #: Attempts per second. One that has failed may be retried.
+    completed: float
+    failed: float
+    #: None if no worker reported in this step.
+    waiting: int | None = None

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from dramatiq import Message
-from dramatiq.errors import DecodeError
 
 from ...core.kinds import KINDS
 from ...core.placement import level_of
@@ -13,9 +12,9 @@ from ..format import State
 from ..ids import job_id, message_id_of, queue_id, split_route
 from ..logs import ENDS, Log, encode_record
 from ..paging import Scan, batches, literal
-from ..payload import unpack
+from ..payload import decoded_message, unpack
 from ..replies import Cancellation, JobRow, decode
-from .directory import Directory, Lease, kind_and_key, limits_of, tenant_name
+from .directory import Directory, Lease, kind_and_key, limits_of, tenant_name, unless_endless
 from .finding import JOBS_A_CALL, all_jobs, ids_of, queue_ids, read_jobs
 from .views import Explanation, WaitingJob
 
@@ -24,6 +23,11 @@ _STATES = {State.SNOOZING: "snoozing", State.DELAYED: "delayed", State.BEHIND_PR
 
 def describe(directory: Directory, jobs: Iterable[str]) -> list[WaitingJob]:
     return [_shown(directory, row) for row in read_jobs(directory, jobs)]
+
+
+def payload_of(directory: Directory, message_id: str) -> JobRow | None:
+    """Whatever its size."""
+    return next(read_jobs(directory, ids_of(directory, message_id)[:1], any_size=True), None)
 
 
 def leases_of(directory: Directory, message_id: str) -> list[Lease]:
@@ -41,7 +45,7 @@ def explain(directory: Directory, message_id: str) -> Explanation | None:
             job,
             limits_of(row.limits, (lease for key in keys for lease in directory.leases_on(key))),
             row.place,
-            row.starts_in if is_waiting else None,
+            unless_endless(row.starts_in) if is_waiting else None,
             row.gives_up_in,
             row.overdue,
             row.is_actor_paused,
@@ -108,7 +112,4 @@ def _shown(directory: Directory, row: JobRow) -> WaitingJob:
 
 
 def decoded(payload: bytes, job: str) -> Message[Any] | None:
-    try:
-        return Message.decode(unpack(payload, job))
-    except DecodeError:
-        return None
+    return decoded_message(unpack(payload, job))

@@ -1,6 +1,7 @@
 -- Describes limits.
 --
---arg limits  json  `{resource, max}` for each. The max is 0 if the caller does not know it.
+--arg limits      json  `{resource, max}` for each. The max is 0 if the caller does not know it.
+--arg with_waits  flag  whether to say how long each tenant has waited
 --
 -- Returns a list with a Usage for each.
 
@@ -20,5 +21,12 @@ local function guard_of(resource, known_max)
 end
 
 local rows = {}
-for index, limit in ipairs(args.limits) do rows[index] = usage_of(guard_of(limit.resource, limit.max)) end
+for index, limit in ipairs(args.limits) do
+  local guard = guard_of(limit.resource, limit.max)
+  local row, estimate = usage_of(guard, args.with_waits), (KINDS[guard.kind] or {}).estimate
+  if estimate and row.max and row.waiting > 0 then
+    row.clears_in = seconds_until(key_pause(guard.key) or now) + estimate(guard, row.waiting - 1)
+  end
+  rows[index] = row
+end
 return cjson.encode(rows)

@@ -76,7 +76,12 @@ local function describe_paused_tenant(guard, row)
   return row
 end
 
-local function describe_waiting(guard, row)
+local function first_wait(lane)
+  local job = get_job(string.sub(first_queued(lane) or '', 25))
+  return job and max(0, now - job.since) / SECOND or 0
+end
+
+local function describe_waiting(guard, row, with_waits)
   local line, by_name = get_line(guard.resource), {}
   row.waiting, row.tenants = (line and line.jobs or 0) + count_in_format_1(guard), {}
   for _, lane in ipairs(lanes_for(guard.resource)) do
@@ -88,16 +93,17 @@ local function describe_waiting(guard, row)
       row.tenants[#row.tenants + 1] = by_name[name]
     end
     by_name[name].waiting = by_name[name].waiting + size
+    if with_waits then by_name[name].waited = max(by_name[name].waited or 0, first_wait(lane)) end
   end
   row.has_more_tenants = line and line.entries > LANES_READ or nil
 end
 
 -- Returns a Usage. A guard's `max` is 0 if only its resource is known.
-local function usage_of(guard)
+local function usage_of(guard, with_waits)
   local row = {resource = guard.resource, state = 'open', waiting = 0}
   if guard.kind == 'tenant' then return describe_paused_tenant(guard, row) end
   if KINDS[guard.kind] then
-    describe_waiting(guard, row)
+    describe_waiting(guard, row, with_waits)
     row.waiting_callers = count_callers(guard.resource)
     KINDS[guard.kind].describe(guard, row)
   else

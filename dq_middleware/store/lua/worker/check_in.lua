@@ -5,6 +5,7 @@
 --arg span         duration  for how long it counts as alive
 --arg heard        number    the number of the last notice that it has acted on
 --arg interrupted  json      the ids of the cancelled jobs that it has just interrupted
+--arg report       json      `{record, counts}` for the log of workers and for activity.lua, or `{}`
 --
 -- Returns a Notice.
 --
@@ -17,12 +18,14 @@
 --include schedule
 --include history
 --include notices
+--include activity
 
-local CANCELS_A_CALL = 500
+local CANCELS_A_CALL, MOST_WORKERS_LISTED = 500, 10000
 
 allow_writes_when_full()
 if args.served == '' then
   call('ZREM', WORKERS, args.worker)
+  remove_from_log(Key.WORKERS, {args.worker})
   return '{}'
 end
 for _, id in ipairs(args.interrupted) do call('SET', ROOM .. 'interrupting:' .. id, '1', 'PX', ttl(60 * SECOND)) end
@@ -41,4 +44,9 @@ call('ZREMRANGEBYSCORE', WORKERS, '-inf', int(now - 3600 * SECOND))
 call('ZREMRANGEBYSCORE', SERVED, '-inf', int(now))
 call('PEXPIRE', WORKERS, ttl(3600 * SECOND))
 call('PEXPIRE', SERVED, ttl(30 * DAY))
+if args.report.record then
+  add_to_log(Key.WORKERS, args.worker, args.report.record, int(now))
+  trim_log(Key.WORKERS, MOST_WORKERS_LISTED, 60 * SECOND)
+  record_activity(args.report.counts)
+end
 return cjson.encode(reply)

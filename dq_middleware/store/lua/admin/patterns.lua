@@ -1,0 +1,5 @@
+-- Returns the lengths of the patterns that have controls (controls.lua), or nothing.
+
+--include base
+
+return pattern_lengths

@@ -1,0 +1,60 @@
+"""What a worker process is doing, as it reports that when it checks in."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from dramatiq import Message
+from dramatiq.common import q_name
+
+from ..core.outcome import State
+from ..core.rules import microseconds
+from ..store.logs import encode_record
+
+
+class Activity:
+    def __init__(
+        self,
+        threads: int,
+        queues: Callable[[], list[str]],
+        stuck: Callable[[], Collection[object]],
+        running: dict[Any, Message[Any]],
+        outcomes: Mapping[State, int],
+    ) -> None:
+        """The executor keeps `running` and `outcomes` up to date."""
+        self._threads, self._queues, self._stuck = threads, queues, stuck
+        self._running, self._outcomes = running, outcomes
+        self._began = self._counted_at = time.monotonic()
+        self._counted = {"completed": 0, "failed": 0}
+        self._reported: dict[str, object] = {}
+
+    def has_news(self) -> bool:
+        if self._running or self._totals() != self._counted or self._state() != self._reported:
+            return True
+        # So that the next jobs are not spread over this idle time.
+        self._counted_at = time.monotonic()
+        return False
+
+    def report(self) -> dict[str, object]:
+        """As check_in.lua takes it. The counts are those since the last report."""
+        now, totals, self._reported = time.monotonic(), self._totals(), self._state()
+        seconds = now - self._counted_at
+        counts = {name: totals[name] - self._counted[name] for name in totals}
+        self._counted_at, self._counted = now, totals
+        return {
+            "record": encode_record(self._reported | {"uptime": round(now - self._began)}),
+            "counts": {**counts, "running": len(self._running) * seconds, "span": microseconds(seconds)},
+        }
+
+    def _totals(self) -> dict[str, int]:
+        return {"completed": self._outcomes["completed"], "failed": self._outcomes["failed"]}
+
+    def _state(self) -> dict[str, object]:
+        running = Counter((each.actor_name, q_name(each.queue_name)) for each in self._running.copy().values())
+        return {
+            "threads": self._threads,
+            "stuck": len(self._stuck()),
+            "queues": sorted(self._queues()),
+            "running": sorted([*route, count] for route, count in running.items()),
+        }
