@@ -10,10 +10,13 @@ LOWEST_TESTS := tests/layers tests/cli/test_check.py tests/cli/test_refusals.py 
 	tests/workers/test_isolation.py::test_exceptions_cross_over_with_their_tracebacks \
 	tests/deployments/test_processes.py::test_an_encoder_that_writes_no_json
 
-.PHONY: demo test test-layers test-lowest lint chaos bench bench-against dashboards
+.PHONY: demo console test test-layers test-lowest lint chaos bench bench-against dashboards
 
 demo: $(VENV)/.has-embedded
 	$(BIN)/dqm demo
+
+console: $(VENV)/.has-embedded $(VENV)/.has-web
+	$(BIN)/dqm demo --web $(ARGS)
 
 test: $(VENV)/.has-dev
 	$(BIN)/pytest -n $(JOBS) $(ARGS)

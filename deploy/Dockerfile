@@ -4,7 +4,9 @@ RUN python -m venv /opt/venv
 WORKDIR /source
 COPY pyproject.toml README.md pytest_dq_middleware.py ./
 COPY dq_middleware dq_middleware
-RUN /opt/venv/bin/pip install --no-cache-dir .
+COPY examples/app examples/app
+# Leave out [web] if this image is never to serve the console.
+RUN /opt/venv/bin/pip install --no-cache-dir '.[web]'
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --no-create-home worker

@@ -19,6 +19,9 @@ def send_second(second: int) -> None:
         for line in range(40):
             tasks.ship_order.send(1_000_000 + second * 40 + line)
     if second % 120 == 0:
+        for merchant, plan, count in (("acme", "pro", 200), ("birch", "free", 60), ("cedar", "free", 20)):
+            for product_id in range(count):
+                tasks.publish_listing.send(merchant, plan, product_id, 19.9)
         for supplier_id in (1, 1, 2, 3, 4, 5, 6, 7):
             tasks.import_products.send(supplier_id)
         for product_id in range(70):

@@ -14,6 +14,7 @@ from .check import check
 from .demo.show import demo
 from .options import Target
 from .terminal import CommandError, Exit, err, plain
+from .web import web
 from .why import why
 
 app = typer.Typer(
@@ -25,7 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (
-    demo, check, status.status, status.top, why, history.history, history.actions,
+    demo, check, web, status.status, status.top, why, history.history, history.actions,
     cancel, controls.limit, controls.pause, controls.resume, repairs.unlock, repairs.reset,
 )  # fmt: skip
 for command in _COMMANDS:

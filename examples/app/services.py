@@ -17,6 +17,10 @@ class TooManyRequestsError(Exception):
         self.retry_after = retry_after
 
 
+class ListingRejectedError(Exception):
+    """The marketplace answered 422."""
+
+
 def is_in_maintenance() -> bool:
     return os.environ.get("SHOP_MAINTENANCE") == "1"
 
@@ -35,10 +39,20 @@ def update_search_index(product_id: int) -> None:
     time.sleep(0.02)
 
 
+def publish_listing(merchant: str, product_id: int, price: float) -> None:
+    time.sleep(0.4)
+    if price <= 0:
+        raise ListingRejectedError(f"422: product {product_id} of {merchant} has no price")
+
+
+def is_carrier_down() -> bool:
+    """For the last 20 seconds of every five minutes."""
+    return time.time() % 300 >= 280
+
+
 def book_parcel(order_id: int) -> str:
     time.sleep(0.05)
-    # Down for the last 20 seconds of every five minutes.
-    if time.time() % 300 >= 280:
+    if is_carrier_down():
         raise CarrierUnavailableError("503 Service Unavailable")
     return f"TRACK-{order_id:08d}"
 

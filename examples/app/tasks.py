@@ -11,6 +11,7 @@ from dq_middleware import (
     Debounce,
     Deduplicate,
     Dispatchable,
+    FairShare,
     RateLimited,
     RetryAfter,
     Skip,
@@ -43,6 +44,19 @@ def import_products(supplier_id: int) -> None:
     """One import a supplier at a time, and five a minute over all suppliers."""
     for product_id in services.fetch_catalogue(supplier_id):
         reindex_product.send(product_id)
+
+
+@dramatiq.actor(
+    middleware=[
+        FairShare("{merchant}", weight=lambda job: 3 if job.arguments["plan"] == "pro" else 1),
+        RateLimited(max=40, window=10, key="marketplace", smooth=True),
+        Timeout(seconds=30),
+    ],
+    max_retries=0,
+)
+def publish_listing(merchant: str, plan: str, product_id: int, price: float) -> None:
+    """All merchants share the marketplace's quota, and one's bulk upload does not hold up the others."""
+    services.publish_listing(merchant, product_id, price)
 
 
 @dramatiq.actor(middleware=[Debounce(seconds=5, key="reindex:{product_id}", max_wait=60)])

@@ -5,14 +5,18 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Annotated
 
+import typer
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
 from ...adapters.failures import BROKER_ERRORS
 from ..terminal import CommandError, Exit, out, say, table
+from ..web import DEFAULT_PORT, Port
 from . import journal
+from .console import show_console
 from .processes import one_interrupt
 from .scenes import Scene
 from .stage import Stage
@@ -24,13 +28,18 @@ _BAR_WIDTH = 8
 Entries = dict[Scene, list[journal.Entry]]
 
 
-def demo() -> None:
+def demo(
+    web: Annotated[bool, typer.Option("--web", help="Show the console on the example shop, until Ctrl-C.")] = False,
+    port: Port = DEFAULT_PORT,
+) -> None:
     """Run five layers on real workers, and check their promises."""
     if os.name != "posix":
         raise CommandError("The demo needs Linux, macOS or WSL.", Exit.USAGE)
     with one_interrupt() as ignore_signals, ExitStack() as stack:
         stage = Stage(stack, Path(stack.enter_context(TemporaryDirectory(prefix="dqm-demo-"))))
         try:
+            if web:
+                return show_console(stage, port)
             entries = _play(stage, stage.prepare())
         finally:
             ignore_signals()

@@ -20,7 +20,7 @@ from ...store.admin.server import check_reachable, remove_namespace
 from ...store.connection import Connection, describe
 from ...store.urls import redis_client, tidy_url
 from ..terminal import CommandError, Exit, say, warn
-from . import journal, scenes
+from . import journal, scenes, shop
 from .processes import Child
 
 _PROCESSES, _THREADS = 2, 8
@@ -53,9 +53,16 @@ class Stage:
             self._stack.callback(self._remove_keys, store)
         say(f"Broker:  {f'{self._join(app.adapter)}, from DQ_BROKER_URL' if given else private}")
         say(f"Limits:  {describe(store.client) if not (given and private) else private}, namespace {self._namespace}")
-        self._start_workers()
-        say(f"Workers: dramatiq, {_PROCESSES} processes of {_THREADS} threads")
+        self._start_workers(scenes.__name__)
         return declared
+
+    def prepare_shop(self) -> None:
+        """Always on a Redis of its own, since the shop's queue has the name that the user's may have."""
+        url, what = self._start_redis()
+        os.environ.update(DQ_BROKER_URL=url, DQ_REDIS_URL=url, DQ_NAMESPACE="shop")
+        shop.declare()
+        say(f"Broker:  {what}, at {url}")
+        self._start_workers(shop.__name__)
 
     def _start(self, name: str, *command: str) -> Child:
         self.children.append(child := Child(name, command, self._folder))
@@ -98,14 +105,15 @@ class Stage:
             self._stack.callback(self._remove_queues, broker)
         return broker.describe()
 
-    def _start_workers(self) -> None:
+    def _start_workers(self, module: str) -> None:
         # An idle worker would otherwise look for messages only once a second.
         os.environ.update(DQ_METRICS_PORT="0", TMPDIR=str(self._folder), dramatiq_worker_timeout="100")
         workers = self._start(
-            "worker", sys.executable, "-m", "dramatiq", f"{scenes.__name__}:declare",
+            "worker", sys.executable, "-m", "dramatiq", f"{module}:declare",
             f"--processes={_PROCESSES}", f"--threads={_THREADS}", "--worker-shutdown-timeout=500",
         )  # fmt: skip
         workers.wait_until(lambda: workers.log().count("Worker process is ready") >= _PROCESSES)
+        say(f"Workers: dramatiq, {_PROCESSES} processes of {_THREADS} threads")
 
     def _remove_keys(self, connection: Connection) -> None:
         try:

@@ -1,0 +1,25 @@
+"""The pages, by their names in an address. Each asks `Control` for what it shows, and changes nothing."""
+
+from collections.abc import Callable
+
+from starlette.responses import Response
+
+from ..visit import Visit
+from . import actors, controls, dead_letters, jobs, keys, overview, search
+
+PAGES: dict[str, Callable[[Visit], Response]] = {
+    "": overview.overview,
+    "workers": overview.workers,
+    "keys": keys.keys,
+    "key": keys.key,
+    "actors": actors.actors,
+    "actor": actors.actor,
+    "waiting": jobs.waiting,
+    "tenant": jobs.tenant,
+    "job": jobs.job,
+    "history": jobs.history,
+    "dead": dead_letters.dead_letters,
+    "controls": controls.controls,
+    "action": controls.action,
+    "search": search.search,
+}

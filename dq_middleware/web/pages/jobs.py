@@ -1,0 +1,69 @@
+"""Jobs: those that wait, those of a tenant, those that have ended, and what holds up one."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from ...control import JobDetails
+from ..redaction import redacted
+from ..rendering import url
+from ..visit import ROWS_A_PAGE, Asked, Visit
+from .lists import Rows, WaitingList
+
+WAITING_FILTERS = ("key", "actor", "tenant", "queue")
+
+# A message may have megabytes, and changes only when the job does.
+_DETAILS_FRESH_SECONDS = 30
+
+
+def waiting(visit: Visit) -> Response:
+    return visit.render("waiting.html", **WaitingList(visit, **visit.chosen(*WAITING_FILTERS)).context())
+
+
+def tenant(visit: Visit) -> Response:
+    name = visit.parameter("name")
+    count, asked = visit.ask(visit.control.waiting_of_tenant, name), visit.ask(visit.shared.status)
+    listed = WaitingList(visit, tenant=name)
+    status = asked.required()
+    return visit.render(
+        "tenant.html",
+        name=name,
+        count=count.required(),
+        shares=[(limit, each) for limit in status.limits for each in limit.tenants if each.name == name][:ROWS_A_PAGE],
+        controls=[each for each in status.controls if each.tenant == name],
+        **listed.context(),
+    )
+
+
+def job(visit: Visit) -> Response:
+    given, control = visit.parameter("id"), visit.control
+    actors = visit.ask(control.actors)
+    # The start of an id takes a search of them all.
+    if (found := visit.ask(control.why, given).required()).message_id != given:
+        return visit.redirect(url("job", id=found.message_id))
+
+    details = ask_details(visit, given, found.state)
+    name = found.job and found.job.actor
+    return visit.render(
+        "job.html",
+        found=found,
+        details=details.optional() if found.job else None,
+        details_problem=details.problem,
+        parameters=next((actor.parameters for actor in actors.required() if actor.name == name), []),
+    )
+
+
+def ask_details(visit: Visit, message_id: str, state: str) -> Asked[JobDetails]:
+    """They are cut at once, so that no large message is kept."""
+    return visit.ask_as(
+        ("details", message_id, state),
+        lambda: redacted(visit.control.details(message_id), with_arguments=True),
+        _DETAILS_FRESH_SECONDS,
+    )
+
+
+def history(visit: Visit) -> Response:
+    filters: dict[str, Any] = visit.chosen("actor", "state")
+    offset = visit.offset()
+    ended = visit.ask(visit.control.history, **filters, limit=ROWS_A_PAGE + 1, offset=offset).required()
+    return visit.render("history.html", ended=Rows.of_rest(ended, offset), filters=filters)

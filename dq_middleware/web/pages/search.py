@@ -1,0 +1,63 @@
+"""One box for a message id or its start, a key, a tenant or an actor."""
+
+import re
+from collections.abc import Sequence
+
+from starlette.responses import Response
+
+from ..redaction import Masked
+from ..rendering import url
+from ..visit import ROWS_A_PAGE, Visit
+
+_WHOLE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_START_OF_ID = re.compile(r"[0-9a-f-]{6,}", re.IGNORECASE)
+# The search reads every id.
+_IDS_FRESH_SECONDS = 10
+
+
+def search(visit: Visit) -> Response:
+    if not (text := visit.query.get("q", "").strip()):
+        return visit.redirect(url(""))
+    control = visit.control
+    own_limits, own_jobs = visit.ask(control.limits, text), visit.ask(control.waiting_of_tenant, text)
+    asked_status, asked_actors = visit.ask(visit.shared.status), visit.ask(control.actors)
+    status, known = asked_status.required(), asked_actors.required()
+
+    limits = [limit for limit in status.limits if limit.kind != "tenant"]
+    tenants = [each.name for limit in limits for each in limit.tenants] + [each.tenant for each in status.controls]
+    keys = [limit.key for limit in limits] + [each.key for each in status.controls]
+    keys += (each.text for actor in known for each in actor.keys if "{" not in each.text)
+    found = {
+        "actor": _matching(text, [actor.name for actor in known] + [backlog.actor for backlog in status.actors]),
+        "key": _matching(text, [*keys, *(text for _ in own_limits.required()), text if text.endswith("*") else None]),
+        "tenant": _matching(text, [*tenants, text if own_jobs.required() else None]),
+    }
+    exact = [kind for kind, names in found.items() if text in names]
+    ids = _ids_for(visit, text) if not exact or _START_OF_ID.fullmatch(text) else []
+    if not (exact or ids) and ids is not None and any(actor.may_use(text) for actor in known):
+        found["key"].insert(0, text)
+
+    # A layer with no key has its actor's name as that, and the actor's page leads to it.
+    if ids == [] and exact in (["actor"], ["actor", "key"], ["key"], ["tenant"]):
+        return visit.redirect(url(exact[0], name=text))
+    if ids and len(ids) == 1 and not any(found.values()):
+        return visit.redirect(url("job", id=ids[0]))
+    if ids == [] and _WHOLE_ID.fullmatch(text) and not any(found.values()):
+        return visit.redirect(url("job", id=text.lower()))
+    return visit.render("search.html", text=text, found=found, ids=ids, most=ROWS_A_PAGE, is_complete=status.complete)
+
+
+def _matching(text: str, names: Sequence[str | None]) -> list[str]:
+    part = text.casefold()
+    fitting = {name for name in names if name and not isinstance(name, Masked) and part in name.casefold()}
+    return sorted(fitting, key=lambda name: (len(name), name))[: ROWS_A_PAGE + 1]
+
+
+def _ids_for(visit: Visit, text: str) -> list[str] | None:
+    """None while the search goes on."""
+    control = visit.control
+    if _WHOLE_ID.fullmatch(text):
+        explained = visit.ask(control.why, text.lower()).required()
+        return [explained.message_id] if explained.job else []
+    ids = visit.ask_as(("ids", text), lambda: control.message_ids(text, limit=ROWS_A_PAGE + 1), _IDS_FRESH_SECONDS)
+    return ids.if_ready()

@@ -1,0 +1,89 @@
+"""What the pages read, shared between all who look. So Redis's work does not grow with the open tabs."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+#: How often a page refreshes itself.
+REFRESH_SECONDS = 2.0
+
+# A costly reading is repeated less often, so that it takes a tenth of the time at most.
+_REST_PER_SECOND_TAKEN = 9
+_RETRY_SECONDS = 0.5
+# For how long after it is due a result may stand in for the next one.
+_STALE_SECONDS = 15
+_MOST_KEPT, _MOST_AT_ONCE = 200, 24
+
+
+@dataclass
+class Result:
+    value: Any
+    error: Exception | None
+    #: By `time.monotonic()`.
+    at: float
+    took: float
+    #: The value as each kind of viewer may see it.
+    shown: dict[bool, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Reading:
+    latest: Result | None = None
+    #: The next result, while it is being read.
+    next: "Future[Result] | None" = None
+    began_at: float = 0
+    due_at: float = 0
+
+
+class Readings:
+    """Each is read by one thread at a time, and not the request's own: a server that is silent must not hang a page."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._readings: dict[Hashable, Reading] = {}
+        self._under_way = 0
+
+    def start(self, name: Hashable, read: Callable[[], object], fresh_for: float) -> Reading:
+        """Gives the reading as it stands now, and begins the next if that is due."""
+        now = time.monotonic()
+        with self._lock:
+            reading = self._readings.pop(name, None) or Reading()
+            self._forget_old(now)
+            self._readings[name] = reading
+            if reading.next is None and now > reading.due_at + _STALE_SECONDS:
+                reading.latest = None
+            if reading.next is None and now >= reading.due_at and self._under_way < _MOST_AT_ONCE:
+                reading.next, reading.began_at = Future(), now
+                self._under_way += 1
+                arguments = reading, reading.next, read, fresh_for
+                threading.Thread(target=self._read, args=arguments, name="dq-console-reading", daemon=True).start()
+            return Reading(reading.latest, reading.next, reading.began_at)
+
+    def forget(self) -> None:
+        """After a change, which its author expects to see at once."""
+        with self._lock:
+            self._readings.clear()
+
+    def _read(self, reading: Reading, next: "Future[Result]", read: Callable[[], object], fresh_for: float) -> None:
+        value, error = None, None
+        try:
+            value = read()
+        except Exception as raised:
+            error = raised
+        now = time.monotonic()
+        result = Result(value, error, now, now - reading.began_at)
+        with self._lock:
+            rest = _RETRY_SECONDS if error else max(fresh_for, _REST_PER_SECOND_TAKEN * result.took)
+            reading.latest, reading.next, reading.due_at = result, None, now + rest
+            self._under_way -= 1
+        next.set_result(result)
+
+    def _forget_old(self, now: float) -> None:
+        """They are in the order in which they were last asked for."""
+        for name, reading in list(self._readings.items()):
+            is_stale = reading.next is None and now > reading.due_at + _STALE_SECONDS
+            if is_stale or len(self._readings) >= _MOST_KEPT:
+                del self._readings[name]

@@ -1,0 +1,125 @@
+"""Templates, addresses and static files. Users' text reaches a page only escaped, and an address only encoded."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from starlette.responses import HTMLResponse, Response
+
+from .. import phrases
+from ..control import Limit
+from .readings import REFRESH_SECONDS
+from .redaction import Masked, named_arguments
+
+_HERE = Path(__file__).parent
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_KINDS = {
+    "rate": "Rate limit",
+    "lock": "Lock",
+    "slots": "Concurrency limit",
+    "throttle": "Circuit breaker",
+    "retry_after": "RetryAfter hold",
+    "order": "Order",
+    "tenant": "Paused tenant",
+}
+
+
+@dataclass(frozen=True)
+class StaticFile:
+    content: bytes
+    media_type: str
+
+    def response(self) -> Response:
+        # Its address changes with its content.
+        return Response(
+            self.content, headers={"Cache-Control": "private, max-age=31536000"}, media_type=self.media_type
+        )
+
+
+STATIC_FILES = {
+    f"{path.stem}-{hashlib.sha256(path.read_bytes()).hexdigest()[:10]}{path.suffix}": StaticFile(
+        path.read_bytes(), _TYPES[path.suffix]
+    )
+    for path in (_HERE / "static").iterdir()
+    if path.suffix in _TYPES
+}
+
+
+def url(page: str, /, **parameters: object) -> str:
+    """Relative, and all pages are in one folder. Users' text is in the query, where no proxy tidies `..` or `//`."""
+    given = {name: str(value) for name, value in parameters.items() if value not in (None, "", False)}
+    query = urlencode(given, safe=":*", quote_via=quote, errors="surrogatepass")
+    return f"./{page}?{query}" if query else f"./{page}"
+
+
+def is_own_url(address: str) -> bool:
+    return bool(re.fullmatch(r"\./[a-z-]*(\?[\w%=&.~:*-]*)?", address, re.ASCII))
+
+
+def rendered(template: str, status_code: int, /, **context: object) -> Response:
+    text = _templates.get_template(template).render(context)
+    return HTMLResponse(text.encode(errors="backslashreplace"), status_code)
+
+
+def span(seconds: float) -> str:
+    return re.sub(r"(?<=[a-z])(?=\d)", " ", phrases.rough(seconds))
+
+
+def kind_name(kind: str) -> str:
+    return _KINDS.get(kind, kind.capitalize())
+
+
+def limit_name(limit: Limit) -> str:
+    return kind_name(limit.kind) + (f" per {phrases.exact(limit.window)}" if limit.window else "")
+
+
+def _as_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def _call(arguments: list[tuple[str, Any]]) -> str:
+    text = ", ".join(f"{name}={_as_json(value)}" if name else _as_json(value) for name, value in arguments)
+    return text if len(text) <= 100 else f"{text[:100]}…"
+
+
+def _as_shown(value: object) -> object:
+    return phrases.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+_templates = Environment(
+    loader=FileSystemLoader(_HERE / "templates"),
+    autoescape=True,
+    finalize=_as_shown,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals.update(
+    url=url,
+    static={re.sub(r"-\w+\.", ".", name): f"./{name}" for name in STATIC_FILES},
+    named_arguments=named_arguments,
+    counted=phrases.counted,
+    OVERDUE_SECONDS=phrases.OVERDUE_SECONDS,
+    REFRESH_SECONDS=REFRESH_SECONDS,
+)
+_templates.filters.update(
+    number=lambda value: phrases.number(round(value, 1)),
+    span=span,
+    exact=phrases.exact,
+    utc=lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC",
+    kind_name=kind_name,
+    limit_name=limit_name,
+    as_json=_as_json,
+    as_call=_call,
+    cause=phrases.cause_phrase,
+    working_limit=phrases.working_limit_sentence,
+)
+_templates.tests["masked"] = lambda value: isinstance(value, Masked)

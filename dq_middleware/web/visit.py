@@ -1,0 +1,202 @@
+"""One request, as a page sees it: what it asks for, what it may read, and how it is answered."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import wait
+from contextlib import suppress
+from functools import cached_property
+from typing import Generic, ParamSpec, TypeVar, cast
+from urllib.parse import parse_qsl, quote, unquote
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from ..control import Control, Status
+from ..core.errors import ConfigurationError, ScriptError, StoreError
+from ..core.failure_text import without_passwords
+from ..phrases import printable
+from .access import Access
+from .readings import REFRESH_SECONDS, Reading, Readings, Result
+from .redaction import redacted
+from .rendering import is_own_url, rendered, url
+from .trends import Trends
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+ROWS_A_PAGE = 25
+
+_LAST_PAGE = 400
+_LONGEST_PARAMETER = 2000
+# A page waits this long for what it can do without, or has an earlier result of, and that long for the rest.
+_BRIEF_SECONDS, _PATIENT_SECONDS = 0.1, 2.0
+_SILENT_SECONDS = 3.0
+_NOTICE_COOKIE = "dq_notice"
+
+
+class NotReadError(Exception):
+    """What the page is about has not been read yet."""
+
+
+class Shared:
+    """What all the requests to one console have in common."""
+
+    def __init__(self, control: Control) -> None:
+        self.control, self.readings, self.trends = control, Readings(), Trends()
+        self._watch_lock = threading.Lock()
+
+    def status(self) -> Status:
+        """In a large Redis, each look searches on from the last one."""
+        with self._watch_lock:
+            return next(self._watch)
+
+    @cached_property
+    def _watch(self) -> Iterator[Status]:
+        return self.control.watch()
+
+
+class Asked(Generic[T]):
+    """A reading that a page has asked for. Ask for all of them before waiting for any."""
+
+    def __init__(self, visit: "Visit", reading: Reading) -> None:
+        self._visit, self._reading = visit, reading
+        #: Why `optional` gave None. Without it, the reading is only not done yet.
+        self.problem: str | None = None
+        #: When the value was read, by `time.monotonic()`.
+        self.at = 0.0
+
+    def required(self) -> T:
+        return self._value(_BRIEF_SECONDS if self._reading.latest else _PATIENT_SECONDS)
+
+    def optional(self) -> T | None:
+        try:
+            return self._value(_BRIEF_SECONDS)
+        except (ConfigurationError, ScriptError, StoreError) as error:
+            self.problem = without_passwords(str(error))
+        except NotReadError:
+            pass
+        return None
+
+    def if_ready(self) -> T | None:
+        """For what may take long, and whose errors are the page's own."""
+        with suppress(NotReadError):
+            return self._value(_BRIEF_SECONDS)
+        return None
+
+    def _value(self, patience: float) -> T:
+        result = self._result(patience)
+        if result.error:
+            raise result.error
+        self.at = result.at
+        with_arguments = self._visit.access.can_see_arguments
+        if with_arguments not in result.shown:
+            result.shown[with_arguments] = redacted(result.value, with_arguments=with_arguments)
+        return cast(T, result.shown[with_arguments])
+
+    def _result(self, patience: float) -> Result:
+        latest, next = self._reading.latest, self._reading.next
+        if next and wait([next], max(0, self._visit.began_at + patience - time.monotonic())).done:
+            return next.result()
+        if latest is None:
+            self._visit.is_incomplete = True
+            raise NotReadError
+        silence = time.monotonic() - self._reading.began_at
+        if next and not latest.error and silence > max(_SILENT_SECONDS, 3 * latest.took):
+            raise StoreError(f"There has been no answer for {silence:.0f} seconds.")
+        return latest
+
+
+class Visit:
+    def __init__(self, shared: Shared, request: Request, access: Access, body: bytes | None) -> None:
+        """Only a POST has a `body`."""
+        self.shared, self.control, self.access = shared, shared.control, access
+        self.name: str = request.path_params["name"]
+        self.is_post = body is not None
+        self.began_at = time.monotonic()
+        #: Whether the page lacks something that is still being read, and is to refresh soon.
+        self.is_incomplete = False
+        self._request, self._body = request, body or b""
+
+    @cached_property
+    def query(self) -> dict[str, str]:
+        return _parsed(self._request.scope["query_string"])
+
+    @cached_property
+    def form(self) -> dict[str, str]:
+        return _parsed(self._body)
+
+    @property
+    def back(self) -> str:
+        """The page that a change was begun on. A link must not be able to lead its reader to another site."""
+        address = self.query.get("back", "")
+        return address if is_own_url(address) else url("")
+
+    def parameter(self, name: str) -> str:
+        if not self.query.get(name):
+            raise ConfigurationError(f"The address of this page needs a {name}.")
+        return self.query[name]
+
+    def chosen(self, *names: str) -> dict[str, str]:
+        """Those of these parameters that the address has."""
+        return {name: self.query[name] for name in names if self.query.get(name)}
+
+    def offset(self, name: str = "page") -> int:
+        """Of the first row. A list gets slower to read the further it is paged."""
+        page = self.query.get(name) or "1"
+        if not (page.isascii() and page.isdigit() and 1 <= int(page) <= _LAST_PAGE):
+            raise ConfigurationError(f"A list has pages 1 to {_LAST_PAGE}. To see other rows, narrow the list down.")
+        return (int(page) - 1) * ROWS_A_PAGE
+
+    def ask(self, read: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Asked[T]:
+        name = read.__qualname__, args, tuple(sorted(kwargs.items()))
+        return self.ask_as(name, lambda: read(*args, **kwargs))
+
+    def ask_as(self, name: Hashable, read: Callable[[], T], fresh_for: float = REFRESH_SECONDS - 0.1) -> Asked[T]:
+        return Asked(self, self.shared.readings.start(name, read, fresh_for))
+
+    def here(self, **changed: object) -> str:
+        """This page's own address, with some parameters changed."""
+        return url(self.name, **self.query | changed)
+
+    def render(self, template: str, status_code: int = 200, /, **context: object) -> Response:
+        # A refresh of another tab must not take the notice away from the page that it is for.
+        notice = "" if "x-refresh" in self._request.headers else self._request.cookies.get(_NOTICE_COOKIE, "")
+        kind, _, text = unquote(notice).partition(":")
+        response = rendered(
+            template, status_code, visit=self, notice=(kind, text), namespace=self._namespace(), **context
+        )
+        if notice:
+            response.set_cookie(_NOTICE_COOKIE, max_age=0, path=None)
+        return response
+
+    def problem(self, status_code: int, title: str, text: str) -> Response:
+        return self.render("problem.html", status_code, title=title, text=without_passwords(text))
+
+    def outage(self, error: Exception) -> Response:
+        return self.render("outage.html", 503, outage=without_passwords(str(error)))
+
+    def redirect(self, address: str, notice: str = "", *, is_warning: bool = False) -> Response:
+        """The notice goes in a cookie, since the next request may reach another process."""
+        response = RedirectResponse(address, 303)
+        if notice:
+            text = f"{'warning' if is_warning else 'done'}:{printable(without_passwords(notice))[:300]}"
+            # Without a path, it is for the folder that the browser sees the console in.
+            response.set_cookie(_NOTICE_COOKIE, quote(text), max_age=30, path=None, httponly=True, samesite="strict")
+        return response
+
+    def _namespace(self) -> str:
+        with suppress(ConfigurationError):
+            return self.control.namespace
+        return ""
+
+
+def _parsed(encoded: bytes) -> dict[str, str]:
+    try:
+        # A key may have half of a surrogate pair, and its link must still lead to it.
+        values = dict(parse_qsl(encoded.decode(), keep_blank_values=True, errors="surrogatepass", max_num_fields=20))
+    except ValueError:
+        raise ConfigurationError("The address or the form is not UTF-8 text, or has too many fields.") from None
+    if any(len(value) > _LONGEST_PARAMETER for value in values.values()):
+        raise ConfigurationError(f"A value can have {_LONGEST_PARAMETER:,} characters.")
+    return values
