@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support.provider import LIMITERS
 
-from . import chart, migration, operating, peers, promptness, quotas, saturation, scale, scheduler
+from . import chart, console, migration, operating, peers, promptness, quotas, saturation, scale, scheduler
 from .report import FEW, LARGE, SMALL, Results, markdown
 from .rig import BULLMQ, DOCKET, FAIR, HAS_BULLMQ, OURS, STOCK
 
@@ -29,6 +29,7 @@ _ONCE = {
     scheduler.fairness: ("redis", "rabbitmq") if shutil.which("rabbitmq-server") else ("redis",),
     saturation.saturation: (OURS,),
     operating.many_controls: (OURS,),
+    console.console: tuple(console.BACKLOGS),
 }
 
 

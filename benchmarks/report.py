@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tests.support.provider import LIMITERS
 
+from .console import BACKLOGS
 from .peers import Figures
 from .rig import BULLMQ, DOCKET, FAIR, OURS, STOCK
 
@@ -217,6 +218,28 @@ MANY_CONTROLS = [
     Row("the same: ms to set one", "many_controls", "set", 1),
     Row("the same: `status`, ms", "many_controls", "status", 0),
 ]
+CONSOLE = [
+    *(
+        Row(text, "console", figure, 0, at_most(200))
+        for text, figure in [
+            ("the overview, ms", "overview"),
+            ("a key", "key"),
+            ("an actor", "actor"),
+            ("a job", "job"),
+            ("the dead letters", "dead"),
+            ("the controls and the log", "controls"),
+            ("the slowest of 11 other pages and searches", "other"),
+            ("page 400 of the waiting jobs, which is the last that opens", "last page"),
+            ("the slowest first answer of any of these, and of the search below", "first answer"),
+        ]
+    ),
+    Row("a search for the start of an id, until it has read every id", "console", "search start", 0),
+    Row("longest script, ms", "console", "longest script", 1),
+    Row("one tab on the overview: Redis's CPU, ms a second", "console", "one tab", 1),
+    Row("ten such tabs: Redis's CPU, over one tab's", "console", "ten tabs", 2, at_most(1.25)),
+    Row("the same: its commands, over one tab's", "console", "ten tabs commands", 2, at_most(1.25)),
+    Row("ten tabs on ten different pages: Redis's CPU, over one tab's", "console", "different tabs", 2),
+]
 FLOORS = [
     Row("one thread that sleeps 10 ms and calls one, 300 times: over 3 s", "lock_floor", "drain", 2),
     Row("a job that calls two: µs", "cost", "timed_calls time", 0),
@@ -233,6 +256,7 @@ TABLES = [
     (AT_SCALE, [SMALL, LARGE]),
     (OPERATING, [FEW, LARGE]),
     (MANY_CONTROLS, [OURS]),
+    (CONSOLE, list(BACKLOGS)),
     (FLOORS, [EMPTY_SCRIPTS]),
 ]
 

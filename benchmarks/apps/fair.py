@@ -50,3 +50,8 @@ def many_tenants(n: int, tenant: int) -> None:
 @dramatiq.actor
 def plain(n: int) -> None:
     work(n, 0)
+
+
+@guarded()
+def failing(n: int) -> None:
+    raise ValueError(f"Job {n} has failed")

@@ -152,3 +152,8 @@ async def coroutine(n: int) -> None:
 def regex(n: int) -> None:
     record("starts", n)
     re.match(r"(a+)+$", "a" * 64 + "b")
+
+
+@guarded()
+def failing(n: int) -> None:
+    raise ValueError(f"Job {n} has failed")

@@ -38,7 +38,7 @@ class Load:
             missing = backlog - self._control.waiting_of_tenant(merchant)
             # In bursts, so that the charts move.
             for _ in range(min(missing, 150) if second < 6 or second % 40 == 0 else 0):
-                price = 0 if self._random.random() < (0.25 if second == 0 else 0.02) else 19.9
+                price = 0 if self._random.random() < (0.05 if second == 0 else 0.01) else 19.9
                 tasks.publish_listing.send(merchant, plan, self._random.randrange(10_000), price)
         if sum(waiting.values()) > 5000:
             return
