@@ -6,7 +6,7 @@ JOBS ?= 4
 
 # Between them, these reach every dependency.
 LOWEST_TESTS := tests/layers tests/cli/test_check.py tests/cli/test_refusals.py tests/cli/test_status.py \
-	tests/cli/test_waiting.py tests/test_adapters.py \
+	tests/cli/test_waiting.py tests/test_adapters.py tests/web/test_access.py tests/web/test_wsgi.py \
 	tests/workers/test_isolation.py::test_exceptions_cross_over_with_their_tracebacks \
 	tests/deployments/test_processes.py::test_an_encoder_that_writes_no_json
 
@@ -63,6 +63,6 @@ $(LOWEST)/.has-lowest: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check uv
 	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST)/bin/python --resolution lowest-direct \
-		--no-deps --no-annotate --no-header --extra embedded pyproject.toml --output-file $(LOWEST)/lowest.txt
+		--no-deps --no-annotate --no-header --extra embedded --extra web pyproject.toml --output-file $(LOWEST)/lowest.txt
 	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check --constraint $(LOWEST)/lowest.txt --editable '.[test]'
 	touch $@

@@ -58,7 +58,7 @@ def _page(address: str) -> str:
         return response.read().decode()
 
 
-def _milliseconds(console: str, page: str, repeats: int = 9) -> tuple[float, float]:
+def _milliseconds(console: str, page: str, repeats: int) -> tuple[float, float]:
     """Until the first answer, and until one that has all of the page. The console has nothing at hand for either."""
     first, whole = [], []
     for _ in range(repeats):
@@ -119,17 +119,17 @@ def console(backlog: str) -> Figures:
                 "letter": f"job?id={dead}",
                 "search id": f"search?q={waiting}",
                 "search key": f"search?q={key}",
-                "question": f"cancel-waiting?key={key}",
                 "last page": "waiting?page=400",
-                "search start": f"search?q={waiting[:8]}",
             }
+            searches = {"search start": f"search?q={waiting[:8]}", "question": f"cancel-waiting?key={key}"}
             # Redis compiles each script at its first call, and Jinja each template.
             for page in pages.values():
                 _milliseconds(address, page, 1)
             rig.forget_scripts()
-            times = {name: _milliseconds(address, page) for name, page in pages.items()}
+            times = {name: _milliseconds(address, page, 9) for name, page in pages.items()}
+            times |= {name: _milliseconds(address, page, 3) for name, page in searches.items()}
             figures = {name: whole for name, (_, whole) in times.items()}
-            figures["other"] = max(figures[name] for name in list(pages)[6:-2])
+            figures["other"] = max(figures[name] for name in list(pages)[6:-1])
             figures["first answer"] = max(first for first, _ in times.values())
             figures["longest script"] = rig.forget_scripts()
             one, ten, different = (

@@ -5,7 +5,7 @@ x-app: &app
   build:
     context: ..
     dockerfile: deploy/Dockerfile
-  environment:
+  environment: &servers
     # Not the shell's DQ_BROKER_URL, which may name a broker that this load must never reach.
     DQ_BROKER_URL: ${STACK_BROKER_URL:-redis://redis:6379/0}
     DQ_REDIS_URL: redis://redis:6379/0
@@ -36,6 +36,17 @@ services:
     command: [python, load.py]
     healthcheck:
       disable: true
+
+  console:
+    <<: *app
+    profiles: [console]
+    command: [dqm, web, --host, 0.0.0.0, --port, "9193", --allow-changes]
+    environment:
+      <<: *servers
+      DQ_WEB_PASSWORD: ${STACK_CONSOLE_PASSWORD:-trial-only}
+    ports: ["127.0.0.1:9193:9193"]
+    healthcheck:
+      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 9193), 5)"]
 
   redis:
     image: redis:8.2

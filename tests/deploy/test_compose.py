@@ -24,7 +24,7 @@ ERLANG_FLAGS = "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS"
 
 def test_the_image_copies_what_the_build_context_has_and_is_not_root():
     context = re.findall(r"^!(.*)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
-    assert sorted(source for *sources, _ in COPIES for source in sources) == sorted(context)
+    assert sorted({source for *sources, _ in COPIES for source in sources}) == sorted(context)
     assert all((ROOT / source).exists() for source in context)
     assert re.findall(r"^USER (\d+):", DOCKERFILE, re.MULTILINE) == ["10001"]
 

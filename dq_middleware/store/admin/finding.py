@@ -32,6 +32,13 @@ class Found(NamedTuple):
     tenant: str
 
 
+class _Lane(NamedTuple):
+    id: str
+    route: str
+    tenant: str
+    jobs: int
+
+
 class Selection(NamedTuple):
     """The jobs that fit all that is given."""
 
@@ -83,8 +90,11 @@ class Finder:
 
     def count(self) -> int:
         """About how many jobs `every` would give."""
+        if self._key is not None:
+            parts = self._lanes_and_jobs_on(self._key)
+            return sum(part.jobs if isinstance(part, _Lane) else self._fits(part) for part in parts)
         # No count is kept for most combinations, nor of jobs that a dead worker had woken.
-        is_counted = self._key is None and not (self._tenant and (self._actor_id or self._queue_ids is not None))
+        is_counted = not (self._tenant and (self._actor_id or self._queue_ids is not None))
         return (is_counted and self._recorded_count()) or sum(1 for _ in self.every())
 
     def _recorded_count(self) -> int:
@@ -114,6 +124,11 @@ class Finder:
         return (Found(member[24:], route, member[8:24], tenant) for member, _ in members)
 
     def _on_key(self, key: str) -> Iterator[Found]:
+        for part in self._lanes_and_jobs_on(key):
+            yield from self._in_lane(part.id, part.route, part.tenant) if isinstance(part, _Lane) else [part]
+
+    def _lanes_and_jobs_on(self, key: str) -> Iterator[_Lane | Found]:
+        """The lanes that fit, and the jobs that are in no lane."""
         directory = self._directory
         scan, lines = partial(Scan, directory.connection, is_sorted=True), []
         for member, _ in scan(f"line:{key}", ""):
@@ -129,10 +144,10 @@ class Finder:
         entries = (member.rpartition(" ")[2] for line in lines for member, _ in scan(f"{Key.ROOM}entries", f"{line} "))
         for ids in batches((entry[17:] for entry in entries if entry[0] == "1"), 5 * JOBS_A_CALL):
             owned = decode_pairs(directory.connection.run("admin/lanes", ids=ids, key=key))
-            lanes = [(lane, *owners.split(" ")) for lane, owners in owned]
-            lanes = [each for each in lanes if self._fits(Found("", each[1], "", each[2]))]
-            for lane in lanes:
-                yield from self._in_lane(*lane)
+            fields = ((lane, *text.split(" ")) for lane, text in owned)
+            lanes = [_Lane(lane, route, tenant, int(jobs)) for lane, route, tenant, jobs in fields]
+            lanes = [lane for lane in lanes if self._fits(Found("", lane.route, "", lane.tenant))]
+            yield from lanes
             fruitless += len(lanes) < JOBS_A_CALL
             if fruitless > _FEW_CALLS and not self._is_exhaustive:
                 self.has_given_up = True

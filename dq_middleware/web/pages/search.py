@@ -33,7 +33,8 @@ def search(visit: Visit) -> Response:
         "tenant": _matching(text, [*tenants, text if own_jobs.required() else None]),
     }
     exact = [kind for kind, names in found.items() if text in names]
-    ids = _ids_for(visit, text) if not exact or _START_OF_ID.fullmatch(text) else []
+    # An app may give its messages any ids, but a part of a name is no reason to read them all.
+    ids = _ids_for(visit, text) if _START_OF_ID.fullmatch(text) or not any(found.values()) else []
     if not (exact or ids) and ids is not None and any(actor.may_use(text) for actor in known):
         found["key"].insert(0, text)
 

@@ -1,4 +1,4 @@
--- Returns the id, and then `ROUTE TENANT`, of each of these lanes that needs a guard on the key.
+-- Returns the id, and then `ROUTE TENANT JOBS`, of each of these lanes that needs a guard on the key.
 --
 --arg ids  json
 --arg key  text
@@ -12,7 +12,7 @@ for _, id in ipairs(args.ids) do
   for need in string.gmatch(lane and lane.needs or '', '%S+') do
     if match(need, ':(.*)$') == args.key and found[#found - 1] ~= id then
       found[#found + 1] = id
-      found[#found + 1] = lane.route .. ' ' .. lane.tenant
+      found[#found + 1] = lane.route .. ' ' .. lane.tenant .. ' ' .. lane_size(lane)
     end
   end
 end
