@@ -2,6 +2,7 @@
 
 from ..core.kinds import KINDS
 from ..store.admin.activity import read_activity, read_workers
+from ..store.admin.directory import window_of
 from ..store.admin.views import ActivityStep, ActorInfo, KeyTemplate, QueueStatus, WorkerStatus
 from ..store.outlines import ActorOutline
 from .base import Commands
@@ -34,5 +35,9 @@ class FleetCommands(Commands):
 def _actor(name: str, outline: ActorOutline | None) -> ActorInfo:
     if outline is None:
         return ActorInfo(name, None, [], False, [], [])
-    keys = [KeyTemplate(KINDS[guard.variant[0]].name, guard.key) for guard in outline.guards if guard.key]
+    keys = [
+        KeyTemplate(KINDS[guard.variant[0]].name, guard.key, window_of(f"{guard.variant}:"))
+        for guard in outline.guards
+        if guard.key
+    ]
     return ActorInfo(name, outline.queue, [*outline.layers], outline.is_dynamic, keys, [*outline.parameters])

@@ -20,15 +20,25 @@ _SECRET_VALUE = re.compile(
 _ARGUMENTS_IN_KEY = re.compile(r'(?:\{"|%7B%22).*', re.DOTALL)
 
 _LONGEST_VALUE, _LONGEST_ARGUMENTS, _MOST_ITEMS, _DEEPEST = 2000, 20_000, 100, 10
+# Python refuses to write out a very long integer.
+_LONGEST_NUMBER_BITS = 1000
 
 
 class Masked(str):
     """Text with a part taken out. As a key it names nothing, so it gets no link and no button."""
 
 
+class _CutList(list[Any]):
+    """A second cut would count what the first has left, and not what the job has."""
+
+
+class _CutDict(dict[str, Any]):
+    pass
+
+
 def redacted(value: Any, *, with_arguments: bool, field: str = "") -> Any:
     if field in ("args", "kwargs"):
-        return _Cutter().cut(value, 0) if with_arguments else None
+        return _cut_once(value) if with_arguments else None
     if isinstance(value, str):
         return _text(value, field, with_arguments)
     if isinstance(value, list):
@@ -38,6 +48,13 @@ def redacted(value: Any, *, with_arguments: bool, field: str = "") -> Any:
     texts = ((name, each) for name, each in vars(value).items() if each and not isinstance(each, int | float))
     changed = {name: redacted(each, with_arguments=with_arguments, field=name) for name, each in texts}
     return replace(value, **changed)
+
+
+def _cut_once(arguments: Any) -> Any:
+    if isinstance(arguments, _CutList | _CutDict):
+        return arguments
+    cut = _Cutter().cut(arguments, 0)
+    return _CutDict(cut) if isinstance(cut, dict) else _CutList(cut)
 
 
 def _text(text: str, field: str, with_arguments: bool) -> str | None:
@@ -64,7 +81,7 @@ class _Cutter:
 
     def cut(self, value: Any, depth: int) -> Any:
         self._left -= 10
-        if value is None or isinstance(value, bool | float) or (isinstance(value, int) and value.bit_length() < 1000):
+        if isinstance(value, float | None) or (isinstance(value, int) and value.bit_length() < _LONGEST_NUMBER_BITS):
             return value
         if isinstance(value, Mapping | list | tuple | set) and depth > _DEEPEST:
             return "…"
@@ -82,13 +99,8 @@ class _Cutter:
         return takewhile(lambda _: self._left > 0 or depth == 0, islice(items, _MOST_ITEMS))
 
     def _text(self, value: object) -> str:
-        text = (
-            value
-            if isinstance(value, str)
-            else "(a huge number)"
-            if isinstance(value, int) and value.bit_length() >= 1000
-            else repr(value)
-        )
+        is_huge = isinstance(value, int) and value.bit_length() >= _LONGEST_NUMBER_BITS
+        text = value if isinstance(value, str) else "(a huge number)" if is_huge else repr(value)
         longest = max(100, min(_LONGEST_VALUE, self._left))
         # A password that the cut runs through is found only in a longer piece.
         shown = _without_secrets(text[: longest + _LONGEST_VALUE])

@@ -5,6 +5,8 @@ import pytest
 
 from dq_middleware.cli import commands, terminal
 
+from .demo import Demo
+
 
 class Dqm:
     """Runs `dqm` in this process, with the settings in the environment."""
@@ -43,3 +45,12 @@ class Dqm:
 @pytest.fixture
 def dqm(capsys, monkeypatch):
     return Dqm(capsys, monkeypatch)
+
+
+@pytest.fixture
+def demo(tmp_path):
+    demo = Demo(tmp_path)
+    yield demo
+    if demo.process is not None:
+        demo.process.kill()
+        demo.process.wait()

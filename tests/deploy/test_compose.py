@@ -13,6 +13,7 @@ from ..metrics.scraping import Page, probe_says
 from ..support.polling import wait_until
 from ..support.servers import RabbitServer, RedisServer
 from ..support.site import ROOT, Worker
+from ..web.client import Client, basic, dqm_web
 from .files import document, documents, option
 
 DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
@@ -106,3 +107,30 @@ def test_the_images_files_run_and_the_load_sets_off_the_layers(redis_site, tmp_p
     # Only those that refuse however slow the machine is.
     site.wait_until(lambda: refusing_layers() >= {"RateLimited", "Deduplicate"})
     assert "InvalidJobError" not in worker.log()
+
+
+def console_in_compose():
+    service = SERVICES["console"]
+    assert (service["profiles"], service["ports"]) == (["console"], ["127.0.0.1:9193:9193"])
+    return service["command"], service["environment"], 303
+
+
+def console_in_kubernetes():
+    (container,) = document("k8s/components/console/server.yaml")["spec"]["template"]["spec"]["containers"]
+    assert container["ports"] == [{"name": container["readinessProbe"]["tcpSocket"]["port"], "containerPort": 9193}]
+    return container["command"] + container["args"], [variable["name"] for variable in container["env"]], 403
+
+
+@pytest.mark.parametrize("container", [console_in_compose, console_in_kubernetes])
+def test_the_consoles_own_command_asks_for_its_password(container, redis_site):
+    (program, *arguments), variables, status_of_a_change = container()
+    assert (option(arguments, "--host"), option(arguments, "--port")) == ("0.0.0.0", "9193")
+    given = redis_site.env | {"DQ_WEB_PASSWORD": "secret"}
+    redis_site.env |= {name: given[name] for name in variables}
+    # The test shares this machine's ports.
+    arguments = [each.replace("0.0.0.0", "127.0.0.1").replace("9193", "0") for each in arguments]
+    assert (program, arguments[0]) == ("dqm", "web")
+    address = dqm_web(redis_site, *arguments[1:])
+    console = Client(address, basic("ada", "secret"))
+    assert (Client(address).get().status, console.get().status) == (401, 200)
+    assert console.post("pause?key=api").status == status_of_a_change

@@ -116,3 +116,14 @@ def test_plain_dramatiq_runs_the_shop(redis_site, import_shop, monkeypatch):
 
     assert worker.stop() == 0
     assert "ERROR" not in worker.log()
+
+
+def test_a_bulk_upload_does_not_hold_up_another_merchant(shop, dq):
+    for product_id in range(200):
+        shop.publish_listing.send("acme", "pro", product_id, 19.9)
+    dq.advance(1)
+    late = shop.publish_listing.send("birch", "free", 0, 19.9)
+    dq.advance(100)
+
+    assert dq[late].starts[0] <= 2
+    assert most_in_any_window([job.starts[0] for job in dq.jobs()], 9.99) == 40

@@ -283,6 +283,10 @@ class KeyTemplate:
     #: As a `Limit` has it.
     kind: str
     text: str
+    window: float | None = None
+
+    def could_give(self, key: str) -> bool:
+        return could_give(self.text, key, False)
 
 
 @dataclass(frozen=True)
@@ -300,7 +304,7 @@ class ActorInfo:
     parameters: list[str]
 
     def may_use(self, key: str, kind: str | None = None) -> bool:
-        return any(kind in (None, each.kind) and could_give(each.text, key, False) for each in self.keys)
+        return any(kind in (None, each.kind) and each.could_give(key) for each in self.keys)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from starlette.responses import Response
 
+from ...control import KeyTemplate, Limit
 from ..visit import Visit
 from .lists import Rows, WaitingList
 
@@ -21,6 +22,10 @@ def key(visit: Visit) -> Response:
     if name.endswith("*"):
         matching = [each for each in visit.ask(visit.shared.status).required().limits if each.key.startswith(name[:-1])]
     users = [actor.name for actor in actors.required() if actor.may_use(name)]
+    # With those that are idle, so that the form's choices do not come and go.
+    known: list[Limit | KeyTemplate] = [*limits]
+    known += (each for actor in actors.required() for each in actor.keys if each.could_give(name))
+    windows = {each.window for each in known if each.kind in ("rate", "slots")}
     return visit.render(
         "key.html",
         name=name,
@@ -30,7 +35,7 @@ def key(visit: Visit) -> Response:
         holders=[Rows.of_all(limit.holders, visit.offset("holder_page")) for limit in limits],
         controls=controls.required(),
         matching=None if matching is None else Rows.of_all(matching, visit.offset("key_page")),
-        may_have_max=any(actor.may_use(name, kind) for actor in actors.required() for kind in ("rate", "slots")),
+        windows=sorted(windows, key=lambda window: window or 0),
         users=sorted({*users, *(job.actor for job in waiting.jobs)}),
         **waiting.context(),
     )

@@ -53,6 +53,14 @@ function updateChildren(old, fresh) {
   }
 }
 
+// Rows that come and go above a form must not move the field that is being filled in.
+function keepingFieldInPlace(change) {
+  const field = document.activeElement?.closest("main :is(input, select)");
+  const top = field?.getBoundingClientRect().top;
+  change();
+  if (field?.isConnected && top > 0 && top < innerHeight) scrollBy(0, field.getBoundingClientRect().top - top);
+}
+
 function showProblem(text) {
   const callout = Object.assign(document.createElement("p"), { className: "callout bad", textContent: text });
   const place = document.getElementById("outage");
@@ -85,7 +93,7 @@ async function fetchAndShow() {
   root.classList.toggle("stale", response.status === 503);
   // Through an outage or a slow reading, what was last known stays, and so does a half-filled form.
   if (response.status !== 503 && response.status !== 202) {
-    update(document.getElementById("main"), main);
+    keepingFieldInPlace(() => update(document.getElementById("main"), main));
     document.title = page.title;
   }
   return seconds;
