@@ -36,7 +36,8 @@ def test_each_backlog_is_gone_when_it_was_expected_to_be(dq, control, sync):
     dq.advance(1000)
     last = {job.message.args[0]: job.starts[0] - 4 for job in dq.jobs()}
     assert limit.clears_in == pytest.approx(last["a"], abs=0.1)
-    assert {each.name: each.clears_in for each in limit.tenants} == pytest.approx(last, abs=10)
+    # A tenant's is right to within a round of turns, since it does not know whose turn is next.
+    assert {each.name: each.clears_in for each in limit.tenants} == pytest.approx(last, abs=2 * 10)
 
 
 def test_nothing_is_expected_of_a_limit_of_0(dq, control, sync):

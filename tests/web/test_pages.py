@@ -146,7 +146,7 @@ def test_every_kind_of_wait_and_end_has_its_sentence_and_no_link_is_broken(dq, s
         send("OSError: down", broken)
         send("ValueError: bad", ordered)
         send("holds up the key, until it is retried or deleted", ordered)
-        send("key api", refused)
+        send("It has asked to run again later.", refused)
         send("its tenant idle is paused", fair, "idle")
         once.send_with_options(delay=500_000)
         send("as a duplicate of", once)
