@@ -8,7 +8,7 @@ from ..store.admin.controls import clear
 from ..store.admin.directory import HOLD
 from ..store.admin.survey import Survey
 from ..store.admin.views import Holder, Limit, Status
-from .arguments import checked_key, described
+from .arguments import checked_count, checked_key, described
 from .base import Commands, Confirm
 
 # For a rate limit that has no waiting job, and whose window no actor lists.
@@ -28,9 +28,12 @@ class KeyCommands(Commands):
         found = directory.describe(resources, directory.leases_on(stored), with_waits=True).values()
         return sorted(found, key=lambda limit: (-limit.waiting, limit.kind, limit.window or 0))
 
-    def watch(self) -> "Watch":
-        """Gives an endless iterator of the status, which searches on from where its last look stopped."""
-        return Watch(self)
+    def watch(self, *, sample: int | None = None) -> "Watch":
+        """Gives an endless iterator of the status, which searches on from where its last look stopped.
+
+        In a large Redis, a `sample` makes each look quicker: it has that many limits, beside the busiest.
+        """
+        return Watch(self, None if sample is None else checked_count(sample, "sample", lowest=2))
 
     def unlock(self, key: str, *, reason: str = "", confirm: Confirm[list[Holder]] = None) -> list[Holder]:
         """Takes a lock, or all its slots, from the jobs that hold it, and gives them. They are not stopped."""
@@ -64,9 +67,9 @@ class KeyCommands(Commands):
 class Watch(Iterator[Status]):
     """Unlike a generator, it can go on after an error."""
 
-    def __init__(self, commands: Commands) -> None:
+    def __init__(self, commands: Commands, sample: int | None) -> None:
         self._look = commands._look
-        self._survey = Survey(commands._place.connection)
+        self._survey = Survey(commands._place.connection, sample=sample)
 
     def __next__(self) -> Status:
         return self._survey.look(self._look())

@@ -28,6 +28,7 @@ T = TypeVar("T")
 ROWS_A_PAGE = 25
 
 _LAST_PAGE = 400
+_SAMPLED_LIMITS = 100
 _LONGEST_PARAMETER = 2000
 # A page waits this long for what it can do without, or has an earlier result of, and that long for the rest.
 _BRIEF_SECONDS, _PATIENT_SECONDS = 0.1, 2.0
@@ -53,7 +54,7 @@ class Shared:
 
     @cached_property
     def _watch(self) -> Iterator[Status]:
-        return self.control.watch()
+        return self.control.watch(sample=_SAMPLED_LIMITS)
 
 
 class Asked(Generic[T]):

@@ -76,3 +76,15 @@ def test_many_keys_are_sampled_with_the_long_line_first_and_top_works_through_th
 
     survey, connection = Survey(room.store.connection), room.store.connection
     assert len({limit.key for _ in range(4) for limit in survey.look(Directory(connection)).limits}) == 1501
+
+
+def test_a_small_sample_finds_the_longest_line_among_thousands_of_long_ones(own_redis):
+    room = Room(own_redis)
+    for key, jobs in [*((f"tenant:{n}", 4) for n in range(3500)), ("busy", 9)]:
+        for _ in range(jobs):
+            room.present(rate(key, 1))
+
+    watch = Control(own_redis.url, namespace=room.namespace).watch(sample=20)
+    looks = [next(watch) for _ in range(5)]
+    assert [(look.limits[0].key, look.limits[0].waiting) for look in looks[1:]] == [("busy", 8)] * 4
+    assert max(len(look.limits) for look in looks) < 60

@@ -124,7 +124,9 @@ def test_every_kind_of_wait_and_end_has_its_sentence_and_no_link_is_broken(dq, s
     def send(sentence, actor, *arguments, **options):
         says[actor.send_with_options(args=arguments, **options).message_id] = sentence
 
-    broken = declare(ThrottlesExceptions(1, 600, key="carrier", on_blocked="wait"), name="broken", raises=OSError("down"))
+    broken = declare(
+        ThrottlesExceptions(1, 600, key="carrier", on_blocked="wait"), name="broken", raises=OSError("down")
+    )
     ordered = declare(InOrder("account", on_dead="hold"), name="ordered", raises=ValueError("bad"))
     refused = declare(RateLimited(9, 1, "api"), name="refused", raises=RetryAfter(500, key="api"))
     once, fair = declare(Deduplicate(), name="once"), declare(FairShare("{tenant}"), name="fair")

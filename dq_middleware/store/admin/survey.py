@@ -1,8 +1,11 @@
 """Finds the limits that are in use. Redis keeps no list of them, since every job would pay for one."""
 
+import heapq
+import json
 import math
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice, zip_longest
 
 from ...core.kinds import THROTTLE
 from ..connection import Connection
@@ -20,13 +23,18 @@ _ROUTES_A_CALL = 50
 # What one look reads of each source at most, unless it is to be complete.
 _ENOUGH, _PAGES, _KEYSPACE_PAGES = 250, 8, 200
 _REMEMBERED = 200
+_LINE_PAGES, _LONGEST_LINES = 12, 25
+# Its place among the fields of a line in lines.lua.
+_JOBS_FIELD = 3
 
 
 class Survey:
     """Each look searches on from where the last one stopped, and keeps the busiest limits in sight."""
 
-    def __init__(self, connection: Connection, *, is_exhaustive: bool = False) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, *, is_exhaustive: bool = False, sample: int | None = None) -> None:
+        """A look that cannot find all limits describes at most `sample`, beside the busiest that it knows of."""
+        self._connection, self._sample_size = connection, sample
+        self._lines: Scan | None = None
         self._effort = math.inf if is_exhaustive else 1
         self._keyspace: Scan | None = None
         self._remembered: list[str] = []
@@ -77,23 +85,37 @@ class Survey:
             return scans[-1].some(_ENOUGH * self._effort / share, _PAGES * self._effort / share)
 
         leases = directory.leases(some("held"))
-        resources = [*self._remembered, *(lease.resource for lease in leases)]
-        resources += (line for line, _ in some(f"{Key.ROOM}long-lines") + some(f"{Key.ROOM}lines"))
-        resources += resources_in(some(CALLED))
-        resources += (f"order:{key}" for key, _ in some(f"{Key.ROOM}order-holds"))
-        resources += (field[_ROUTE_LENGTH:] for field, _ in some("common"))
-        resources += (f"{THROTTLE}:{key}" for key, _ in some("tripped"))
+        long_lines = [line for line, _ in some(f"{Key.ROOM}long-lines")]
+        longest = long_lines if scans[-1].is_done else self._longest_lines()
+        sources: list[Iterable[str]] = [
+            long_lines,
+            (lease.resource for lease in leases),
+            (line for line, _ in some(f"{Key.ROOM}lines")),
+            resources_in(some(CALLED)),
+            (f"order:{key}" for key, _ in some(f"{Key.ROOM}order-holds")),
+            (field[_ROUTE_LENGTH:] for field, _ in some("common")),
+            (f"{THROTTLE}:{key}" for key, _ in some("tripped")),
+        ]
         for route in (old_routes := [route for route, _ in Scan(self._connection, "waiting")]):
-            lines = some(f"agenda:{route}", "[a-z]*", len(old_routes))
-            resources += (resource for resource, _ in lines)
+            sources.append(resource for resource, _ in some(f"agenda:{route}", "[a-z]*", len(old_routes)))
 
         if self._keyspace is None or self._keyspace.is_done:
             self._keyspace = Scan(self._connection, KEYSPACE)
             scans.append(self._keyspace)
         keys = self._keyspace.some(4 * _ENOUGH * self._effort, _KEYSPACE_PAGES * self._effort)
-        resources += resources_in(keys)
         is_complete = self._keyspace in scans and all(scan.is_done for scan in scans)
+        most = None if is_complete else self._sample_size
+        # The sources take turns, so that a large one does not crowd the others out of a sample.
+        found = filter(None, chain.from_iterable(zip_longest(*sources, resources_in(keys))))
+        resources = chain(self._remembered[: most and most // 2], longest, islice(dict.fromkeys(found), most))
         return directory.describe(resources, leases), is_complete
+
+    def _longest_lines(self) -> list[str]:
+        """Among the next few thousand. A line's record has its length, and costs far less to read than its limit."""
+        if self._lines is None or self._lines.is_done:
+            self._lines = Scan(self._connection, f"{Key.ROOM}lines")
+        lines = self._lines.some(math.inf, _LINE_PAGES)
+        return [line for line, _ in heapq.nlargest(_LONGEST_LINES, lines, key=lambda pair: _jobs_in(pair[1]))]
 
     def _backlogs(self, directory: Directory, routes: list[str]) -> Iterator[Backlog]:
         replies = (
@@ -104,6 +126,13 @@ class Survey:
         for route, waiting, oldest, overdue, is_paused in rows:
             names, is_unserved = directory.actor_and_queue(route), directory.is_unserved(route)
             yield Backlog(*names, waiting, oldest, overdue, is_paused, runnable[route], is_unserved)
+
+
+def _jobs_in(line_record: str) -> int:
+    # The scripts set a damaged record aside.
+    with suppress(ValueError, LookupError, TypeError):
+        return int(json.loads(line_record)[_JOBS_FIELD])
+    return 0
 
 
 def _urgency(limit: Limit) -> tuple[object, ...]:
