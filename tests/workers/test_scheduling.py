@@ -280,7 +280,7 @@ def test_dqm_explains_tenants_and_priority(redis_site):
 
     (limit,) = json.loads(site.dqm("status", "hourly", "--json"))["limits"]
     assert [tuple(tenant.values()) for tenant in limit["tenants"]] == [
-        ("a", 1, 0, 2, 0.25), ("b", 3, 0, 1, 0.75), ("a", 1, 5, 1, 0),
+        ("a", 1, 0, 2, 0.25, None, None), ("b", 3, 0, 1, 0.75, None, None), ("a", 1, 5, 1, 0, None, None),
     ]  # fmt: skip
     assert "75%" in site.dqm("status", "hourly")
     assert "tenant a gets 25% of the limit" in site.dqm("why", sent[1].message_id)
