@@ -236,7 +236,7 @@ CONSOLE = [
     Row("a search for the start of an id, until it has read every id", "console", "search start", 0),
     Row("the question before a cancel of a key's jobs, until it has counted them", "console", "question", 0),
     Row("longest script, ms", "console", "longest script", 1),
-    Row("one tab on the overview: Redis's CPU, ms a second", "console", "one tab", 1),
+    Row("one tab on the overview: Redis's CPU, ms per second", "console", "one tab", 1),
     Row("ten such tabs: Redis's CPU, over one tab's", "console", "ten tabs", 2, at_most(1.25)),
     Row("the same: its commands, over one tab's", "console", "ten tabs commands", 2, at_most(1.25)),
     Row("ten tabs on ten different pages: Redis's CPU, over one tab's", "console", "different tabs", 2),
