@@ -93,6 +93,15 @@ def test_a_backlog_that_has_grown_is_asked_about_again(dq, serve, call):
     assert states(dq) == {"completed": 1, "waiting": 15}
 
 
+def test_a_backlog_that_has_grown_by_a_tenth_is_not_asked_about_again(dq, serve, call):
+    console = serve()
+    agreed = console.get("cancel-waiting?actor=call").field("confirmed")
+    call.send(11)
+    dq.drain()
+    assert console.post("cancel-waiting?actor=call", confirmed=agreed).status == 303
+    assert states(dq) == {"completed": 1, "skipped": 11}
+
+
 def test_a_reset_lets_the_next_job_start(dq, serve, call):
     console = serve()
     assert "It affects 10 waiting jobs." in console.get("reset?key=api").text

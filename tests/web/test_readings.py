@@ -9,6 +9,7 @@ import pytest
 
 from dq_middleware import Control
 from dq_middleware.web import readings
+from dq_middleware.web.trends import Trends
 
 from ..cli.room import Room, rate
 from ..support.polling import wait_until
@@ -60,3 +61,27 @@ def test_servers_that_are_away_are_named_without_their_passwords(serve, own_redi
     console = serve(control=Control(own_redis.url, namespace=control.namespace, broker=f"amqp://a:hunter2@{address}"))
     for page in map(console.get, ("", "actors", "dead")):
         assert (page.status, address in page.text, "hunter2" in page.html) == (200, True, False)
+
+
+def test_a_slow_read_takes_a_tenth_of_the_time_at_most(monkeypatch):
+    clock, began, shared = SimpleNamespace(now=1000), [], readings.Readings()
+    monkeypatch.setattr(readings, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def read():
+        began.append(clock.now)
+        clock.now += 3
+
+    while len(began) < 3:
+        if under_way := shared.start("slow", read, fresh_for=2).next:
+            under_way.result(30)
+        clock.now += 1
+    assert began == [1000, 1030, 1060]
+
+
+def test_the_pace_of_a_backlog_is_that_of_the_last_minute():
+    trends = Trends()
+    paces = [
+        trends.jobs_per_second(SimpleNamespace(kind="lock", key="door", window=None, waiting=waiting), at)
+        for at, waiting in [(0, 100), (2, 90), (10, 80), (70, 140)]
+    ]
+    assert paces == [None, None, 2, -1]
