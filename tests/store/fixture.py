@@ -4,9 +4,12 @@ A recorded file never changes, and neither do the actors here: every later relea
 """
 
 import json
-import os
+import socket
+import sys
 import tempfile
 from pathlib import Path
+
+from dq_middleware import Control
 
 from ..support.servers import RedisServer
 from ..support.site import Site
@@ -83,7 +86,7 @@ QUOTAS_APP = """
 """
 
 
-CONTROL = "1-control"
+CONTROL, CONSOLE = "1-control", "1-console"
 CONTROL_APP = """
     @dramatiq.actor(middleware=[FairShare("{tenant}"), RateLimited(1, 3600, "sync:{tenant}")], max_retries=0)
     def sync(tenant, n):
@@ -110,31 +113,34 @@ def restore(client, namespace, version):
     return recorded["time"]
 
 
-def _leave_controls_and_logs(site):
+def _leave_what_the_console_shows(site):
     sync = site.load(CONTROL_APP).sync
     worker = site.start(processes=1, env={"RECORDING": "1"})
-    site.dqm("pause", "--tenant", "paused", "--reason", "a slip")
-    site.dqm("limit", "sync:pau*", "--max", "2", "--until-cleared")
-    site.dqm("cancel", "not yet sent")
-    for tenant, n in [("paused", 0), ("paused", 1), ("paused", 2), ("broken", 0)]:
-        sync.send(tenant, n)
-    site.wait_until(lambda: "OSError" in site.dqm("dead", "list") and "paused" in site.dqm("status").split("LIMIT")[-1])
+    for n in range(2):
+        sync.send("broken", n)
+    site.wait_until(lambda: any(step.failed for step in Control().activity()) and Control().dead_list().letters)
     worker.kill()
 
 
+def _portable(text, site):
+    """Nothing of the machine that records it is part of the format."""
+    own = {site.namespace: "NAMESPACE", str(site.folder): "/app", sys.prefix: "/venv", socket.gethostname(): "host"}
+    for name, stand_in in own.items():
+        text = text.replace(name, stand_in)
+    return text
+
+
 def record():
-    # The name of whoever records it is no part of the format.
-    os.environ["LOGNAME"] = "operator"
     with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as server:
         with Site(folder, server.url, server.url) as site:
-            _leave_controls_and_logs(site)
+            _leave_what_the_console_shows(site)
         client, keys = server.client, []
         for key in sorted(client.scan_iter()):
             command, read = _READ[client.type(key)]
-            values = [value.decode("latin-1").replace(site.namespace, "NAMESPACE") for value in read(client, key)]
-            keys.append([client.ttl(key) > 0, command, key.decode().replace(site.namespace, "NAMESPACE"), *values])
+            texts = [_portable(each.decode("latin-1"), site) for each in (key, *read(client, key))]
+            keys.append([client.ttl(key) > 0, command, *texts])
         seconds, microseconds = client.time()
-    with open(path_of(CONTROL), "x") as file:
+    with open(path_of(CONSOLE), "x") as file:
         lines = ",\n".join(map(json.dumps, keys))
         file.write(f'{{"time": {seconds * 10**6 + microseconds}, "keys": [\n{lines}\n]}}\n')
 

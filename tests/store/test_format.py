@@ -12,6 +12,7 @@ from dq_middleware.store.format import FORMAT
 
 from .fixture import (
     APP,
+    CONSOLE,
     CONTROL,
     CONTROL_APP,
     PADDING,
@@ -111,6 +112,17 @@ def test_patterns_paused_tenants_and_logs_are_still_in_force(redis_site):
     control.resume(tenant="paused")
     assert [start.n for start in site.wait_for("start", 2)] == [0, 1]
     site.wait_until(lambda: site.waiting() == 1)
+
+
+def test_tracebacks_and_workers_reports_are_still_shown(redis_site):
+    site = redis_site
+    recorded_at = restore(site.redis, site.namespace, CONSOLE)
+    app, control = site.load(CONTROL_APP), Control()
+    with patch.object(app_of(app.broker).connection, "clock", lambda: recorded_at):
+        (letter,) = control.dead_list().letters
+        assert 'raise OSError("down")' in control.details(letter.message_id).traceback
+        assert [(each.name.partition(":")[0], each.threads) for each in control.workers()] == [("host", 8)]
+        assert any(step.failed for step in control.activity())
 
 
 def test_a_newer_format_is_refused_and_left_as_it_is(redis):
