@@ -5,6 +5,7 @@ import pytest
 
 from dq_middleware import FairShare, RateLimited, Timeout
 from dq_middleware.control import KeyTemplate, change
+from dq_middleware.store import logs
 
 
 @pytest.fixture
@@ -58,6 +59,22 @@ def test_details_have_the_arguments_and_the_jobs_own_traceback(dq, control, sync
     assert "return 1 / n" in letter.traceback
     assert "dq_middleware/execution" not in letter.traceback
     assert (control.message_ids(failed[:8]), control.message_ids(waiting[:8])) == ([failed], [waiting])
+
+
+def test_a_dead_letter_outlives_its_traceback(dq, control, monkeypatch):
+    monkeypatch.setattr(logs, "MOST_TRACEBACKS", 2)
+
+    @dramatiq.actor(max_retries=0)
+    def fail(text):
+        raise OSError from ValueError(text)
+
+    sent = []
+    for text in "abca":
+        sent.append(fail.send(text).message_id)
+        dq.advance(1)
+    letters = [control.details(each) for each in sent]
+    assert all(each.is_dead_letter for each in letters)
+    assert [each.traceback and each.traceback.split()[1] for each in letters] == ["a", None, "c", "a"]
 
 
 def test_a_long_change_tells_its_progress_and_logs_it(dq, control, sync, monkeypatch):

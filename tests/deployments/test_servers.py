@@ -9,6 +9,7 @@ import redis
 from tests.support.cluster import Cluster
 from tests.support.servers import RabbitServer, RedisServer, free_port, program
 from tests.support.site import ROOT, Site
+from tests.web.client import Client, dqm_web
 
 from . import workload
 from .recipes import blocks, recipe
@@ -85,6 +86,9 @@ def test_tls_and_the_least_rights_with_redis_as_the_broker(tmp_path, tls_redis, 
             grant(tls_redis, rights, site.namespace)
         workload.run(site)
         grant(tls_redis, DQM_RIGHTS, site.namespace)
+        pages = Client(dqm_web(site, "--allow-changes")).crawl(["", "search?q=0"])
+        assert {"workers", "dead", "controls", "delete?all=1"} <= {path.rstrip("&") for path in pages}
+        assert {path: page.status for path, page in pages.items() if page.status >= 400} == {}
         replay_and_delete_dead_letters(site)
     assert refusals(tls_redis) == []
 

@@ -132,6 +132,38 @@ def test_a_refresh_keeps_the_scroll_position_the_focus_and_a_half_filled_form(re
     assert [(each.max, each.reason) for each in Control().controls() if each.max] == [(7, "Only half done")]
 
 
+@pytest.mark.parametrize("way", ["button", "hidden tab"])
+def test_a_page_that_is_not_live_asks_for_nothing_and_catches_up(redis_site, page, way):
+    def set_live(is_live):
+        if way == "button":
+            page.locator("#live").click()
+            expect(page.locator("#live")).to_have_attribute("aria-pressed", str(is_live).lower())
+        else:
+            # Chromium without a window never hides a tab.
+            page.evaluate(
+                """hidden => {
+                    Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
+                    document.dispatchEvent(new Event("visibilitychange"));
+                }""",
+                not is_live,
+            )
+
+    page.clock.install()
+    page.add_init_script("const send = fetch; fetches = 0; fetch = (...all) => (fetches++, send(...all))")
+    started(redis_site, page, 2)
+    shows(page, "crm", "#top-keys")
+    set_live(False)
+    redis_site.wait_until(lambda: not page.evaluate("isFetching"))
+    before = page.evaluate("fetches")
+    Control().pause(key="crm")
+    page.clock.run_for(60_000)
+    assert page.evaluate("fetches") == before
+
+    set_live(True)
+    shows(page, "Key crm is paused")
+    assert page.evaluate("fetches") > before
+
+
 def test_a_long_change_shows_its_progress(serve, own_redis, page, monkeypatch):
     room, may_end = Room(own_redis), threading.Event()
     for _ in range(101):
