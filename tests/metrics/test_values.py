@@ -64,7 +64,8 @@ def test_every_layer_is_counted_in_a_series_that_began_at_zero(site):
     app = site.load(LAYERS)
     idle = site.start(processes=1)
     before = page_with(idle, "dq_waiting_jobs", 0)
-    idle.kill()
+    # After a kill, RabbitMQ may still hand it a message, which would then count as a wait: see the next test.
+    assert idle.stop() == 0
     counts = [each for each in before.samples if each.name.endswith(("_total", "_bucket", "_sum", "_count"))]
     assert {each.value for each in counts if each.name.startswith("dq_")} == {0}
 
@@ -146,6 +147,27 @@ def test_every_layer_is_counted_in_a_series_that_began_at_zero(site):
 
     assert {each for each in series(page) - series(before) if "prefetched" not in each[0]} == set()
     assert "secret" not in page.text
+
+
+def test_a_job_whose_worker_died_counts_as_one_wait_even_if_its_limit_has_room(site):
+    app = site.load(
+        """
+        @actor(middleware=[RateLimited(max=100, window=3600)])
+        def limited():
+            note("start")
+            wait_for_gate("end")
+        """,
+        "broker = setup(); broker.heartbeat_timeout = 2000",
+    )
+    doomed = site.start(processes=1)
+    app.limited.send()
+    site.wait_for("start")
+    assert page_with(doomed, "dq_waiting_jobs", 0).total("dq_refusals_total") == 0
+    doomed.kill()
+    site.open_gate("end")
+
+    page = page_with(site.start(processes=1), "dq_jobs_total", 1, outcome="completed")
+    assert page.total("dq_refusals_total") == page.total("dq_refusals_total", layer="RateLimited", action="wait") == 1
 
 
 def test_a_worker_reports_the_ready_messages_of_queues_that_it_does_not_consume(site):
