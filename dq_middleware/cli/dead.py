@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..control import Tally
-from ..control.letter_choice import Filters
+from ..control.letter_choice import Filters, has_filter
 from ..phrases import counted, rough
 from .options import ActorOption, Json, MessageIds, Reason, Rows, Yes, control_of, text_option, time_option
 from .terminal import CommandError, Exit, confirm, print_ids, print_json, say, table, warn
@@ -127,20 +127,20 @@ def _filters(
     everything: bool = False,
 ) -> Filters:
     filters = Filters(
-        message_ids=[*(ids or ()), *(more_ids or ())],
+        message_ids=[*(ids or ()), *(more_ids or ())] or None,
         actor=actor,
         error=error,
         older_than=older_than,
         newer_than=newer_than,
     )
-    if everything and any(filters.values()):
+    if everything and has_filter(filters):
         raise CommandError("Give --all, or choose the dead letters, and not both.", Exit.USAGE)
     return filters
 
 
 def _asking(verb: str, warning: str, filters: Filters, yes: bool) -> Callable[[tuple[int, int]], None]:
     def ask(counts: tuple[int, int]) -> None:
-        indexed, others = counts if any(filters.values()) else (sum(counts), 0)
+        indexed, others = counts if has_filter(filters) else (sum(counts), 0)
         more = f", and any that fit among the {others:,} that are not in the index" if others else ""
         confirm(f"{verb} {counted(indexed, 'dead letter')}{more}?{warning}", yes=yes)
 

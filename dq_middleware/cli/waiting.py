@@ -84,7 +84,7 @@ def cancel(
         )
     question = _Question("Discard" if discard else "Cancel", selection, "? This cannot be undone.", yes)
     tally = control_of(context).waiting_cancel(
-        message_ids or (), key=key, actor=actor, tenant=tenant, queue=queue, discard=discard, reason=reason,
+        message_ids or None, key=key, actor=actor, tenant=tenant, queue=queue, discard=discard, reason=reason,
         confirm=question.ask,
     )  # fmt: skip
     question.report(tally, "discarded" if discard else "cancelled", as_json)

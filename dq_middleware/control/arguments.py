@@ -27,6 +27,13 @@ def optional_text(value: object, name: str) -> str | None:
     return None if value is None else checked_text(value, name)
 
 
+def optional_list(values: Iterable[T] | None, name: str) -> list[T] | None:
+    """Reads a filter that is a list. None means no filter, and an empty list matches nothing."""
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable | None):
+        raise ConfigurationError(f"{name} must be a list of ids, and not a {type(values).__name__}.")
+    return None if values is None else list(values)
+
+
 def checked_key(key: object, name: str = "key") -> str:
     """Returns a key in its stored form. A long key is displayed as a hash, so that form is accepted too."""
     text = checked_text(key, name)

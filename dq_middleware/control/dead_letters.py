@@ -7,10 +7,10 @@ from typing import Literal, Unpack
 from ..core.errors import ConfigurationError, StoreError
 from ..core.failure_text import error_type
 from ..store.admin.views import DeadLetterGroup, DeadLetters, EndedJob, Tally
-from .arguments import described, page_of
+from .arguments import page_of
 from .base import Commands, Confirm
 from .change import Progress
-from .letter_choice import Filters, LetterChoice
+from .letter_choice import Filters, LetterChoice, has_filter
 from .place import opened
 
 
@@ -31,6 +31,7 @@ class DeadLetterCommands(Commands):
 
         Keyword Args:
             message_ids (Sequence[str]): Only the dead letters with these ids. A unique prefix of an id is enough.
+                An empty list matches nothing.
             actor (str): Only the dead letters of this actor.
             error (str): Text that the exception's type or message must contain. Case is ignored.
             error_type (str): The exact name of the exception's type.
@@ -101,7 +102,7 @@ class DeadLetterCommands(Commands):
         Raises:
             ConfigurationError: Neither a filter nor `everything` was given.
         """
-        if not (everything or any(filters.values())):
+        if not (everything or has_filter(filters)):
             raise ConfigurationError("Choose the dead letters to delete, or say that it is all of them (--all).")
         return self._work_through(filters, reason, confirm, progress, is_replay=False)
 
@@ -122,12 +123,9 @@ class DeadLetterCommands(Commands):
             return Tally()
         if confirm:
             confirm(counts)
-        command, subject = (
-            "dead retry" if is_replay else "dead delete",
-            described(**{**filters, "message_ids": " ".join(filters.get("message_ids", ()))}),
-        )
-        total = counts[0] if any(filters.values()) else sum(counts)
-        with opened(adapter) as admin, self._logged(command, subject or "all", reason, total, progress) as change:
+        command = "dead retry" if is_replay else "dead delete"
+        total = counts[0] if has_filter(filters) else sum(counts)
+        with opened(adapter) as admin, self._logged(command, choice.subject, reason, total, progress) as change:
             tallies = [choice.work_through(admin, each, change.advance, is_replay=is_replay) for each in choice.queues]
             tally = Tally(sum(each.done for each in tallies), unreadable=sum(each.unreadable for each in tallies))
             change.result = f"{tally.done:,} {'retried' if is_replay else 'deleted'}"

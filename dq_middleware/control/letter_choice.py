@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from functools import cached_property
 from itertools import chain
@@ -24,7 +24,7 @@ from ..store.format import Key
 from ..store.ids import job_id
 from ..store.paging import Scan, batches
 from ..store.payload import decoded_message
-from .arguments import optional_seconds, optional_text
+from .arguments import described, optional_list, optional_seconds, optional_text
 from .message_ids import completed, is_start_of_uuid, typed_id
 
 _LETTERS_A_CALL = 50
@@ -38,8 +38,8 @@ class Filters(TypedDict, total=False):
     """The filters that select dead letters. A dead letter must match every filter that is given."""
 
     actor: str | None
-    #: Whole ids, or unique prefixes.
-    message_ids: Sequence[str]
+    #: Whole ids, or unique prefixes. An empty list matches nothing.
+    message_ids: Iterable[str] | None
     #: Text that the exception's type or message must contain. Case is ignored.
     error: str | None
     #: The exception's type, exactly.
@@ -48,21 +48,28 @@ class Filters(TypedDict, total=False):
     newer_than: float | timedelta | None
 
 
+def has_filter(filters: Filters) -> bool:
+    return any(value is not None for value in filters.values())
+
+
 class LetterChoice:
     """The dead letters that fit the filters, among those that were there when `directory` was made."""
 
     def __init__(self, directory: Directory, queues: list[str], filters: Filters) -> None:
         if unknown := filters.keys() - Filters.__annotations__.keys():
             raise TypeError(f"There is no filter {min(unknown)!r}. They are {', '.join(Filters.__annotations__)}.")
-        if isinstance(given_ids := filters.get("message_ids") or (), str):
-            raise ConfigurationError("message_ids must be a list of ids.")
+        given_ids = optional_list(filters.get("message_ids"), "message_ids")
         self.directory, self.queues = directory, queues
         self._actor = optional_text(filters.get("actor"), "actor")
         self._error = (optional_text(filters.get("error"), "error") or "").casefold()
+        if self._error.isspace():
+            raise ConfigurationError("The error to look for cannot be only spaces.")
         self._error_type = optional_text(filters.get("error_type"), "error_type")
         self._older_than = optional_seconds(filters.get("older_than"), "older_than") or 0
         self._newer_than = optional_seconds(filters.get("newer_than"), "newer_than") or math.inf
-        self._ids = {self._whole(typed_id(each)) for each in given_ids}
+        self._ids = None if given_ids is None else {self._whole(typed_id(each)) for each in given_ids}
+        #: The filters in words, for the action log.
+        self.subject = described(**{**filters, "message_ids": " ".join(given_ids or ())}) or "all"
 
     def _whole(self, given: str) -> str:
         names = map(logs.dead_letter_log, self.queues)
@@ -71,7 +78,7 @@ class LetterChoice:
     def _fits(self, letter: EndedJob) -> bool:
         return (
             self._actor in (None, letter.actor)
-            and (not self._ids or letter.message_id in self._ids)
+            and (self._ids is None or letter.message_id in self._ids)
             and self._error in (letter.error or "").casefold()
             and self._error_type in (None, error_type(letter.error or ""))
             and self._older_than <= letter.age <= self._newer_than
@@ -81,6 +88,8 @@ class LetterChoice:
         return {queue: admin.count_dead_letters(queue) for queue in self.queues}
 
     def count_unindexed(self, on_broker: dict[str, int]) -> int:
+        if self._ids == set():
+            return 0
         sizes = (
             (count, history.size_of(self.directory, logs.dead_letter_log(queue)))
             for queue, count in on_broker.items()
@@ -95,7 +104,7 @@ class LetterChoice:
     def _indexed_on(self, queues: list[str]) -> Iterator[EndedJob]:
         names = list(map(logs.dead_letter_log, queues))
         records: Iterable[history.Record] = history.latest_first(self.directory, *names)
-        if self._ids:
+        if self._ids is not None:
             found = (history.look_up(self.directory, name, map(job_id, self._ids)).values() for name in names)
             records = sorted(chain.from_iterable(found), key=lambda record: -record.time)
         return filter(self._fits, (history.ended_job(self.directory, record) for record in records))

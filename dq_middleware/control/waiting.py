@@ -9,7 +9,7 @@ from ..store.admin import moving, waiting
 from ..store.admin.directory import Directory
 from ..store.admin.finding import Finder, Found, Selection, count_of_tenant, ids_of
 from ..store.admin.views import Tally, WaitingJobs
-from .arguments import checked_key, described, optional_text, page_of
+from .arguments import checked_key, described, optional_list, optional_text, page_of
 from .base import Commands, Confirm
 from .change import Progress
 from .message_ids import completed, is_start_of_uuid, typed_id
@@ -59,7 +59,7 @@ class WaitingCommands(Commands):
 
     def waiting_cancel(
         self,
-        message_ids: Sequence[str] = (),
+        message_ids: Iterable[str] | None = None,
         *,
         key: str | None = None,
         actor: str | None = None,
@@ -76,7 +76,7 @@ class WaitingCommands(Commands):
         started are not affected.
 
         Args:
-            message_ids: The ids of the jobs. A unique prefix of an id is enough.
+            message_ids: The ids of the jobs. A unique prefix of an id is enough. An empty list cancels nothing.
             key: Only the jobs that wait for this key, as in `waiting_list`.
             actor: Only the jobs of this actor.
             tenant: Only the jobs of this tenant.
@@ -96,13 +96,14 @@ class WaitingCommands(Commands):
             NotFoundError: An id does not match exactly one waiting job. No job is cancelled in that case.
         """
         selection, directory = _selection(key, actor, tenant, queue), self._look()
-        if bool(message_ids) == any(selection) or isinstance(message_ids, str):
+        named = optional_list(message_ids, "message_ids")
+        if (named is not None) == any(selection):
             raise ConfigurationError("Choose the jobs by a list of ids, or by what they are, and not both ways.")
         finder = Finder(directory, selection)
-        ids: Iterable[str] = _named_jobs(directory, message_ids) if message_ids else (job.id for job in finder.every())
-        if not _is_confirmed(total := len(set(message_ids)) or finder.count(), confirm):
+        ids: Iterable[str] = (job.id for job in finder.every()) if named is None else _named_jobs(directory, named)
+        if not _is_confirmed(total := finder.count() if named is None else len(set(named)), confirm):
             return Tally()
-        subject = described(jobs=" ".join(message_ids), key=key, actor=actor, tenant=tenant, queue=queue)
+        subject = described(jobs=" ".join(named or ()), key=key, actor=actor, tenant=tenant, queue=queue)
         with self._logged("waiting cancel" + " --discard" * discard, subject, reason, total, progress) as change:
             ids = change.counting(ids)
             ended, running = waiting.cancel(directory, ids, discard=discard, by=self._operator, reason=reason)

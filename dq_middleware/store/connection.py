@@ -112,10 +112,11 @@ class Connection:
             raise
 
     def _evaluate(self, caller: Caller, lua: Script, call: list[Argument]) -> Any:
+        by_hash, by_source = ("EVALSHA_RO", "EVAL_RO") if lua.is_read_only else ("EVALSHA", "EVAL")
         try:
-            return caller.send(("EVALSHA", lua.sha, 1, self.root, *call))
+            return caller.send((by_hash, lua.sha, 1, self.root, *call))
         except NoScriptError:
-            return caller.send(("EVAL", lua.source, 1, self.root, *call))
+            return caller.send((by_source, lua.source, 1, self.root, *call))
 
     def explain(self, error: BaseException) -> StoreError | ScriptError:
         text = str(error)

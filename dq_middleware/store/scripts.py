@@ -5,7 +5,9 @@
 | `--arg NAME TYPE` | An argument. Python passes it by that name, and Lua reads `args.NAME`. |
 | `--include NAME` | The text of `lib/NAME.lua`, unless it has been included already |
 | `--kinds at_start`, `--kinds at_send` | The files in `guards/` of the kinds without, or with, `acts_at_send` |
+| `--writes` | A script in `admin/` needs this in order to write. Redis runs the others there read-only. |
 | `--slow path` | Most calls return above this line, so functions that only the rest needs are moved down to it. |
+| `IS_READ_ONLY` | Whether the script is one of those |
 | `Kind.RATE`, `State.IN_LINE` and so on | The value of that constant in Python. `State.ALL` joins them all. |
 """
 
@@ -51,7 +53,8 @@ class Script:
     def __init__(self, name: str) -> None:
         text = _CONSTANT.sub(_constant, _read(name, set()))
         types = {argument: _TYPES[kind] for argument, kind in _ARGUMENT.findall(text)}
-        text = _COMMENT.sub("", text)
+        self.is_read_only = name.startswith("admin/") and "\n--writes\n" not in text
+        text = _COMMENT.sub("", text).replace("IS_READ_ONLY", json.dumps(self.is_read_only))
         fields = (f"{each} = {types[each][1].format(f'ARGV[{place}]')}" for place, each in enumerate(types, 1))
         self.name = name
         self.source = (

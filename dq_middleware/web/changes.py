@@ -45,6 +45,7 @@ class Change:
     fields: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, visit: Visit) -> None:
+        visit.refuse_blanks("id", "error", "error_type", "which", *WAITING_FILTERS)
         self.subject = self._subject_of(visit)
         #: The windows of the limits to choose from, if the form has to ask. None stands for the `ConcurrencyLimit`.
         self.windows: list[float | None] = []

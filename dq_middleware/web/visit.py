@@ -142,6 +142,12 @@ class Visit:
         """Returns the named query parameters that have a value in the URL."""
         return {name: self.query[name] for name in names if self.query.get(name)}
 
+    def refuse_blanks(self, *names: str) -> None:
+        """Raises if one of these parameters is in the URL with no value. To ignore it would widen a change."""
+        for name in names:
+            if self.query.get(name) == "":
+                raise ConfigurationError(f"The {name} in the address is empty, so it chooses nothing.")
+
     def offset(self, name: str = "page") -> int:
         """Returns the offset of the page's first row. The page number is capped, since later pages are slower."""
         page = self.query.get(name) or "1"

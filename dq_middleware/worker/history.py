@@ -123,6 +123,6 @@ def _cause_of_failure(delivery: WorkerDelivery, outcome: Outcome | None, follow_
         return "A message that had to be sent for the job was refused. The worker's log has the cause."
     if delivery.actor is None:
         return f"ActorNotFound: the worker has no actor named {delivery.subject.actor!r}."
-    if (delivery.seconds_until_too_old() or 1) <= 0:
+    if (seconds := delivery.seconds_until_too_old()) is not None and seconds <= 0:
         return "The job was past its max_age."
     return "Other middleware has failed the job."

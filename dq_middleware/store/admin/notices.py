@@ -2,6 +2,7 @@
 
 import time
 
+from ...core.errors import ConfigurationError
 from ..connection import Connection
 from ..logs import CANCELS, encode_record
 from ..operations import CHECK_IN_SECONDS
@@ -17,6 +18,12 @@ def request_cancel(connection: Connection, job: str, by: str, reason: str) -> by
     number: bytes = connection.run(
         "admin/request_cancel", id=job, record=record, most=CANCELS.most, span=CANCELS.seconds
     )
+    if number == b"full":
+        raise ConfigurationError(
+            f"The job was not cancelled: {CANCELS.most:,} jobs outside the waiting room have been cancelled in the last "
+            f"{CANCELS.seconds / 86400:g} days, which is the most that workers keep track of. Pause the job's actor, "
+            "and cancel the job once it waits."
+        )
     return number
 
 

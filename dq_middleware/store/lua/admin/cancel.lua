@@ -8,6 +8,7 @@
 --
 -- Returns a Cancellation.
 
+--writes
 --include base
 --include selected
 --include history

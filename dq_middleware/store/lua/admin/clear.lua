@@ -5,6 +5,7 @@
 --
 -- Returns a list that says of each whether it was still there.
 
+--writes
 --include base
 --include room
 --include operators

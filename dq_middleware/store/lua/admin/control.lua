@@ -10,6 +10,7 @@
 --
 -- Returns `absent` if there was none to lift. Else the number of the notice to workers, which is 0 for none.
 
+--writes
 --include base
 --include room
 --include operators

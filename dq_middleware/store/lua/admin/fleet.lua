@@ -5,4 +5,4 @@
 --include schedule
 --include notices
 
-return call('ZRANGEBYSCORE', SERVED, '(' .. int(now), '+inf', 'LIMIT', '0', '1000')
+return call('ZRANGEBYSCORE', SERVED, '(' .. int(now), '+inf')

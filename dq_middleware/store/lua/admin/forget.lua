@@ -4,6 +4,7 @@
 --arg ids       json
 --arg until_at  number  later records stay
 
+--writes
 --include base
 --include records
 --include history

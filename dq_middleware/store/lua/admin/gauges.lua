@@ -44,7 +44,7 @@ reply.held_orders = call('HLEN', PREFIX .. Key.ROOM .. 'order-holds')
 reply.paused_actors, reply.limit_overrides = paused_actors(), count_controls('max')
 reply.paused_keys = count_controls('pause') + count_controls('tenant')
 reply.waiting_callers, reply.permits = {}, {}
-for _, resource in ipairs(call('ZRANGEBYSCORE', CALLED, '(' .. int(now), '+inf', 'LIMIT', '0', '500')) do
+for _, resource in ipairs(call('ZRANGEBYSCORE', CALLED, '(' .. int(now), '+inf')) do
   local kind = string.sub(resource, 1, 1)
   reply.waiting_callers[kind] = (reply.waiting_callers[kind] or 0) + count_callers(resource)
 end

@@ -9,6 +9,7 @@
 --
 -- Returns `moved`, `running` or `gone`.
 
+--writes
 --include base
 --include selected
 

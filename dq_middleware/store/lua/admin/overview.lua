@@ -8,14 +8,21 @@
 --include room
 --include notices
 
+local function has_lane_near_front(line_id, route)
+  for _, member in ipairs(entries_with(line_id .. ' ', '3')) do
+    local lane = get_lane(string.sub(member, -8))
+    if lane and lane.route == route then return true end
+  end
+end
+
 -- When some of the route's work fell due that no worker has taken.
 local function due_at(route)
   local due = tonumber(call('ZSCORE', PREFIX .. 'routes', route)) or now
   local items = call('ZRANGEBYSCORE', SCHEDULE, '-inf', int(now), 'WITHSCORES', 'LIMIT', '0', '5')
   for index = 1, #items, 2 do
-    local line = match(items[index], '^%w+:') and get_line(items[index])
-    local first = line and first_lane(line) or get_job(string.sub(items[index], 2))
-    if first and first.route == route then due = min(due, tonumber(items[index + 1])) end
+    local item = items[index]
+    local job = get_job(string.sub(item, 2))
+    if job and job.route == route or has_lane_near_front(item, route) then due = min(due, tonumber(items[index + 1])) end
   end
   for _, id in ipairs({queue_of(route), route}) do
     local pool = get_line(id)

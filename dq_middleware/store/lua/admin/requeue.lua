@@ -10,6 +10,7 @@
 --
 -- In place of a claim, a job that is put off has `requeue:DUE`, with the time when it would have been due.
 
+--writes
 --include base
 --include selected
 

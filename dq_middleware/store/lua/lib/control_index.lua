@@ -45,7 +45,12 @@ end
 -- When each pause ends, as text, by the actor's id.
 local function paused_actors()
   local paused = {}
-  for _, field in ipairs(control_fields('actor:', '', 2000)) do
+  if is_indexed() then
+    local found = call('ZRANGEBYSCORE', ends_key('actor'), '(' .. int(now), '+inf', 'WITHSCORES')
+    for index = 1, #found, 2 do paused[string.sub(found[index], 7)] = int(tonumber(found[index + 1])) end
+    return paused
+  end
+  for _, field in ipairs(control_fields('actor:', '', NEVER)) do
     local ends = control(field)
     paused[string.sub(field, 7)] = ends and int(ends)
   end

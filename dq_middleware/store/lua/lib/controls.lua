@@ -16,7 +16,7 @@ local function read_control(field, text)
   local ends = is_json and type(record) == 'table' and tonumber(record['until'])
   if ends and (type(record.max) == 'number' or not match(field, '^max:')) then return ends, record.max end
   set_aside('controls', field, text)
-  call('HDEL', CONTROLS, field)
+  if not IS_READ_ONLY then call('HDEL', CONTROLS, field) end
   return 0
 end
 

@@ -1,4 +1,5 @@
 -- Moves stored data that cannot be read out of the way, so that it stops nothing else.
+-- A script that only reads takes such data for absent, and leaves it to a worker.
 --
 -- set-aside       hash of `NAME FIELD -> value`, for a part of a key
 -- set-aside:NAME  a whole key
@@ -12,6 +13,7 @@ local function report_damage(what)
 end
 
 local function set_key_aside(key)
+  if IS_READ_ONLY then return end
   local name = string.sub(key, #PREFIX + 1)
   -- An ACL may forbid RENAME.
   if redis.pcall('RENAME', key, SET_ASIDE .. ':' .. name).err then redis.call('DEL', key) end
@@ -31,6 +33,7 @@ local function call(...)
   if type(reply) ~= 'table' or not reply.err then return reply end
   local problem = tostring(reply.err)
   if match(problem, 'WRONGTYPE') or match(problem, 'hash value is not an integer') then
+    if IS_READ_ONLY then return redis.call((...), PREFIX .. 'absent', select(3, ...)) end
     set_key_aside((select(2, ...)))
   elseif not match(problem, '^ERR') or match(problem, 'ACL') or match(problem, 'user executing') then
     refusal = reply
@@ -40,6 +43,7 @@ end
 
 -- Keeps a copy of one field or member. The caller removes it.
 local function set_aside(name, field, value)
+  if IS_READ_ONLY then return end
   local what = name .. ' ' .. field
   if call('HSET', SET_ASIDE, what, value) == 1 then report_damage(what) end
   call('PEXPIRE', SET_ASIDE, ttl(30 * DAY))

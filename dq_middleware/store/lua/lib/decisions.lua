@@ -108,8 +108,7 @@ local function latest_max(guard)
   if latest_maxima[guard.resource] == nil then
     local key = ROOM .. 'max:' .. guard.resource
     latest_maxima[guard.resource] = tonumber(call('GET', key)) or false
-    -- An operator's look writes nothing.
-    if args.worker then call('PEXPIRE', key, ttl(guard.span + DAY)) end
+    if not IS_READ_ONLY then call('PEXPIRE', key, ttl(guard.span + DAY)) end
   end
   local limit = latest_maxima[guard.resource]
   -- A job that no longer fits keeps its own max, so that it reaches a worker, which fails it.

@@ -95,7 +95,7 @@ end
 -- Reads in one command the records that `get_job` is about to need.
 local function prefetch_jobs(ids)
   if not ids[2] then return end
-  for index, record in ipairs(call('HMGET', ROOM .. 'jobs', unpack(ids))) do unparsed[ids[index]] = record end
+  for index, record in ipairs(call_with('HMGET', ROOM .. 'jobs', ids)) do unparsed[ids[index]] = record end
 end
 
 -- The caller then puts the job.

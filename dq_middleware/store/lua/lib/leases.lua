@@ -78,7 +78,7 @@ end
 
 local function held_by_same_message(guard, job)
   local id = ' ' .. match(job.id, '^[^+]*') .. ' '
-  for _, holder in ipairs(call('ZRANGEBYSCORE', guard.state, '(' .. int(now), '+inf', 'LIMIT', '0', '1000')) do
+  for _, holder in ipairs(call('ZRANGEBYSCORE', guard.state, '(' .. int(now), '+inf')) do
     if string.find(holder, id, 1, true) then return true end
   end
 end

@@ -43,6 +43,7 @@ local function bucket(guard, log, index)
   if log.buckets[index] then return unpack(log.buckets[index]) end
   local last, before = match(call('LINDEX', guard.state, int(index)) or '', '^(%d+) (%d+)')
   if not last then
+    if IS_READ_ONLY then return log.last, log.base end
     logs[guard.state], holds[guard.key] = nil, nil
     set_key_aside(guard.state)
     -- connection.py makes the call again.

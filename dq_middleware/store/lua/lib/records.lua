@@ -3,9 +3,21 @@
 
 local ROOM = PREFIX .. Key.ROOM
 
--- Makes one command of a list of arguments, if there are any.
+-- Lua cannot unpack more than 8,000 values. The number is even, so that pairs stay together.
+local ARGUMENTS_PER_COMMAND = 4000
+
+-- Runs a command on a list of arguments, if there are any. Returns the replies of a command that has one for each.
 local function call_with(command, key, arguments)
-  if arguments[1] then return call(command, key, unpack(arguments)) end
+  local replies
+  for first = 1, #arguments, ARGUMENTS_PER_COMMAND do
+    local reply = call(command, key, unpack(arguments, first, min(#arguments, first + ARGUMENTS_PER_COMMAND - 1)))
+    if first == 1 then
+      replies = reply
+    elseif type(reply) == 'table' then
+      for index, each in ipairs(reply) do replies[first + index - 1] = each end
+    end
+  end
+  return replies
 end
 
 local function new_table(name, fields)
