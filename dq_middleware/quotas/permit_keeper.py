@@ -39,6 +39,8 @@ class PermitKeeper:
         permit.started_at = time.monotonic()
         if permit.holder:
             self._renewer.leases.add(permit)
+            # The block may take the GIL before the renewer's thread has run.
+            self._renewer.companion.start()
         elif permit.is_late:
             self._renewer.report_late_start(permit)
         else:

@@ -17,8 +17,6 @@ from .scripts import Argument, Script, script
 
 # If Redis stalls for this long, jobs pile up as they do in an outage.
 _STALL_SECONDS = 1.0
-# After a Cluster slot has moved, only lease renewals may run for this long. Holders try four times per second.
-_RENEWALS_FIRST = 1.0
 # A move counts as ongoing for this long after it was last seen. A worker calls Redis more often than this, so only a
 # sender or `dqm` can miss the end of a move.
 _POLLED_WITHIN = 3.0
@@ -42,13 +40,11 @@ class Connection:
         self._idle: list[Caller] = []
         self._pid = os.getpid()
         self._failovers = 0
-        self._moved_at = -math.inf
 
     @property
     def is_moving(self) -> bool:
         """Whether a Cluster is moving the namespace to another node, or has only just done so."""
-        now = time.monotonic()
-        return now < self.moving_at + _POLLED_WITHIN or now < self._moved_at + _RENEWALS_FIRST
+        return time.monotonic() < self.moving_at + _POLLED_WITHIN
 
     def run(self, name: str, /, **arguments: Any) -> Any:
         """Runs `lua/NAME.lua` with the arguments that it declares, and returns its reply: bytes, or a list of bytes."""
@@ -61,11 +57,7 @@ class Connection:
         caller.calls += 1
         began = time.monotonic()
         try:
-            if name != "worker/renew" and self.is_moving:
-                self._wait_for_renewals(caller)
             return self._evaluate_at_most_twice(caller, name, arguments)
-        except StoreError:
-            raise
         except REDIS_ERRORS as error:
             if redirection(error) == "moving":
                 self.moving_at = time.monotonic()
@@ -75,21 +67,8 @@ class Connection:
             if time.monotonic() - began > _STALL_SECONDS and self.clock is None:
                 self.held_up_at = time.time()
 
-    def _wait_for_renewals(self, caller: Caller) -> None:
-        """Raises `StoreError` during a Cluster move, and for a short time after it.
-
-        No lease could be renewed while the slot moved, so running jobs must get their leases back before any other job
-        starts.
-        """
-        if self._moved_at < self.moving_at:
-            # A script that writes nothing. It raises if the move goes on.
-            self._evaluate_at_most_twice(caller, "admin/overview", {"routes": []})
-            self._moved_at = time.monotonic()
-        if time.monotonic() < self._moved_at + _RENEWALS_FIRST:
-            raise StoreError(f"{describe(self.client)}: namespace {self.namespace!r} has just moved.")
-
     def _evaluate_at_most_twice(self, caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
-        arguments.update(caller=caller.name, call_number=caller.calls, clock=self.clock and self.clock())
+        arguments.update(caller=caller.name, call_number=caller.calls, clock=self.clock and self.clock(), overfills=False)
         lua = script(name)
         call = lua.encode(arguments)
         try:

@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
 from ..core.errors import ConfigurationError, ScriptError, StoreError
@@ -18,6 +20,7 @@ from . import replies
 from .connection import Connection
 from .ids import actor_id, queue_id, route_id
 from .lanes import lane_of
+from .paging import batches
 from .replies import Announcement, Claim, Grant, Notice, Refusal, Registration, Woken
 
 NO_REDIS = (
@@ -29,6 +32,8 @@ NO_REDIS = (
 CHECK_IN_SECONDS = 10
 #: A worker checks in this often while it runs jobs.
 REPORT_SECONDS = 2
+
+_RENEWALS_PER_CALL = 250
 
 #: How a claim ends. wake.lua explains the values.
 ClaimEnding: TypeAlias = Literal["done", "dead", "return", "aside", "move"]
@@ -232,18 +237,16 @@ class Store:
         self._note_skew(asked_on_clock, int(woken.now))
         return woken
 
-    def renew(
-        self, leases: Iterable[tuple[str, str, float]], claims: Iterable[Claim], *, restores: bool = False
-    ) -> list[bool]:
+    def renew(self, leases: Iterable[tuple[str, str, float]], claims: Iterable[Claim]) -> list[bool]:
         """Renews leases and claims, and returns for each lease whether it was still live.
 
         Each lease is given as an encoded rule, its holder and the number of seconds to renew it for.
         """
         items = [f'{{"rule":{rule},"holder":"{holder}","span":{microseconds(span)}}}' for rule, holder, span in leases]
         tokens = [{"id": claim.id, "token": claim.token} for claim in claims]
-        return replies.decode_flags(
-            self.connection.run("worker/renew", leases=items, claims=tokens, lease=self.lease, restores=restores)
-        )
+        parts = zip_longest(batches(items, _RENEWALS_PER_CALL), batches(tokens, _RENEWALS_PER_CALL), fillvalue=[])
+        renew = partial(self.connection.run, "worker/renew", lease=self.lease)
+        return [flag for some, more in parts for flag in replies.decode_flags(renew(leases=some, claims=more))]
 
     def correct_starts(self, starts: Mapping[str, list[LateStart]]) -> None:
         """Moves late starts to when they really happened in their rate limits. `starts` is keyed by encoded rule."""

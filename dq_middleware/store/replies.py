@@ -172,6 +172,8 @@ class RouteSummary(NamedTuple):
 
 class Overview(NamedTuple):
     now: str
+    #: A lease is live if it ends after this time (silences.lua).
+    lease_time: str
     #: Whether a worker, a sender or a caller has used the namespace.
     is_known: bool
     locks: int

@@ -9,6 +9,7 @@ from ..core.events import Events, LockLost
 from ..core.keys import readable_key
 from ..core.rules import microseconds
 from ..execution.permits import Permit
+from ..store.companion import Companion
 from ..store.operations import LateStart, Store
 from ..store.replies import Claim
 
@@ -21,6 +22,7 @@ class LeaseRenewer:
         self.leases: set[Permit] = set()
         #: The claims to renew, by claim token.
         self.claims: dict[str, Claim] = {}
+        self.companion = Companion(store)
         self._store = store
         self._events = events
         self._late: list[Permit] = []
@@ -54,6 +56,11 @@ class LeaseRenewer:
         self._has_news.set()
 
     def keep_renewing(self, stopping: threading.Event) -> None:
+        self.companion.start()
+        self._renew_until(stopping)
+        self.companion.stop()
+
+    def _renew_until(self, stopping: threading.Event) -> None:
         interval = self._store.lease / 3
         renew_at = time.monotonic() + interval
         while not stopping.is_set():
@@ -64,6 +71,7 @@ class LeaseRenewer:
                 if time.monotonic() >= renew_at:
                     renew_at = time.monotonic() + interval
                     self._renew()
+                    self.companion.note_renewal()
                 self._correct_late_starts()
             except (StoreError, ScriptError) as error:
                 self._store.note_failure(error)
@@ -82,8 +90,7 @@ class LeaseRenewer:
             return
         lease, asked_at = self._store.lease, time.monotonic()
         leases = [(permit.encoded, permit.holder, max(0.0, min(lease, permit.seconds_left))) for permit in live]
-        has_moved = any(permit.renewed_at < self._store.connection.moving_at for permit in live)
-        for permit, is_live in zip(live, self._store.renew(leases, claims, restores=has_moved), strict=True):
+        for permit, is_live in zip(live, self._store.renew(leases, claims), strict=True):
             if is_live:
                 permit.renewed_at = asked_at
             elif permit in self.leases:

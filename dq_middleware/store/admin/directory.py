@@ -110,7 +110,7 @@ class Directory:
         """Parses members of the sorted set `held` into leases, leaving out the leases that have lapsed."""
         leases = []
         for member, expiry in dict(held).items():
-            if float(expiry) > self.now:
+            if float(expiry) > int(self.overview.lease_time):
                 resource, limit, fence, job, route, worker = member.split(" ")
                 # A fence is the time at which its lease was taken.
                 age = max(0, self.now - int(fence)) / 1e6

@@ -11,12 +11,12 @@
 --include operators
 
 local function clear(item)
-  local kind, key, limit, holder = match(item, '^(%l):(%S+) (%d+) (.+)$')
+  local guard, holder = parse_held(item)
   if holder then
-    notify_key(key)
-    return end_lease(read_guard({kind, Action.WAIT, key, 0, tonumber(limit)}), holder)
+    notify_key(guard.key)
+    return end_lease(guard, holder)
   end
-  kind, key = match(item, '^([^:]*):(.*)$')
+  local kind, key = match(item, '^([^:]*):(.*)$')
   if kind == Kind.THROTTLE then call('ZREM', TRIPPED, key) end
   if kind == 'order' then
     local was_held = call('HDEL', ORDER_HOLDS, key) == 1

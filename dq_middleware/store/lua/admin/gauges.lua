@@ -5,12 +5,13 @@
 -- Returns a GaugePage.
 
 --include base
+--include silences
 --include controls
 --include records
 --include tickets
 --include control_index
 
-local page = call('ZSCAN', PREFIX .. 'held', args.cursor, 'COUNT', '500')
+local page = call('ZSCAN', HELD, args.cursor, 'COUNT', '500')
 local reply = {cursor = tostring(page[1]), held = {}, names = {}}
 
 local function note_names(route)
@@ -22,7 +23,7 @@ end
 for index = 1, #page[2], 2 do
   local member = page[2][index]
   local route = match(member, ' (%S+) %S+$')
-  if route and tonumber(page[2][index + 1]) > now then
+  if route and tonumber(page[2][index + 1]) > lease_time then
     reply.held[#reply.held + 1] = member
     note_names(route)
   end

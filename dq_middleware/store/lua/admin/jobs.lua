@@ -127,7 +127,7 @@ for _, id in ipairs(args.ids) do
     local guard, old = guard_waited_for(job), job.old
     local row = {
       id = id, route = job.route, state = old and old.state or job.state, waited = max(0, now - job.since) / SECOND,
-      is_claimed = old and old.is_claimed or job.live and (scheduled('#' .. id) or 0) > now or false,
+      is_claimed = old and old.is_claimed or is_claimed(job) or false,
       is_cancelled = has_mark(job, Mark.CANCELLED) or old ~= nil and old.state == 'x',
       resource = guard and guard.resource or job.state == State.BEHIND_PREDECESSOR and 'order:' .. order_key(job) or nil,
       tenant = job.tenant, level = tonumber(match(job.rank, '^%S+')), sent = int(job.sent),

@@ -47,5 +47,6 @@ return cjson.encode({
   now = int(now), fence = int(max(now, tonumber(last_fence) or 0)),
   is_known = format_record ~= '' or call('EXISTS', ROOM .. 'jobs', PREFIX .. 'jobs', ROOM .. 'permits') > 0,
   routes = routes, settings = call('GET', ROOM .. 'settings') or nil, has_check_ins = call('EXISTS', SERVED) == 1,
-  locks = call('ZCOUNT', HELD, '(' .. int(now), '+inf'), tripped = call('ZCOUNT', TRIPPED, '(' .. int(now), '+inf'),
+  locks = call('ZCOUNT', HELD, '(' .. int(lease_time), '+inf'), lease_time = int(lease_time),
+  tripped = call('ZCOUNT', TRIPPED, '(' .. int(now), '+inf'),
 })

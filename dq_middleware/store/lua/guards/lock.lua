@@ -11,7 +11,9 @@ end
 
 function lock.take(guard, _, holder)
   if guard.is_over_limit then return 'nothing' end
-  return take_lease(guard, holder(), guard.span > 0 and min(args.lease, guard.span) or args.lease)
+  if guard.span == 0 then return take_lease(guard, holder(), args.lease) end
+  limit_lease(guard, holder(), guard.span)
+  return take_lease(guard, holder(), min(args.lease, guard.span))
 end
 
 function lock.settle(guard, settlement) return settle_lease(guard, settlement) end

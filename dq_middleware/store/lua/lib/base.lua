@@ -5,11 +5,14 @@
 --arg caller       text    the name of the caller's connection
 --arg call_number  text    rises with each call on that connection
 --arg clock        number  the time, if a test has set the clock
+--arg overfills    flag    whether the call may write although Redis is full (overfill.py)
 
 local SECOND = 1000000
 local DAY = 86400 * SECOND
 -- Later than any real time, and still exact in a double.
 local NEVER = 9e15
+-- Leases outlast an outage of up to this long (silences.lua).
+local LONGEST_SILENCE = 30 * DAY
 
 local match, format = string.match, string.format
 local max, min, floor = math.max, math.min, math.floor
@@ -21,6 +24,7 @@ local FENCE_KEY = PREFIX .. 'fence'
 -- Without it no guard has an account in callers.lua, so an app that never calls `acquire` pays nothing for them.
 local HAS_CALLERS_KEY = PREFIX .. Key.ROOM .. 'has-callers'
 local PATTERNS_KEY = PREFIX .. Key.ROOM .. 'patterns'
+local PULSE_KEY = PREFIX .. Key.ROOM .. 'pulse'
 
 local now, clock_is_set = args.clock, args.clock ~= nil
 if not clock_is_set then
@@ -44,8 +48,8 @@ end
 
 --include damage
 
-local stored_format, receipt, last_fence, has_news, has_callers, pattern_lengths =
-  unpack(call('MGET', FORMAT_KEY, RECEIPT_KEY, FENCE_KEY, NEWS_KEY, HAS_CALLERS_KEY, PATTERNS_KEY))
+local stored_format, receipt, last_fence, has_news, has_callers, pattern_lengths, stored_pulse =
+  unpack(call('MGET', FORMAT_KEY, RECEIPT_KEY, FENCE_KEY, NEWS_KEY, HAS_CALLERS_KEY, PATTERNS_KEY, PULSE_KEY))
 local format_record, version = match(stored_format or '', '^((%d*) ?%d*)')
 if (tonumber(version) or 0) > Format.VERSION then return redis.error_reply('DQFORMAT ' .. version) end
 if version == '' then format_record = '' end
@@ -65,6 +69,8 @@ end
 local function allow_writes_when_full()
   call('DEL', RECEIPT_KEY)
 end
+
+if args.overfills then allow_writes_when_full() end
 
 -- Rises with each call, and follows the clock so that it also rises after Redis has lost its data.
 local function next_fence()

@@ -32,7 +32,7 @@ local function owed_to_jobs(guard, job_cost)
     return min(floor(account.debt / CALLERS_PER_JOB / job_cost) * job_cost, most_owed(guard, job_cost))
   end
   if guard.limit <= 1 then return account and is_lease_owed(account) and 1 or 0 end
-  local from = '(' .. int(now)
+  local from = '(' .. int(lease_time)
   local held = call('ZCOUNT', guard.state, from, '+inf') - call('ZCOUNT', caller_leases_key(guard), from, '+inf')
   return max(0, math.ceil(jobs_share(guard)) - held)
 end

@@ -39,7 +39,7 @@ local function claim_job(job, grant, lane)
   worker.fence = worker.fence or next_fence()
   local count, was_refused = #worker.claims + 1, not is_pool(lane.line)
   local back_at = job.claim ~= NONE and tonumber(match(job.claim, '^back:(%d+)'))
-  job.claim, job.live = format('%s-%d', worker.fence, count), true
+  job.claim, job.live = format('%s-%d@%s', worker.fence, count, args.worker), true
   put_record(JOBS, job)
   schedule('#' .. job.id, now + args.lease)
   worker.free_threads, worker.messages[count] = worker.free_threads - 1, message_of(job)

@@ -7,7 +7,8 @@
 --                            These three are less PLACE.
 --                  CODE      the fingerprint of the code that worked out RULES (deploys.lua)
 --                  STATE     format.py has the states. It is followed by 1 while a worker has a claim on the job.
---                  CLAIM     the last claim, or `back:TIME` if a worker has put the job back to wait at that time.
+--                  CLAIM     the last claim, `FENCE-NUMBER@WORKER`, or `back:TIME` if a worker has put the job back to
+--                            wait at that time.
 --                            ESTIMATE is the running time that it was charged (shares.lua).
 --                  DEATHS    how many claims have lapsed. CRASHES counts those while it ran alone.
 --                  ORDER     see orders.lua
@@ -36,6 +37,19 @@ end
 
 local function count_of(job)
   return job.live and 'claimed' or job.state == State.DELAYED and 'delayed' or 'waiting'
+end
+
+-- When the claim on a live job lapses, if its timer is set for `expiry`. Returns nothing if it has lapsed.
+local function claim_lapses_at(job, expiry)
+  if expiry <= now then
+    expiry = max(expiry, tonumber(call('ZSCORE', VOUCHED, match(job.claim, '@(.*)$') or '')) or 0)
+  end
+  if expiry > lease_time then return lapses_at(expiry) end
+end
+
+-- A claim that has lapsed stays on record until a worker looks at it.
+local function is_claimed(job)
+  return job.live and claim_lapses_at(job, scheduled('#' .. job.id) or 0) ~= nil
 end
 
 local function check_guards(guards)

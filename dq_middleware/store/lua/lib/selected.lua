@@ -9,8 +9,7 @@
 local function selected_job(id)
   local job = get_job(id) or get_format_1_job(id)
   if not job or job.since > args.until_at then return nil end
-  -- A claim that has lapsed stays on record until a worker looks at it.
-  if job.old and job.old.is_claimed or job.live and (scheduled('#' .. id) or 0) > now then return nil, true end
+  if job.old and job.old.is_claimed or is_claimed(job) then return nil, true end
   if not job.old then return job end
   local route = job.route
   job = adopt(job)

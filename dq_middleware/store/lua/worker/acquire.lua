@@ -86,6 +86,7 @@ local function poll_interval(account)
 end
 
 local function acquire()
+  write_pulse(false)
   local account = account_of(shared)
   local had_ticket = account and remove_ticket(account, args.process)
   local ahead, reply, granted = account and first_ticket(account), {answers = {}}, 0

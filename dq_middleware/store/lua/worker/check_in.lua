@@ -12,7 +12,7 @@
 -- room:interrupting:JOB_ID  is there for a minute after a worker has interrupted the job
 
 --include base
---include controls
+--include guards
 --include records
 --include control_index
 --include schedule
@@ -28,6 +28,7 @@ if args.served == '' then
   remove_from_log(Key.WORKERS, {args.worker})
   return '{}'
 end
+drop_lapsed_leases()
 for _, id in ipairs(args.interrupted) do call('SET', ROOM .. 'interrupting:' .. id, '1', 'PX', ttl(60 * SECOND)) end
 
 local reply = {number = call('GET', NOTICE) or '0', paused_actors = paused_actors(), cancels = {}}

@@ -3,21 +3,20 @@
 --arg leases    list      `{rule, holder, span}` for each
 --arg claims    json      `{id, token}` for each
 --arg lease     duration  for the claims
---arg restores  flag      set after a move to another node, during which no lease could be renewed or taken
 --
 -- Returns a list that says of each lease whether it was renewed.
 
 --include base
 --include room
 
--- A script that begins by deleting may go on writing when Redis is full.
-call('ZREMRANGEBYSCORE', HELD, '-inf', int(now))
+allow_writes_when_full()
+write_pulse(true)
+drop_lapsed_leases()
 
 local renewed = {}
 for index, item in ipairs(args.leases) do
   local guard = read_guard(item.rule)
   renewed[index] = holds_lease(guard, item.holder)
-    or args.restores and not leases_full(guard, KINDS[guard.kind].is_exclusive and guard.max or 1)
   if renewed[index] then set_lease(guard, item.holder, item.span) end
 end
 

@@ -64,6 +64,7 @@ local earlier = earlier_reply()
 if earlier then return with_messages(earlier) end
 -- Waking is what frees memory. An idle worker must also notice that its server is no longer the master.
 allow_writes_when_full()
+write_pulse(true)
 get_all_records(POOLS)
 settle_guards(read_settlements(args.settlements))
 local ids = {}
