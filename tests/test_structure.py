@@ -161,8 +161,9 @@ def test_a_script_builds_a_function_only_where_it_may_be_called():
 
 @pytest.mark.parametrize(("arguments", "named"), [({}, "span"), ({"span": 1, "spam": 1}, "spam")])
 def test_a_missing_or_unknown_argument_is_named(arguments, named):
+    base = {"caller": "a", "call_number": 1, "clock": None, "overfills": False}
     with pytest.raises(TypeError, match=named):
-        script("worker/hold").encode({"caller": "a", "call_number": 1, "clock": None, "overfills": 0, "starts": [], **arguments})
+        script("worker/hold").encode(base | {"starts": [], "id": "", "number": 1, "earlier_start": 0} | arguments)
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

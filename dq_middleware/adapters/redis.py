@@ -16,12 +16,11 @@ from ..core.errors import ConfigurationError
 from ..core.logs import logger
 from ..core.message_options import REDELIVERED, SENT
 from ..core.outage import Outage
-from ..store.caller import Client
-from ..store.connection import describe
+from ..store.caller import Client, describe
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
 from .failures import BROKER_ERRORS
 from .redis_admin import REDIS_ID, RedisAdmin
-from .redis_scripts import filter_dispatch, guard_scripts, has_script_arguments
+from .redis_scripts import OVERFILL, filter_dispatch, guard_scripts, has_script_arguments
 from .worker import plain_message
 
 _MAINTENANCE_SECONDS = 5.0
@@ -29,7 +28,13 @@ _STRAY_CHECK_SECONDS = 60.0
 # Long enough for a live worker to give up on a dead connection and make another.
 _RECONNECT_SECONDS = 10.0
 # The message may have been acknowledged since it was read.
-_REPLACE = "if redis.call('HEXISTS', KEYS[1], ARGV[1]) == 1 then redis.call('HSET', KEYS[1], unpack(ARGV)) end"
+_REPLACE = f"""{OVERFILL}
+if redis.call('HEXISTS', KEYS[1], ARGV[1]) == 1 then redis.call('HSET', KEYS[1], unpack(ARGV)) end
+"""
+_ADD_DEAD_LETTER = f"""{OVERFILL}
+redis.call('HSET', KEYS[2], ARGV[1], ARGV[2])
+redis.call('ZADD', KEYS[1], ARGV[3], ARGV[1])
+"""
 
 
 class RedisAdapter(BrokerAdapter):
@@ -87,8 +92,7 @@ class RedisAdapter(BrokerAdapter):
         redis_id, key = str(uuid.uuid4()), f"{self.broker.namespace}:{xq_name(queue)}"
         with suppress(DecodeError):
             encoded = Message.decode(encoded).copy(options={REDIS_ID: redis_id}).encode()
-        self.broker.client.hset(f"{key}.msgs", redis_id, encoded)
-        self.broker.client.zadd(key, {redis_id: time.time_ns() // 10**6})
+        self.broker.client.eval(_ADD_DEAD_LETTER, 2, key, f"{key}.msgs", redis_id, encoded, time.time_ns() // 10**6)
 
     def queue_depths(self, queues: Sequence[str]) -> dict[str, QueueDepth]:
         namespace, pipeline = self.broker.namespace, self.broker.client.pipeline(transaction=False)

@@ -14,22 +14,28 @@ from dramatiq.brokers import redis as stock
 from dramatiq.brokers.redis import RedisBroker
 from redis.exceptions import MaxConnectionsError, NoScriptError
 
-from ..store.caller import drop_idle_connections
+from ..core.outage import note_wait
+from ..store.caller import NO_ANSWER, CallerPool, drop_idle_connections, seconds_left_to_send
 from ..store.failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, redirection
+from ..store.overfill import is_full, may_add_job
+from ..store.sends import current_send
 
 #: The positions of these values among the arguments of the broker's script.
 COMMAND, TIME, QUEUE, MAINTAINS = 0, 1, 2, 6
 
 # As long as `setup()` lets RabbitMQ block a send.
 _BLOCKED_SECONDS = 30.0
+#: Put before a script, this lets it write although Redis is full (store/overfill.py).
+OVERFILL = "redis.call('DEL', KEYS[1] .. ':overfill')\n"
 
 
 def guard_scripts(broker: RedisBroker) -> None:
-    """Lets the broker's calls survive a script flush, a failover, a moving Cluster slot and a full connection pool."""
+    """Lets the broker's calls survive a script flush, a failover, a moving Cluster slot, and a full pool or Redis."""
     # A worker checks at boot that `scripts` exists. If it does not, a sender works without these fixes.
     if isinstance(scripts := vars(broker).get("scripts"), dict):
         is_cluster = isinstance(broker.client, redis.RedisCluster)
-        call = partial(_call, broker.client, _turns_on_pool(broker.client) if is_cluster else None)
+        evaluator = _Evaluator(broker.client, broker.namespace)
+        call = partial(_call, evaluator, _turns_on_pool(broker.client) if is_cluster else None)
         cast(Any, broker).scripts = {name: partial(call, script) for name, script in scripts.items()}
 
 
@@ -43,7 +49,7 @@ def _turns_on_pool(client: Any) -> threading.Semaphore:
 
 
 def _call(
-    client: Any,
+    evaluator: "_Evaluator",
     cluster_turns: threading.Semaphore | None,
     script: Any,
     keys: Sequence[Any] = (),
@@ -53,17 +59,18 @@ def _call(
         # While a slot moves, both nodes refuse a call with two keys that do not exist. With one, the new node would
         # run it on the keys that have arrived so far.
         keys = [*keys, f"{keys[0]}:moving"]
-    deadline, is_first_try = time.monotonic() + _BLOCKED_SECONDS, True
+    client, began, is_first_try = evaluator.client, time.monotonic(), True
     while True:
         try:
             if cluster_turns is None:
-                return _evaluate(client, script, keys, args)
+                return evaluator.evaluate(script, keys, args)
             with cluster_turns:
-                return _evaluate(client, script, keys, args)
+                return evaluator.evaluate(script, keys, args)
         except REDIS_ERRORS as error:
+            note_wait(error, began)
             is_send = bool(args) and args[COMMAND] == "enqueue"
             if _is_pool_full(error) or (is_send and redirection(error) == "moving"):
-                if time.monotonic() > deadline:
+                if time.monotonic() > began + _BLOCKED_SECONDS:
                     raise
                 time.sleep(0.01)
                 continue
@@ -78,18 +85,63 @@ def _call(
             is_first_try = False
 
 
-def _evaluate(client: Any, script: Any, keys: Sequence[Any], args: Sequence[Any]) -> Any:
-    """Runs a script, and sends its source if Redis does not have it.
+class _Evaluator:
+    def __init__(self, client: Any, namespace: str) -> None:
+        self.client = client
+        self._callers = CallerPool(client, namespace)
 
-    redis-py loads a missing script and then calls it by its hash, which fails if the script is flushed in between.
-    """
-    try:
-        return script(keys=keys, args=args)
-    except NoScriptError:
-        return client.eval(script.script, len(keys), *keys, *args)
-    except (AttributeError, ValueError) as error:
-        # What redis-py raises when another thread has closed the connection, as it does in a failover.
-        raise redis.ConnectionError(repr(error)) from error
+    def evaluate(self, script: Any, keys: Sequence[Any], args: Sequence[Any]) -> Any:
+        """Runs a script. A worker's calls go through even if Redis is full, since they are what frees memory."""
+        try:
+            return self._by_hash(script, keys, args)
+        except redis.ResponseError as error:
+            if not is_full(error) or (args[COMMAND] == "enqueue" and not self._may_add_job()):
+                raise
+        return self._by_source(OVERFILL.encode() + script.script, keys, args)
+
+    def _by_hash(self, script: Any, keys: Sequence[Any], args: Sequence[Any]) -> Any:
+        """Runs a script, and sends its source if Redis does not have it.
+
+        redis-py loads a missing script and then calls it by its hash, which fails if the script is flushed in between.
+        """
+        try:
+            if self._has_deadline():
+                return self._send("EVALSHA", script.sha, len(keys), *keys, *args)
+            return script(keys=keys, args=args)
+        except NoScriptError:
+            return self._by_source(script.script, keys, args)
+        except (AttributeError, ValueError) as error:
+            # What redis-py raises when another thread has closed the connection, as it does in a failover.
+            raise redis.ConnectionError(repr(error)) from error
+
+    def _by_source(self, source: bytes, keys: Sequence[Any], args: Sequence[Any]) -> Any:
+        run = partial(self._send, "EVAL") if self._has_deadline() else self.client.eval
+        return run(source, len(keys), *keys, *args)
+
+    def _has_deadline(self) -> bool:
+        """Tells whether the call is part of a send. The app's client may have no timeout, or may try several times."""
+        if not isinstance(self.client, redis.RedisCluster):
+            return current_send.get() is not None
+        # A Cluster's own client follows the slot.
+        if (seconds := seconds_left_to_send(self.client)) is not None and seconds <= 0:
+            raise redis.TimeoutError(NO_ANSWER)
+        return False
+
+    def _send(self, *command: Any) -> Any:
+        caller = self._callers.take()
+        try:
+            caller.close_if_hung_up()
+            return caller.send(command)
+        finally:
+            self._callers.put_back(caller)
+
+    def _may_add_job(self) -> bool:
+        caller = self._callers.take()
+        try:
+            # Without a send, this is an operator's command, or the broker has no JobMiddleware.
+            return may_add_job(caller, replaces_one=current_send.get() is not None)
+        finally:
+            self._callers.put_back(caller)
 
 
 def _is_pool_full(error: BaseException) -> bool:

@@ -19,8 +19,7 @@ from ..store import logs
 from ..store.admin import history
 from ..store.admin.directory import Directory
 from ..store.admin.views import Action
-from ..store.caller import Client
-from ..store.connection import describe
+from ..store.caller import Client, describe
 from .arguments import checked_key, page_of
 from .change import Change, Progress
 from .place import Place

@@ -11,6 +11,7 @@ from .arguments import page_of
 from .base import Commands, Confirm
 from .change import Progress
 from .letter_choice import Filters, LetterChoice, has_filter
+from .letter_work import LetterWork
 from .place import opened
 
 
@@ -63,7 +64,9 @@ class DeadLetterCommands(Commands):
     ) -> Tally:
         """Sends dead letters to their queues again. With no filter, it retries all of them.
 
-        Each job keeps its id, gets fresh retries, and goes through its guards like a new job.
+        Each job keeps its id, gets fresh retries, and goes through its guards like a new job. It waits for a lock or
+        slot that would skip or fail a new job, and it replaces no newer `Debounce` job. The jobs of an `InOrder` key
+        return in the order in which they were sent.
 
         Args:
             reason: A note for the action log.
@@ -126,8 +129,8 @@ class DeadLetterCommands(Commands):
         command = "dead retry" if is_replay else "dead delete"
         total = counts[0] if has_filter(filters) else sum(counts)
         with opened(adapter) as admin, self._logged(command, choice.subject, reason, total, progress) as change:
-            tallies = [choice.work_through(admin, each, change.advance, is_replay=is_replay) for each in choice.queues]
-            tally = Tally(sum(each.done for each in tallies), unreadable=sum(each.unreadable for each in tallies))
+            work = LetterWork(choice, adapter, admin, change.advance)
+            tally = work.retry() if is_replay else work.delete()
             change.result = f"{tally.done:,} {'retried' if is_replay else 'deleted'}"
         return tally
 

@@ -1,37 +1,27 @@
-"""Finds the dead letters that fit an operator's filters, in the index and on the broker, and acts on them."""
+"""Finds the dead letters that fit an operator's filters, in the index and on the broker."""
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from functools import cached_property
 from itertools import chain
 from typing import Any, TypedDict
 
 from dramatiq import Message
-from dramatiq.common import q_name
 
 from ..adapters.admin import BrokerAdmin, StoredLetter
-from ..adapters.other_middleware import message_clock
 from ..core.errors import ConfigurationError
 from ..core.failure_text import error_type
-from ..core.message_options import DUPLICATE_OF, REPLAYED
 from ..store import logs
-from ..store.admin import controls, history
+from ..store.admin import history
 from ..store.admin.directory import Directory
-from ..store.admin.views import EndedJob, Tally
-from ..store.format import Key
+from ..store.admin.views import EndedJob
 from ..store.ids import job_id
-from ..store.paging import Scan, batches
-from ..store.payload import decoded_message
 from .arguments import described, optional_list, optional_seconds, optional_text
 from .message_ids import completed, is_start_of_uuid, typed_id
 
-_LETTERS_A_CALL = 50
 # A worker indexes a letter just before the broker has it.
 _ARRIVAL_SECONDS = 10
-# Options left over from the job's earlier attempts. This package's own options begin with `dq_`.
-_SPENT_OPTIONS = ("retries", "traceback", "requeue_timestamp", "eta", "redis_message_id", DUPLICATE_OF)
 
 
 class Filters(TypedDict, total=False):
@@ -109,35 +99,11 @@ class LetterChoice:
             records = sorted(chain.from_iterable(found), key=lambda record: -record.time)
         return filter(self._fits, (history.ended_job(self.directory, record) for record in records))
 
-    def work_through(self, admin: BrokerAdmin, queue: str, advance: Callable[[int], None], *, is_replay: bool) -> Tally:
-        directory, log = self.directory, logs.dead_letter_log(queue)
-        done = unreadable = 0
-        seen: set[str] = set()
-        for batch in batches(admin.dead_letters(queue), _LETTERS_A_CALL):
-            messages = [decoded_message(letter.body) for letter in batch]
-            ids = [job_id(message.message_id) if message else "" for message in messages]
-            index, finished = history.look_up(directory, log, ids), list[str]()
-            seen.update(ids)
-            try:
-                for letter, message, id in zip(batch, messages, ids, strict=True):
-                    if not self._is_chosen(letter, message, index.get(id)):
-                        continue
-                    if is_replay and message is None:
-                        unreadable += 1
-                    elif (
-                        admin.replay(letter, self._revived(message)) if message and is_replay else admin.delete(letter)
-                    ):
-                        finished.append(id)
-            finally:
-                done += len(finished)
-                self._settle(log, finished, is_replay=is_replay)
-            advance(len(finished))
-        # These are only in the index: the broker has dropped them, or an interrupted command has removed them.
-        gone = (job_id(each.message_id) for each in self._indexed_on([queue]) if each.age > _ARRIVAL_SECONDS)
-        history.forget(directory, [log], [id for id in gone if id not in seen])
-        return Tally(done, unreadable=unreadable)
+    def settled_ids(self, queue: str) -> set[str]:
+        """Returns the ids of the index's matching dead letters that the broker must have had by now."""
+        return {job_id(each.message_id) for each in self._indexed_on([queue]) if each.age > _ARRIVAL_SECONDS}
 
-    def _is_chosen(self, letter: StoredLetter, message: Message[Any] | None, record: history.Record | None) -> bool:
+    def has(self, letter: StoredLetter, message: Message[Any] | None, record: history.Record | None) -> bool:
         if record is not None:
             return record.time <= self.directory.fence and self._fits(history.ended_job(self.directory, record))
         # The dead letter is not in the index, so the filters are applied to the message itself.
@@ -147,23 +113,3 @@ class LetterChoice:
         return self._fits(
             EndedJob(id, actor, letter.queue, "failed", died_at, max(0, time.time() - died_at), error=error)
         )
-
-    def _revived(self, message: Message[Any]) -> Message[Any]:
-        """Returns a copy of the message that looks newly sent, so that its `max_age` starts again too."""
-        fresh = message.copy(queue_name=q_name(message.queue_name), message_timestamp=message_clock())
-        for name in [name for name in fresh.options if name in _SPENT_OPTIONS or name.startswith("dq_")]:
-            del fresh.options[name]
-        fresh.options[REPLAYED] = self.directory.fence
-        return fresh
-
-    def _settle(self, log: str, ids: list[str], *, is_replay: bool) -> None:
-        history.forget(self.directory, [log, logs.ENDS] if is_replay else [log], ids)
-        if ids and not is_replay:
-            held_keys = (self._held_keys[id] for id in ids if id in self._held_keys)
-            controls.clear(self.directory.connection, (f"order:{key}" for key in held_keys))
-
-    @cached_property
-    def _held_keys(self) -> dict[str, str]:
-        """The `InOrder` keys that dead letters hold up, by the job's id."""
-        holds = Scan(self.directory.connection, f"{Key.ROOM}order-holds")
-        return {hold.partition(" ")[2].partition("+")[0]: key for key, hold in holds}

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias, get_args
 from .costs import RateStart
 from .errors import InvalidJobError, LockHeldError, RefusalError
 from .job import Job, Next
-from .keys import Key, key_maker, stored_key
+from .keys import Key, arguments_key, key_maker, stored_key
 from .kinds import KINDS
 from .placement import Placer
 from .rules import Action, OnBlocked, Rule, microseconds
@@ -89,7 +89,8 @@ class Guard(BuiltIn):
 
     def _bind(self, actor_name: str, parameters: Collection[str] | None) -> "BoundGuard":
         rule = self._rule()
-        key = stored_key(actor_name) if self._key is None else key_maker(self._key, parameters)
+        default = arguments_key if KINDS[rule.kind].acts_at_send else stored_key(actor_name)
+        key = default if self._key is None else key_maker(self._key, parameters)
         if isinstance(key, str):
             return BoundGuard(self, rule._replace(key=key))
         before, after = rule[:2], rule[3:]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -24,6 +24,7 @@ LONGEST_KEY = 200
 #: Half of Python's usual recursion limit: each level takes a frame, here and in the message's encoder.
 DEEPEST_ARGUMENT = 500
 
+_CALLBACKS = ("on_success", "on_failure", "on_retry_exhausted")
 _FORMATTER = Formatter()
 _SAFE_PUNCTUATION = ":/@=,+()[]!$&';<>^`#"
 _STORED_AS_IS = re.compile(rf"[\w.~{re.escape(_SAFE_PUNCTUATION)}-]{{1,{LONGEST_KEY}}}", re.ASCII)
@@ -76,14 +77,29 @@ def key_function(key: Key, parameters: Collection[str] | None) -> Callable[[Job]
 
 
 def arguments_key(job: Job) -> str:
-    """Returns a stored key that is made from the actor's name and all the job's arguments."""
+    """Returns a stored key that is made from the actor's name, all the job's arguments, and what follows the job.
+
+    All but the name is hashed, since keys appear in logs and traces, and an argument may be a secret.
+    """
     try:
         arguments = {name: _normalised(value, set()) for name, value in job.arguments.items()}
-        return stored_key(f"{job.name}:{_as_json(arguments)}")
+        text = _as_json(arguments) + _as_json(_follow_ups(job.message.options))
+        digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+        return stored_key(f"{job.name}:{digest}")
     except RecursionError:
         raise InvalidJobError(f"The arguments of {job.name!r} cannot be made into a key: {_NO_STACK}") from None
     except ValueError as error:
         raise InvalidJobError(f"The arguments of {job.name!r} cannot be made into a key: {error}") from error
+
+
+def _follow_ups(options: Mapping[str, Any]) -> list[object]:
+    """Describes a message's callbacks and the rest of its pipeline, without the ids and times that always differ."""
+    found: list[object] = [[options.get(name) for name in _CALLBACKS]]
+    while step := options.get("pipe_target"):
+        options = step["options"]
+        found += (_normalised(step[name], set()) for name in ("actor_name", "queue_name", "args", "kwargs"))
+        found.append([options.get(name) for name in (*_CALLBACKS, "pipe_ignore", "delay")])
+    return found
 
 
 def _from_callable(function: Callable[[Job], str], job: Job) -> str:

@@ -10,7 +10,8 @@ class Kind(NamedTuple):
     has_window: bool = False
     #: Whether its leases keep other jobs out. If so, a holder gets a fence, is listed, and is told if it loses a lease.
     is_exclusive: bool = False
-    #: Whether it also acts when a job is sent (execution/announcing.py).
+    #: Whether it also acts when a job is sent (execution/announcing.py). If so, its default key is made from the
+    #: job's arguments, and not only from the actor's name.
     acts_at_send: bool = False
     #: Whether its key often differs per job. If so, it moves a job to a separate lane only after it has refused that
     #: job (room.lua).

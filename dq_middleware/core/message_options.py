@@ -6,7 +6,7 @@ SENT = "dq_sent"
 KEEPS_PLACE = "dq_keeps_place"
 #: The `Deduplicate` key that the message owns, as it is stored.
 UNIQUE_KEY = "dq_unique"
-#: When that key's ttl runs out, in microseconds.
+#: When that key's ttl runs out, in microseconds. Without a ttl, this is when the message would count as lost.
 UNIQUE_UNTIL = "dq_unique_until"
 #: Tells apart the copies of a message that is enqueued again under its own id. The first has none.
 COPY = "dq_copy"
@@ -14,7 +14,11 @@ COPY = "dq_copy"
 DUPLICATE_OF = "duplicate_of"
 #: The message's place in a `Debounce` burst.
 TICKET = "dq_ticket"
-#: An outage or `max_stuck` has delayed the message on its way.
+#: The ticket that a replayed dead letter had at first. It is older than the jobs that were sent since.
+FIRST_TICKET = "dq_first_ticket"
+#: How many times in a row the job has raised `RetryAfter`, and when the last of those starts was granted.
+REFUSALS = "dq_refusals"
+#: An outage or `max_stuck` has delayed the message on its way, or it is a replayed dead letter.
 HELD_UP = "dq_held_up"
 #: When a delayed message was due, in milliseconds. It is never stored: a worker has it while it moves the message.
 DUE = "dq_due"

@@ -17,6 +17,8 @@ class Completed:
 @dataclass(frozen=True, slots=True)
 class Failed:
     error: BaseException
+    #: The seconds before which a retry would be in vain.
+    least_backoff: float = 0
     state: ClassVar[State] = "failed"
 
 

@@ -12,7 +12,6 @@ from ..core.errors import ConfigurationError, InvalidJobError, Snooze
 from ..core.failure_text import shortened
 from ..core.fingerprints import code_of, first_release_fingerprint
 from ..core.job import Job, Layer, Layers, current_job
-from ..core.kinds import DEDUPLICATE, KINDS
 from ..core.layer_text import as_written
 from ..core.pipeline import Pipeline
 from ..core.placement import Placement, placement_at
@@ -106,7 +105,7 @@ class ActorSpec:
         return ActorOutline(self.actor.queue_name, guards, self.is_dynamic, "", layers, [*self.target.parameters])
 
     def _written_key(self, guard: BoundGuard) -> str | None:
-        if (key := guard.layer._key) is None and guard.kind is not KINDS[DEDUPLICATE]:
+        if (key := guard.layer._key) is None and not guard.kind.acts_at_send:
             return self.name.replace("{", "{{").replace("}", "}}")
         return key if isinstance(key, str) else None
 

@@ -7,16 +7,20 @@ from typing import Any, Literal
 
 from dramatiq import Message
 
-from ..core.errors import ScriptError, StoreError
+from ..core.errors import InvalidJobError, ScriptError, StoreError
 from ..core.job import Job, current_job
 from ..core.kinds import DEBOUNCE, DEDUPLICATE
 from ..core.logs import logger
 from ..core.message_options import COPY, DUPLICATE_OF, SENT, TICKET, UNIQUE_KEY, UNIQUE_UNTIL
 from ..core.rules import Action, Rule, Settlement, microseconds, settlement
+from ..store.format import Pending
 from ..store.ids import job_id, message_id_of
 from ..store.operations import Store
 from ..store.replies import Announcement
 from .actor_spec import ActorSpec
+
+# Each attempt gives the key days to live, so a shorter backoff needs no call of its own.
+_LONG_BACKOFF = 3600
 
 
 def forget_announcement(message: Message[Any]) -> bool:
@@ -86,7 +90,7 @@ def announcing(
 
     ticket, copy = answer.ticket, answer.copy
     if unique := rules.get(DEDUPLICATE):
-        ends = answer.now + microseconds(delay) + unique.span
+        ends = answer.now + microseconds(delay) + (unique.span or Pending.LOST_AFTER)
         message.options.update({UNIQUE_KEY: unique.key, UNIQUE_UNTIL: ends} | ({COPY: copy} if copy else {}))
         rules[DEDUPLICATE] = unique._replace(max=ends, cost=copy)
     if debounced := rules.get(DEBOUNCE):
@@ -100,6 +104,29 @@ def announcing(
         # If this call is lost, the key expires within seconds, and at worst a duplicate runs.
         with suppress(StoreError, ScriptError):
             announce(stage)
+
+
+def keep_key_through_backoff(
+    store: Store, actor: ActorSpec, message: Message[Any], seconds: float, seconds_until_too_old: float | None
+) -> None:
+    """Keeps a `Deduplicate` key without a ttl from counting as lost while its job's retry is delayed on the broker."""
+    if seconds < _LONG_BACKOFF or UNIQUE_KEY not in message.options:
+        return
+    for guard in actor.sender_guards:
+        if guard.rule.kind == DEDUPLICATE and not guard.rule.span:
+            job, rule = job_id(message.message_id), guard.rule_for(Job(message, actor.bind))[1]
+            # If this call is lost, at worst a duplicate runs.
+            with suppress(StoreError, ScriptError), store.tracking_outages():
+                store.announce("retrying", job, [rule], seconds, seconds_until_too_old, None, None)
+
+
+def send_rules_of(actor: ActorSpec, job: Job) -> str:
+    """Returns the job's rules of the guards that act at send, as arrival.lua takes them."""
+    try:
+        return " ".join(guard.rule_for(job)[1] for guard in actor.sender_guards)
+    except InvalidJobError:
+        # The job fails with this error when it reaches the guard.
+        return ""
 
 
 def _warn_of_own_duplicate(actor: ActorSpec, owner: str) -> None:

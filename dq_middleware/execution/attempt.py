@@ -17,11 +17,10 @@ from ..core.costs import reported_cost, starts_on, starts_to_correct, unknown_ke
 from ..core.errors import ConfigurationError, JobWaits, RetryAfter, Snooze
 from ..core.events import Events, Refused, WaitEnded
 from ..core.job import Job, Next
-from ..core.outcome import PutBack, Skipped, Waiting
+from ..core.outcome import Failed, PutBack, Skipped, Waiting
 from ..core.pipeline import NOT_IN_A_CHILD, AsyncStep, Step, name_of_layer
 from ..layers.skip import Skip
 from ..layers.timeout import Timeout
-from ..store.operations import SnoozeCause
 from ..timeouts.async_work import AsyncWork, current_work, watch
 from ..timeouts.coroutines import is_inside_async_layer
 from ..timeouts.interrupts import Cancelled, Expired, JobScope, current_scope, shielded
@@ -30,6 +29,7 @@ from .actor_spec import ActorSpec
 from .async_layers import call_async_layer
 from .delivery import Delivery
 from .guard_session import GuardSession
+from .provider_refusals import Snoozed
 from .timeout_session import TimeoutSession
 from .waits import ended_wait
 
@@ -42,19 +42,10 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
 
 
-class Snoozed(NamedTuple):
-    """A job's request to snooze. It becomes an outcome once the layers have unwound."""
-
-    #: The name of the class that was raised.
-    name: str
-    seconds: float
-    cause: SnoozeCause
-
-
-EarlyEnd: TypeAlias = Skipped | Snoozed | PutBack | Waiting
+EarlyEnd: TypeAlias = Skipped | Failed | Snoozed | PutBack | Waiting
 
 # A layer can swallow an exception and go on, so a job may end early twice. The end that is later in this list wins.
-_PRECEDENCE = (type(None), Skipped, Snoozed, PutBack, Waiting)
+_PRECEDENCE = (type(None), Skipped, Failed, Snoozed, PutBack, Waiting)
 
 
 @dataclass(eq=False, repr=False)
@@ -75,6 +66,10 @@ class Attempt:
 
     early_end: EarlyEnd | None = None
     is_in_function = False
+    #: Whether the job has raised `RetryAfter`.
+    was_refused = False
+    #: Whether the worker's shutdown has interrupted the job.
+    was_shut_down = False
     _began = _ended = 0.0
     _is_closed = _has_reported_wait = False
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None
@@ -188,11 +183,11 @@ class Attempt:
         """Records a snooze, and unwinds the layers with `JobWaits`. Call it while `snooze` is being handled."""
         if self._is_closed:
             raise
-        cause: SnoozeCause = "retry_after" if isinstance(snooze, RetryAfter) else "snooze"
         # Hold the keys before the layers unwind, because releasing a lock starts the next job.
         if isinstance(snooze, RetryAfter):
-            self._hold_rate_keys(snooze)
-        self._record(Snoozed(type(snooze).__name__, snooze.seconds, cause))
+            self._record(self._hold_rate_keys(snooze))
+        else:
+            self._record(Snoozed(type(snooze).__name__, snooze.seconds, "snooze"))
         raise JobWaits from None
 
     def report_cost(self, cost: float, key: str | None) -> None:
@@ -234,15 +229,17 @@ class Attempt:
             for step in steps
         )
 
-    def _hold_rate_keys(self, error: RetryAfter) -> None:
+    def _hold_rate_keys(self, error: RetryAfter) -> Snoozed | Failed:
         starts = self.guards.running_job().starts
         named = starts if error._key is None else starts_on(error._key, starts)
         is_acquired = self._quotas.hold_acquired_key(error) if self._quotas else error._has_held_key
         is_unknown = error._key is not None and not (named or is_acquired)
         # Even if the key is unknown, the provider has refused the job, so all the job's rate limit keys are held.
-        self.guards.hold_rate_keys(starts if is_unknown else named, error.seconds)
+        self.was_refused = True
+        end = self.guards.note_retry_after(starts if is_unknown else named, error)
         if is_unknown:
             raise unknown_key("RetryAfter", error._key, starts, f"job {self.job.name!r}") from error
+        return end
 
     def _record(self, end: EarlyEnd) -> None:
         if _PRECEDENCE.index(type(end)) >= _PRECEDENCE.index(type(self.early_end)):

@@ -7,25 +7,28 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from dramatiq.middleware import Shutdown
 from dramatiq.threading import Interrupt
 
-from ..core.errors import JobCrashedError, JobTimeoutError, JobWaits, StoreError
+from ..core.errors import JobCrashedError, JobTimeoutError, JobWaits, StoreError, ThrottledError, WaitingLimitError
 from ..core.events import AttemptEnded, Events, JobCancelled, Refused
 from ..core.job import running_job
 from ..core.logs import logger
-from ..core.message_options import DUPLICATE_OF, TRIES_ALONE
+from ..core.message_options import DUPLICATE_OF, FIRST_TICKET, REFUSALS, REPLAYED, TRIES_ALONE
 from ..core.outcome import Completed, Failed, Outcome, PutBack, Skipped, State, Waiting
 from ..core.settings import Settings
 from ..layers.timeout import Timeout
+from ..store.format import Mark
 from ..store.operations import Store
 from ..timeouts.interrupts import JobScope, current_scope
 from ..timeouts.threads import TimeoutThreadPool
 from .actor_spec import ActorSpec
 from .announcing import announcing
-from .attempt import Attempt, Call, Snoozed
+from .attempt import Attempt, Call
 from .by_hand import run_by_hand
 from .cancellations import Cancellations
 from .delivery import Delivery, sent_at
+from .provider_refusals import Snoozed
 from .suspects import DEATHS_OF_A_SUSPECT, SuspectGate
 
 
@@ -51,11 +54,11 @@ class Executor:
         self._cancellations.running[attempt.scope] = delivery.job.message
         try:
             outcome = self._outcome_of(attempt)
-            state, was_interrupted = outcome.state, attempt.scope.has_expired
+            state, was_interrupted = outcome.state, attempt.scope.has_expired or attempt.was_shut_down
             return outcome
         except BaseException as error:
             was_interrupted = isinstance(error, Interrupt | JobTimeoutError)
-            return Failed(error)
+            return Failed(error, (error.retry_after or 0) if isinstance(error, ThrottledError) else 0)
         finally:
             del self._cancellations.running[attempt.scope]
             attempt.report_wait(actor.fixed.guards)
@@ -76,17 +79,24 @@ class Executor:
             outcome = attempt.noticing_snooze(partial(self._run, attempt))
         except JobWaits:
             pass
-        except BaseException:
+        except BaseException as error:
             # If the job will come back, failing it as well would run it twice.
             if isinstance(attempt.early_end, Waiting | PutBack):
                 logger.exception("A layer of %r raised while its job was leaving to wait.", attempt.actor.name)
+            elif isinstance(error, Shutdown):
+                attempt.was_shut_down = True
             elif not attempt.scope.has_expired:
                 raise
+        finally:
+            if attempt.run_seconds is not None and not attempt.was_refused:
+                attempt.job.message.options.pop(REFUSALS, None)
         if attempt.scope.has_expired and not isinstance(attempt.early_end or outcome, Waiting):
             return self._cancelled(attempt)
         if isinstance(end := attempt.early_end, Snoozed):
             self._events.emit(Refused(attempt.delivery.subject, end.name, "wait", "", end.seconds))
             return attempt.guards.snooze(end.seconds, end.cause, has_started=attempt.run_seconds is not None)
+        if attempt.was_shut_down and not end:
+            return _handed_back(attempt)
         return end or outcome or Completed(None)
 
     def _cancelled(self, attempt: Attempt) -> Skipped:
@@ -101,6 +111,8 @@ class Executor:
         if self._cancellations.is_requested(attempt.job.message):
             attempt.scope.has_expired = True
             return Skipped(is_cancelled=True)
+        if delivery.is_stored and Mark.REPLACED in delivery.id_and_marks()[1]:
+            return attempt.guards.skip_as_replaced()
         if delivery.snooze_seconds:
             # The job was woken to have its `max_age` checked, and is not too old after all.
             return attempt.guards.snooze(delivery.snooze_seconds)
@@ -164,7 +176,8 @@ class Executor:
     def _announce(self, attempt: Attempt) -> PutBack | None:
         """Announces the message to `Deduplicate` and `Debounce`, if its sender could not."""
         delivery, message = attempt.delivery, attempt.job.message
-        lifetime, sent, received = delivery.seconds_until_too_old, sent_at(message), delivery.number
+        lifetime, received = delivery.seconds_until_too_old, delivery.number
+        sent = message.options.get(FIRST_TICKET) or sent_at(message)
         try:
             with announcing(self._store, attempt.actor, message, lifetime, sent=sent, received=received) as is_marked:
                 if is_marked:
@@ -180,7 +193,9 @@ class Executor:
         moved if possible, since only the waiting room can count such deaths. For a job with guards, the guards handle
         pauses and deaths themselves.
         """
-        if DUPLICATE_OF in attempt.job.message.options:
+        options = attempt.job.message.options
+        # A replayed dead letter may hold up its `InOrder` key, which only its return to that key ends.
+        if DUPLICATE_OF in options and REPLAYED not in options:
             return None
         try:
             return Waiting(is_second_delivery=not attempt.guards.admission.join(has_limits=attempt.actor.is_scheduled))
@@ -197,6 +212,14 @@ class Executor:
             attempt.actor.may_get_stuck = True
             return attempt.guards.snooze(0, is_held_up=True)
         return None
+
+
+def _handed_back(attempt: Attempt) -> Waiting | PutBack:
+    """Leaves a job that a shutdown has interrupted to another worker. It has not failed, so it spends no retry."""
+    try:
+        return attempt.guards.snooze(0, is_held_up=True)
+    except WaitingLimitError:
+        return PutBack(0, is_held_up=True)
 
 
 def _interruptibly(scope: JobScope, run: Callable[[], Any]) -> Completed:

@@ -9,25 +9,26 @@ from urllib.parse import unquote
 from ..core.acquiring import RunningJob
 from ..core.built_in import BoundGuard
 from ..core.costs import RateStart
-from ..core.errors import ScriptError, StoreError, WaitingLimitError
+from ..core.errors import RetryAfter, ScriptError, StoreError, WaitingLimitError
 from ..core.events import Events, Refused
 from ..core.keys import readable_key
-from ..core.kinds import DEDUPLICATE
+from ..core.kinds import DEBOUNCE, DEDUPLICATE
 from ..core.message_options import DUPLICATE_OF
-from ..core.outcome import PutBack, Skipped, Waiting
+from ..core.outcome import Failed, PutBack, Skipped, Waiting
 from ..core.pipeline import rules_of
 from ..core.rules import Ending, OnBlocked, Rule
 from ..core.settings import OnStoreError
 from ..core.values import LONGEST_SECONDS
-from ..store import quotas
 from ..store.operations import SnoozeCause, Store
 from ..store.replies import Grant, Refusal
 from ..timeouts.interrupts import shielded
 from ..timeouts.threads import UnfinishedWork
 from .actor_spec import ActorSpec
 from .admission import Admission
+from .announcing import send_rules_of
 from .delivery import Delivery, Write
 from .permits import HeldPermits, Permit
+from .provider_refusals import Snoozed, note_refusal
 
 #: How long a job stays away when an outage or `max_stuck` keeps it from starting.
 HELD_UP_SECONDS = 1.0
@@ -63,6 +64,9 @@ class GuardSession:
 
     def __post_init__(self) -> None:
         self.admission = self._new_admission(self._actor, self._delivery)
+        self.admission.arrival = self.admission.arrival._replace(
+            send_rules=send_rules_of(self._actor, self._delivery.job)
+        )
         self._held = self._new_permits(self._delivery, self._unfinished)
         # The encoded rules that the job is inside now, and those that it was inside at its deepest point.
         self._passed: list[str] = []
@@ -96,6 +100,13 @@ class GuardSession:
             return self._refused(answer, guards[answer.position], rules[answer.position], was_in_line)
         self._granted(answer, guards, rules, encoded)
         return None
+
+    def skip_as_replaced(self) -> Skipped:
+        """Ends a job whose place in line a newer job with its `Debounce` key has taken."""
+        for guard in self._actor.sender_guards:
+            if guard.rule.kind == DEBOUNCE:
+                self._emit(guard, "skip", guard.rule_for(self._delivery.job)[0].key)
+        return Skipped()
 
     def before_start(self, is_in_function: bool) -> PutBack | None:
         """Prepares for the start of the job's function, or of a part of it that is inside a guard's `handle`."""
@@ -152,11 +163,10 @@ class GuardSession:
             return PutBack(away, is_held_up, snooze)
         return Waiting(seconds)
 
-    def hold_rate_keys(self, starts: list[RateStart], seconds: float) -> None:
-        """Blocks the rate limit keys of `starts` for `seconds`, because the job has raised `RetryAfter`."""
-        if starts:
-            with shielded():
-                self._write([partial(quotas.hold, self._store, starts, seconds)])
+    def note_retry_after(self, starts: list[RateStart], error: RetryAfter) -> Snoozed | Failed:
+        """Records that the provider has refused `starts`, and returns how the attempt ends."""
+        with shielded():
+            return note_refusal(self._store, self._write, self._delivery.job, starts, error)
 
     def running_job(self) -> RunningJob:
         delivery, arrival = self._delivery, self.admission.arrival

@@ -137,6 +137,7 @@ class HeldPermits:
                 holder
                 or own_ending == "failed"
                 or (permit.taken == "start" and ending == "unused" and not self.keeps_starts)
+                or (permit.guard.kind.has_window and ending == "succeeded" and permit.grant.is_watched)
             ):
                 granted_at = permit.grant.granted_at
                 now.append((permit, settlement(permit.encoded, own_ending, holder, granted_at, cause=permit.failure)))

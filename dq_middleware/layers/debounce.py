@@ -14,8 +14,9 @@ from ..core.values import optional_seconds_of, seconds_of
 class Debounce(Guard):
     """Runs only the last job of a burst, once no new job has been sent with its key for `seconds`.
 
-    The other jobs of the burst are skipped. A delayed job counts as sent when it is due. A job that is sent during a
-    run starts a new burst; add `UniqueJob(on_blocked="wait")` if the two runs must not overlap.
+    The other jobs of the burst are skipped. A delayed job counts as sent when it is due. A newer job also replaces
+    one that waits for another guard, and takes its place in line. A job that is sent during a run starts a new burst;
+    add `UniqueJob` if the two runs must not overlap. The job then waits for that lock, whatever its `on_blocked`.
 
     The layer acts when a job is sent. So an actor can have only one, and only in a fixed `middleware=[...]` list.
 
@@ -27,8 +28,9 @@ class Debounce(Guard):
     Args:
         seconds: How long the key must be quiet before the last job runs, in seconds or as a `timedelta`.
         key: Jobs with the same key replace each other, whichever actor they belong to. Give plain text, a template
-            over the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text. The
-            default is the actor's name.
+            over the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text. By
+            default, the key is made from the actor's name, all the job's arguments, its callbacks and the rest of its
+            pipeline.
         max_wait: If a burst goes on for this long, its latest job runs then. It is in seconds or a `timedelta`, and
             must be at least `seconds`. By default, no job runs until the burst ends.
 

@@ -4,11 +4,11 @@ from typing import Literal
 
 from ..core.built_in import BoundGuard, Duration, Guard
 from ..core.job import Job
-from ..core.keys import Key, arguments_key
+from ..core.keys import Key
 from ..core.kinds import DEDUPLICATE
 from ..core.message_options import COPY, UNIQUE_KEY, UNIQUE_UNTIL
 from ..core.rules import Action, Rule, microseconds
-from ..core.values import check_choice, seconds_of
+from ..core.values import check_choice, optional_seconds_of
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,13 @@ class Deduplicate(Guard):
     Args:
         key: Jobs with the same key are duplicates, whichever actor they belong to. Give plain text, a template over
             the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text. By default,
-            the key is made from the actor's name and all the job's arguments.
+            the key is made from the actor's name, all the job's arguments, its callbacks and the rest of its pipeline.
         until: When the key is free again. With `"finish"`, the default, that is when the job has ended for good,
             after any waits and retries. With `"start"`, it is when the job's function starts. A job that is skipped,
             cancelled or becomes a dead letter frees the key in both cases.
         ttl: The longest time for which a job holds the key, in seconds or as a `timedelta`. It counts from when the
-            job was sent, or from the end of its delay if it has one. The default is one hour.
+            job was sent, or from the end of its delay if it has one. By default, the job holds the key for as long
+            as it is pending. If the broker loses the job's message, the key is free seven days after the job was due.
 
     Raises:
         ConfigurationError: When an actor lists the layer, if a value is invalid.
@@ -41,17 +42,15 @@ class Deduplicate(Guard):
 
     key: Key = None
     until: Literal["start", "finish"] = "finish"
-    ttl: Duration = 3600
+    ttl: Duration | None = None
 
     def _rule(self) -> Rule:
         check_choice(self.until, "until", ("start", "finish"))
-        ttl = microseconds(seconds_of(self.ttl, "ttl"))
+        ttl = microseconds(optional_seconds_of(self.ttl, "ttl"))
         return Rule(DEDUPLICATE, Action.SKIP, "", span=ttl, extra=int(self.until == "start"))
 
     def _bind(self, actor_name: str, parameters: Collection[str] | None) -> BoundGuard:
-        rule = self._rule()
-        by_arguments = BoundGuard(self, rule, lambda job: rule._replace(key=arguments_key(job)))
-        keyed = by_arguments if self.key is None else super()._bind(actor_name, parameters)
+        keyed = super()._bind(actor_name, parameters)
 
         def make_rule(job: Job) -> Rule:
             options = job.message.options

@@ -13,7 +13,7 @@ from ..core.values import check_function, count_of, seconds_of
 
 @dataclass(frozen=True)
 class ThrottlesExceptions(BlockingGuard):
-    """Stops running jobs after `max_attempts` exceptions, until `decay_minutes` pass with no new exception.
+    """Stops running jobs after `max_attempts` exceptions within `decay_minutes`, until that long passes with none.
 
     Use it to stop calling a service that keeps failing. It counts the exceptions of the job and of the layers that are
     listed after it, across all workers, and re-raises them. A success does not reset the count. Timeouts count.
@@ -29,16 +29,17 @@ class ThrottlesExceptions(BlockingGuard):
 
     Args:
         max_attempts: The number of exceptions per key at which the throttle trips and begins to block jobs.
-        decay_minutes: How long there must be no new exception before jobs may run again, in minutes (not seconds) or
-            as a `timedelta`.
+        decay_minutes: How long an exception counts, and how long there must be no new one before jobs may run again.
+            It is in minutes (not seconds) or a `timedelta`.
         key: Jobs with the same key share the count, whichever actor they belong to. Give plain text, a template over
             the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text. The default
             is the actor's name.
         when: Which exceptions count: an exception type, a tuple of types, or a function that takes the exception and
             returns whether it counts. By default, all count except those named above.
-        on_blocked: What happens to a job while the throttle is tripped. `"fail"`, the default, fails the attempt.
-            With `"wait"`, the job waits in Redis and uses no thread and no retry. `"skip"` ends it without running
-            it, and `"run"` runs it anyway and counts that in the metrics.
+        on_blocked: What happens to a job while the throttle is tripped. `"fail"`, the default, fails the attempt,
+            and the retry is not due before the throttle can open. With `"wait"`, the job waits in Redis and uses no
+            thread and no retry. `"skip"` ends it without running it, and `"run"` runs it anyway and counts that in the
+            metrics.
         max_wait: How long a job may wait before the attempt fails, in seconds or as a `timedelta`. It needs
             `on_blocked="wait"`. The default is no limit.
 

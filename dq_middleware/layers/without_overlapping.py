@@ -12,7 +12,7 @@ from ..core.values import optional_seconds_of
 
 @dataclass(frozen=True)
 class WithoutOverlapping(BlockingGuard, Acquirable):
-    """Lets only one job per key run at a time, with a lock that is released after `release_after` at the latest.
+    """Lets only one job per key run at a time, with a lock that may be given a longest lifetime.
 
     The lock holds across all workers. It is a lease, so it also expires soon after its worker dies. `UniqueJob` uses
     the same locks, and a job that already holds a lock can take it again.
@@ -26,8 +26,8 @@ class WithoutOverlapping(BlockingGuard, Acquirable):
         key: Jobs with the same key share the lock, whichever actor they belong to. Give plain text, a template over
             the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text.
         release_after: The lock is released after this long even if the job is still running, which is logged and
-            counted. It is in seconds or a `timedelta`, and the default is five minutes. Keep it longer than the job's
-            `Timeout`. With `None`, the job holds the lock until it ends.
+            counted. It is in seconds or a `timedelta`. Keep it longer than the job's `Timeout`. By default, the job
+            holds the lock until it ends.
         on_blocked: What happens to a job while another job holds the lock. `"skip"`, the default, ends it without
             running it. With `"wait"`, it waits in Redis and uses no thread and no retry. `"fail"` fails the attempt,
             and `"run"` runs it anyway and counts that in the metrics.
@@ -40,7 +40,7 @@ class WithoutOverlapping(BlockingGuard, Acquirable):
     """
 
     key: Key
-    release_after: Duration | None = 300
+    release_after: Duration | None = None
     _: KW_ONLY
     on_blocked: OnBlocked = "skip"
 

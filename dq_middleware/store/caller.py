@@ -3,7 +3,9 @@
 redis-py's pools are not used, since they cost more time than a script does, and limit the number of connections.
 """
 
+import os
 import secrets
+import time
 from typing import Any, TypeAlias
 
 import hiredis
@@ -12,10 +14,15 @@ from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError
 from redis.retry import Retry
 
-from .failures import redirection
+from .failures import REDIS_ERRORS, redirection
+from .sends import current_send
 from .urls import SOCKET_TIMEOUT
 
 Client: TypeAlias = redis.Redis | redis.RedisCluster
+
+NO_ANSWER = "Timeout: the server has not answered this send in time."
+# A send that has used only this much of its time needs no shorter timeout, which would cost a system call.
+_SLACK = 0.1
 
 
 class Caller:
@@ -34,12 +41,37 @@ class Caller:
         self._may_have_moved = False
 
     def send(self, command: Any) -> Any:
+        if (send := current_send.get()) is None:
+            return self._exchange(command, None)
+        began, seconds = time.monotonic(), seconds_left_to_send(self._client)
+        try:
+            return self._exchange(command, seconds)
+        finally:
+            send.waited[describe(self._client)] += time.monotonic() - began
+
+    def close_if_hung_up(self) -> None:
+        """Notices that the server has closed the idle connection. It is for calls that must not be repeated."""
+        try:
+            if self._socket is not None and self._socket.can_read():
+                self.close()
+        except REDIS_ERRORS:
+            self.close()
+
+    def _exchange(self, command: Any, seconds: float | None) -> Any:
+        if seconds is not None and seconds <= 0:
+            raise redis.TimeoutError(NO_ANSWER)
         try:
             if self._socket is None:
                 self._socket = _own_connection(self._server())
                 # Sending would connect too, but without asking Sentinel where the master is.
                 self._socket.connect()
             self._socket.send_packed_command((hiredis.pack_command(command),), check_health=False)
+            if (
+                seconds is not None
+                and seconds < self._socket.socket_timeout - _SLACK
+                and not self._socket.can_read(seconds)
+            ):
+                raise redis.TimeoutError(NO_ANSWER)
             return self._socket.read_response(disable_decoding=True)
         except NoScriptError:
             raise
@@ -64,6 +96,49 @@ class Caller:
         socket, self._socket = self._socket, None
         if socket is not None:
             socket.disconnect()
+
+
+class CallerPool:
+    """The idle callers for one key. A forked process starts with none."""
+
+    def __init__(self, client: Client, key: str) -> None:
+        self._client, self._key = client, key
+        self._idle: list[Caller] = []
+        self._pid = os.getpid()
+
+    def take(self) -> Caller:
+        if self._pid != os.getpid():
+            self._idle, self._pid = [], os.getpid()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Caller(self._client, self._key)
+
+    def put_back(self, caller: Caller) -> None:
+        self._idle.append(caller)
+
+    def close(self) -> None:
+        for caller in list(self._idle):
+            caller.close()
+
+
+def describe(client: Client) -> str:
+    """Returns a description of the server that a client connects to, without its password."""
+    if isinstance(client, redis.RedisCluster):
+        return "Redis Cluster"
+    pool = client.connection_pool
+    if isinstance(pool, redis.SentinelConnectionPool):
+        return f"Redis master {pool.service_name!r}"
+    options = pool.connection_kwargs
+    return f"Redis at {options.get('path') or '{}:{}'.format(options.get('host'), options.get('port', 6379))}"
+
+
+def seconds_left_to_send(client: Client) -> float | None:
+    """Returns how much longer the current send may wait for this server, or None outside a send."""
+    if (send := current_send.get()) is None:
+        return None
+    options = {} if isinstance(client, redis.RedisCluster) else client.connection_pool.connection_kwargs
+    return max(SOCKET_TIMEOUT, options.get("socket_timeout") or 0) - send.waited[describe(client)]
 
 
 def _own_connection(client: redis.Redis) -> Any:

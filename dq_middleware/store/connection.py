@@ -10,9 +10,11 @@ import redis
 from redis.exceptions import NoScriptError
 
 from ..core.errors import NewerFormatError, ScriptError, StoreError
-from .caller import Caller, Client, drop_idle_connections
+from ..core.outage import note_wait
+from .caller import Caller, CallerPool, Client, describe, drop_idle_connections
 from .failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, is_outage, redirection
 from .format import FORMAT, Format, Key
+from .overfill import is_full, may_add_job
 from .scripts import Argument, Script, script
 
 # If Redis stalls for this long, jobs pile up as they do in an outage.
@@ -20,6 +22,8 @@ _STALL_SECONDS = 1.0
 # A move counts as ongoing for this long after it was last seen. A worker calls Redis more often than this, so only a
 # sender or `dqm` can miss the end of a move.
 _POLLED_WITHIN = 3.0
+# Without a claim, these can bring the waiting room a job that it does not have.
+_BRING_JOBS = ("worker/admit", "worker/announce", "worker/join", "worker/snooze")
 
 
 class Connection:
@@ -37,8 +41,9 @@ class Connection:
         self.moving_at = -math.inf
         #: The test kit's worker has no threads, and checks in when this is called.
         self.check_in_at_once: Callable[[], None] | None = None
-        self._idle: list[Caller] = []
-        self._pid = os.getpid()
+        #: Whether the broker's queues are on the same server.
+        self.has_broker = False
+        self._callers = CallerPool(client, self.root)
         self._failovers = 0
 
     @property
@@ -48,27 +53,32 @@ class Connection:
 
     def run(self, name: str, /, **arguments: Any) -> Any:
         """Runs `lua/NAME.lua` with the arguments that it declares, and returns its reply: bytes, or a list of bytes."""
-        if self._pid != os.getpid():
-            self._idle, self._pid = [], os.getpid()
-        try:
-            caller = self._idle.pop()
-        except IndexError:
-            caller = Caller(self.client, self.root)
+        caller = self._callers.take()
         caller.calls += 1
         began = time.monotonic()
         try:
-            return self._evaluate_at_most_twice(caller, name, arguments)
+            return self._evaluate_even_if_full(caller, name, arguments)
         except REDIS_ERRORS as error:
             if redirection(error) == "moving":
                 self.moving_at = time.monotonic()
-            raise self.explain(error) from None
+            raise note_wait(self.explain(error), began) from None
         finally:
-            self._idle.append(caller)
+            self._callers.put_back(caller)
             if time.monotonic() - began > _STALL_SECONDS and self.clock is None:
                 self.held_up_at = time.time()
 
+    def _evaluate_even_if_full(self, caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
+        arguments.update(caller=caller.name, call_number=caller.calls, clock=self.clock and self.clock())
+        try:
+            arguments["overfills"] = False
+            return self._evaluate_at_most_twice(caller, name, arguments)
+        except redis.ResponseError as error:
+            brings_job = name in _BRING_JOBS and not arguments.get("claim")
+            if not is_full(error) or (brings_job and not may_add_job(caller, replaces_one=self.has_broker)):
+                raise
+        return self._evaluate_at_most_twice(caller, name, arguments | {"overfills": True})
+
     def _evaluate_at_most_twice(self, caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
-        arguments.update(caller=caller.name, call_number=caller.calls, clock=self.clock and self.clock(), overfills=False)
         lua = script(name)
         call = lua.encode(arguments)
         try:
@@ -130,19 +140,7 @@ class Connection:
             raise self.explain(error) from None
 
     def close(self) -> None:
-        for caller in list(self._idle):
-            caller.close()
-
-
-def describe(client: Client) -> str:
-    """Returns a description of the server that a client connects to, without its password."""
-    if isinstance(client, redis.RedisCluster):
-        return "Redis Cluster"
-    pool = client.connection_pool
-    if isinstance(pool, redis.SentinelConnectionPool):
-        return f"Redis master {pool.service_name!r}"
-    options = pool.connection_kwargs
-    return f"Redis at {options.get('path') or '{}:{}'.format(options.get('host'), options.get('port', 6379))}"
+        self._callers.close()
 
 
 def is_same_database(client: Client, other: Client) -> bool:

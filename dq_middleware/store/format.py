@@ -27,8 +27,21 @@ class Key:
     ACTIONS, CANCELS = "actions", "cancels"
     #: The name of the log that has each worker's latest report.
     WORKERS = "workers"
+    #: This takes the place of a rate limit's letter in the name of its line for jobs that cost too much.
+    OVERSIZE = "over"
     #: The most characters before a pattern's `*`. A long key keeps this many of its characters when it is hashed.
     LONGEST_PATTERN = 60
+
+
+class Refusals:
+    #: A job that has raised `RetryAfter` this many times in a row may be the problem itself.
+    SUSPECT = 5
+
+
+class Pending:
+    #: A `Deduplicate` key without a ttl is free this many microseconds after its job was due, unless the waiting room
+    #: has the job. The broker may have lost the message, and nothing else would tell.
+    LOST_AFTER = 7 * 86400 * 10**6
 
 
 class State:
@@ -40,7 +53,8 @@ class State:
 class Mark:
     """What the waiting room remembers about a job besides its guards."""
 
-    #: A pause, an outage or `max_stuck` has held the job up, so it waits for a lock or slot that would skip or fail it.
+    #: The job waits for a lock or slot that would skip or fail it. A pause, an outage or `max_stuck` has held it up, or
+    #: it is a replayed dead letter, or it has `Debounce`.
     PILED_UP = "p"
     #: A worker that had the job has died.
     REDELIVERED = "r"
@@ -51,5 +65,7 @@ class Mark:
     #: The schedule has the time at which the job passes its `max_age`.
     EXPIRES = "e"
     CANCELLED = "x"
+    #: A newer job with its `Debounce` key has taken its place.
+    REPLACED = "n"
     #: The job is suspected of killing its worker, so no other job runs in its process.
     ALONE = "a"

@@ -16,7 +16,9 @@ def lane_of(route: str, code: str, rank: str, rules: str, is_checked_now: bool) 
     needs = {}
     for rule in decode_rules(rules):
         is_need = rule.action == Action.WAIT and not KINDS[rule.kind].is_often_per_job
-        if rule.max_wait or rule.is_looked_up or (is_checked_now and (not is_need or rule.resource in needs)):
+        if rule.max_wait or rule.is_looked_up or KINDS[rule.kind].acts_at_send:
+            return ""
+        if is_checked_now and (not is_need or rule.resource in needs):
             return ""
         if is_need:
             needs[rule.resource] = True

@@ -17,6 +17,7 @@ from ..core.placement import Placement
 from ..core.rules import Settlement, microseconds
 from ..core.values import LONGEST_SECONDS
 from . import replies
+from .caller import seconds_left_to_send
 from .connection import Connection
 from .ids import actor_id, queue_id, route_id
 from .lanes import lane_of
@@ -36,7 +37,7 @@ REPORT_SECONDS = 2
 _RENEWALS_PER_CALL = 250
 
 #: How a claim ends. wake.lua explains the values.
-ClaimEnding: TypeAlias = Literal["done", "dead", "return", "aside", "move"]
+ClaimEnding: TypeAlias = Literal["done", "dead", "expired", "return", "aside", "move"]
 #: Why a job snoozes. snooze.lua explains the values.
 SnoozeCause: TypeAlias = Literal["snooze", "retry_after", "other"]
 
@@ -52,6 +53,7 @@ class Arrival(NamedTuple):
     lifetime: float | None = None
     code: str = "********"
     rank: str = "0 0 *"
+    send_rules: str = ""
 
 
 class EndedClaim(NamedTuple):
@@ -96,7 +98,7 @@ class _TrackedCall:
         if error is None:
             self.outage.succeeded()
         elif isinstance(error, StoreError):
-            self.outage.failed(str(error))
+            self.outage.failed(str(error), error)
         if self.probe:
             self.probe.release()
 
@@ -114,6 +116,8 @@ class Store:
         self.outage = outage or Outage("store", Events(), lambda: None)
         self.lease = lease
         self.max_waiting = max_waiting
+        #: How long the broker keeps a dead letter, or None if that is not known.
+        self.dead_letter_seconds: float | None = None
         #: The values from Redis's latest reply.
         self.format_record, self.alias_count = "", 0
         self.aliases: Mapping[str, str] = {}
@@ -142,7 +146,7 @@ class Store:
     def note_failure(self, error: StoreError | ScriptError) -> None:
         """Records the failure of a call that is repeated on a timer, so that each error is logged only once."""
         if isinstance(error, StoreError):
-            self.outage.failed(str(error))
+            self.outage.failed(str(error), error)
         elif str(error) not in self._logged_errors:
             self._logged_errors.add(str(error))
             logger.error("A call to Redis has failed, and not for an outage: %r", str(error))
@@ -187,12 +191,19 @@ class Store:
         if queue_and_actor and job.route not in self._named_routes:
             queue, actor = queue_and_actor
             names = [json.dumps([queue_id(queue), queue]), json.dumps([actor_id(actor), actor])]
-        verdict: bytes = self.connection.run(
-            "worker/join", **_in_lane(_arrival(job, rules, message), job, is_plain, False),
+        join = partial(
+            self.connection.run, "worker/join", **_in_lane(_arrival(job, rules, message), job, is_plain, False),
             weight=placement and placement.weight, names=names,
             order=placement.order if placement else "", delay=min(delay, LONGEST_SECONDS),
             max_waiting=self.max_waiting if has_limit else None,
         )  # fmt: skip
+        seconds = None if self.connection.clock else seconds_left_to_send(self.connection.client)
+        asked_on_clock = time.time_ns() // 1000
+        verdict: bytes = join(until_at=None if seconds is None else self.now() + microseconds(seconds))
+        if verdict.isdigit():
+            # The answer has come in time after all, so this machine's clock is behind.
+            self._note_skew(asked_on_clock, int(verdict))
+            verdict = join(until_at=None)
         self._named_routes.add(job.route)
         return verdict.decode()
 
@@ -230,7 +241,7 @@ class Store:
         reply = connection.run(
             "worker/wake", served=served, worker=self.worker, lease=self.lease, free_threads=free_threads,
             ahead=ahead, endings=map(EndedClaim.encode, ended), settlements=settlements,
-            running=[_as_running(claim) for claim in running],
+            running=[_as_running(claim) for claim in running], dead_letter_span=self.dead_letter_seconds,
         )  # fmt: skip
         woken = replies.decode_woken(reply, asked_at)
         self.format_record, self.alias_count = woken.format_record, woken.alias_count
@@ -244,7 +255,7 @@ class Store:
         """
         items = [f'{{"rule":{rule},"holder":"{holder}","span":{microseconds(span)}}}' for rule, holder, span in leases]
         tokens = [{"id": claim.id, "token": claim.token} for claim in claims]
-        parts = zip_longest(batches(items, _RENEWALS_PER_CALL), batches(tokens, _RENEWALS_PER_CALL), fillvalue=[])
+        parts = zip_longest(batches(items, _RENEWALS_PER_CALL), batches(tokens, _RENEWALS_PER_CALL), fillvalue=())
         renew = partial(self.connection.run, "worker/renew", lease=self.lease)
         return [flag for some, more in parts for flag in replies.decode_flags(renew(leases=some, claims=more))]
 
@@ -258,7 +269,7 @@ class Store:
 
     def announce(
         self,
-        stage: Literal["sending", "sent", "failed"],
+        stage: Literal["sending", "sent", "failed", "retrying"],
         job: str,
         rules: Iterable[str],
         delay: float,
@@ -340,5 +351,6 @@ def _as_running(claim: Claim) -> str:
 
 
 def _in_lane(arrival: dict[str, object], job: Arrival, may_append: bool, is_checked_now: bool) -> dict[str, object]:
+    may_append = may_append and not job.send_rules
     arrival["lane"] = lane_of(job.route, job.code, job.rank, arrival["rules"], is_checked_now) if may_append else ""
     return arrival

@@ -40,6 +40,17 @@ class Charge(NamedTuple):
     cost: int
 
 
+class JobRefusal(NamedTuple):
+    """One of the refusals that a job has had in a row. hold.lua explains the fields."""
+
+    id: str
+    number: int
+    earlier_start: int
+
+
+_OUTSIDE_A_JOB = JobRefusal("", 1, 0)
+
+
 def acquire(
     store: Store, process: str, rule: Rule, first: Sequence[PermitRequest], *, waiting: int, guards: int, gave_up: int
 ) -> Permits:
@@ -60,7 +71,9 @@ def report_cost(store: Store, rule: Rule, refunds: Iterable[Charge], debt: int, 
     )
 
 
-def hold(store: Store, starts: Iterable[RateStart], seconds: float) -> None:
+def hold(store: Store, starts: Iterable[RateStart], seconds: float, refusal: JobRefusal = _OUTSIDE_A_JOB) -> str:
+    """Records that a provider has refused these starts, and returns hold.lua's verdict."""
     items = [json.dumps({"rule": start.rule, "granted_at": start.granted_at}) for start in starts]
     with store.tracking_outages():
-        store.connection.run("worker/hold", starts=items, span=seconds)
+        verdict: bytes = store.connection.run("worker/hold", starts=items, span=seconds, **refusal._asdict())
+    return verdict.decode()

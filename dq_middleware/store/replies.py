@@ -14,7 +14,7 @@ from pydantic_core import from_json
 from ..core.rules import Settlement, decode_rules, settlement
 
 #: What a guard has taken for a job. This decides when the guard is settled: a `lease` always, a `start` if it goes
-#: unused, and a `watch` if the job fails.
+#: unused or is watched, and a `watch` if the job fails.
 Taken: TypeAlias = Literal["lease", "start", "watch", "nothing"]
 #: What a settlement has found: that the lease was already lost, that a throttle has tripped, or nothing.
 Finding: TypeAlias = Literal["lost", "tripped", ""]
@@ -34,6 +34,8 @@ class Grant(NamedTuple):
     taken: Sequence[Taken]
     #: For each guard, whether it had no capacity and lets the job run anyway.
     over_limit: Sequence[bool]
+    #: Whether a provider has lately refused another job on one of the rate limits, so that a success is to be reported.
+    is_watched: bool = False
     verdict: Literal["run"] = "run"
 
     @property

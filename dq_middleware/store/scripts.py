@@ -22,7 +22,7 @@ from typing import Any, TypeAlias
 
 from ..core import kinds
 from ..core.rules import Action, microseconds
-from .format import Format, Key, Mark, State
+from .format import Format, Key, Mark, Pending, Refusals, State
 
 Argument: TypeAlias = str | bytes | int
 
@@ -38,7 +38,7 @@ _TYPES: dict[str, tuple[Callable[[Any], Argument] | None, str]] = {
     "json": (json.dumps, "cjson.decode({})"),
     "list": (lambda items: f"[{','.join(items)}]", "{0} == '[]' and {{}} or cjson.decode({0})"),
 }
-_CONSTANTS = {"Kind": kinds, "Action": Action, "State": State, "Mark": Mark, "Key": Key, "Format": Format}
+_CONSTANTS = {"Kind": kinds} | {each.__name__: each for each in (Action, State, Mark, Key, Format, Pending, Refusals)}
 
 _ARGUMENT = re.compile(r"^--arg (\w+) +(\w+)", re.MULTILINE)
 _INCLUDE = re.compile(r"^--(include|kinds) (\w+)$", re.MULTILINE)

@@ -1,5 +1,6 @@
 """Wraps the broker's `enqueue`: adds options to messages, and makes sure that a job's follow-ups are not lost."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ from ..adapters.other_middleware import seconds_until_too_old
 from ..core.errors import InvalidJobError, ScriptError, StoreError
 from ..core.events import Events, SendRefused, Subject
 from ..core.message_options import DUE, HELD_UP, KEEPS_PLACE, REDELIVERED, SENT, TICKET, TRIES_ALONE
+from ..core.outcome import Failed
 from ..execution.actor_spec import ActorSpec
-from ..execution.announcing import announcing, forget_announcement
+from ..execution.announcing import announcing, forget_announcement, keep_key_through_backoff
 from ..store.operations import Store
+from ..store.sends import Send
 from .deliveries import FollowUps, ThisThread
 from .joiner import Joiner
 
@@ -55,13 +58,16 @@ class Sender:
             return self._move_to_queue(message, due * 1000)
         delivery, follow_ups = self._this_thread.delivery, self._this_thread.follow_ups
         if delivery is None or follow_ups is None:
-            return self._send(Outgoing(message, delay, is_new=KEEPS_PLACE not in message.options))
+            with Send(is_by_worker=False):
+                return self._send(Outgoing(message, delay, is_new=KEEPS_PLACE not in message.options))
 
         is_retry = message.message_id == delivery.job.message.message_id
         if is_retry and delivery.has_failed_for_good:
             return message
         follow_ups.message_ids += (message.message_id,)
         if is_retry:
+            if isinstance(outcome := self._this_thread.outcome, Failed) and outcome.least_backoff:
+                delay = max(delay or 0, math.ceil(outcome.least_backoff * 1000))
             follow_ups.retry_seconds = (delay or 0) / 1000
         elif delivery.proxy.failed:
             # The job has ended for good, so its callback must not count as its duplicate.
@@ -110,7 +116,8 @@ class Sender:
     def _send_or_give_up(self, follow_ups: FollowUps, job: Subject, outgoing: Outgoing) -> Message[Any]:
         """Sends a follow-up, or records that it can never be sent. It raises only in an outage."""
         try:
-            return self._send(outgoing)
+            with Send(is_by_worker=True):
+                return self._send(outgoing)
         except Exception as error:
             if is_temporary(error):
                 raise
@@ -150,6 +157,8 @@ class Sender:
             return deliver()
 
         lifetime, seconds = partial(seconds_until_too_old, self._broker.broker, message), max(0, delay or 0) / 1000
+        if outgoing.is_follow_up and not is_new:
+            keep_key_through_backoff(self._store, actor, message, seconds, lifetime())
         with ExitStack() as stack:
             # If the message cannot be announced here, a worker announces it or reports why it cannot.
             try:

@@ -28,6 +28,8 @@ _OTHER_KINDS = {"hold": "retry_after", "order": "order", "tenant": "tenant"}
 CALLED = f"{Key.ROOM}called"
 # Matches the name of a Redis key that holds a limit's state.
 _STATE = re.compile(rf"(?:[{''.join(KINDS)}]\d*|a\d+|hold):\S+")
+# Its jobs are shown with those of their rate limit.
+_OVERSIZE_LINE = re.compile(rf"^{Key.OVERSIZE}(?=\d+:)")
 
 _LIMITS_A_CALL = 10
 
@@ -145,7 +147,7 @@ class Directory:
         """Returns the `Limit` of each resource, leaving out the resources that have nothing to show."""
         known_max = {lease.resource: lease.max for lease in leases}
         rows = []
-        for batch in batches(dict.fromkeys(resources), _LIMITS_A_CALL):
+        for batch in batches(dict.fromkeys(_OVERSIZE_LINE.sub(RATE, each) for each in resources), _LIMITS_A_CALL):
             limits = [{"resource": resource, "max": known_max.get(resource, 0)} for resource in batch]
             rows += decode_usages(self.connection.run("admin/limits", limits=limits, with_waits=with_waits))
         rows = [

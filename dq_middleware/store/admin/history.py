@@ -11,6 +11,7 @@ from .. import logs
 from ..ids import message_id_of
 from ..paging import batches
 from .directory import Directory
+from .orders import end_holds
 from .views import Action, EndedJob
 
 _RECORDS_A_CALL = 100
@@ -63,7 +64,9 @@ def forget(directory: Directory, names: Sequence[str], ids: Iterable[str]) -> No
 
 def forget_dead_letters(directory: Directory, queue: str) -> None:
     log = logs.dead_letter_log(queue)
-    forget(directory, [log], (record.id for record in latest_first(directory, log)))
+    ids = {record.id for record in latest_first(directory, log)}
+    end_holds(directory.connection, ids)
+    forget(directory, [log], ids)
 
 
 def is_expired(directory: Directory, record: Record) -> bool:

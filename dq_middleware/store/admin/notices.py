@@ -20,9 +20,9 @@ def request_cancel(connection: Connection, job: str, by: str, reason: str) -> by
     )
     if number == b"full":
         raise ConfigurationError(
-            f"The job was not cancelled: {CANCELS.most:,} jobs outside the waiting room have been cancelled in the last "
-            f"{CANCELS.seconds / 86400:g} days, which is the most that workers keep track of. Pause the job's actor, "
-            "and cancel the job once it waits."
+            f"The job was not cancelled: {CANCELS.most:,} jobs outside the waiting room have been cancelled in "
+            f"the last {CANCELS.seconds / 86400:g} days, which is the most that workers keep track of. Pause the "
+            "job's actor, and cancel the job once it waits."
         )
     return number
 

@@ -18,11 +18,7 @@ local function clear(item)
   end
   local kind, key = match(item, '^([^:]*):(.*)$')
   if kind == Kind.THROTTLE then call('ZREM', TRIPPED, key) end
-  if kind == 'order' then
-    local was_held = call('HDEL', ORDER_HOLDS, key) == 1
-    start_next_in_order(key)
-    return was_held
-  end
+  if kind == 'order' then return release_order(key) end
   notify_key(key)
   local had_adapted = match(kind, '^' .. Kind.RATE) and call('DEL', adaptation_key({resource = item})) == 1
   return call('DEL', PREFIX .. item) == 1 or had_adapted == true

@@ -119,7 +119,10 @@ local function set_or_lift()
     record_name(subject, args.actor)
     call('PEXPIRE', NAMES, ttl(90 * DAY))
   end
-  if kind ~= 'max' then record_hold_up(field, ends < NEVER and ends or now) end
+  if kind ~= 'max' then
+    record_hold_up(field, ends < NEVER and ends or now)
+    record_pause_time(field, ends, pattern_length(field))
+  end
   tidy()
   local notice = tell_workers() or '0'
   write_room()

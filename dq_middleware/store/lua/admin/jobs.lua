@@ -59,7 +59,7 @@ local function guard_waited_for(job)
   local lane = job.lane and get_lane(job.lane)
   for _, guard in ipairs(lane and job.guards or {}) do
     local is_held = #lane.line == 11 and is_pool(lane.line) and has_need(lane.needs, guard.resource)
-    if guard.resource == lane.line or is_held then return guard end
+    if guard.resource == resource_of(lane.line) or is_held then return guard end
   end
 end
 
@@ -102,12 +102,12 @@ local function explain(job, row, guard)
   elseif row.state == State.BEHIND_PREDECESSOR then
     starts_in = explain_order(job, row)
   elseif guard then
-    local deadline = job.old and due or deadline_of(job, guard)
+    local deadline = job.old and due or is_paused(job) and NEVER or deadline_of(job, guard)
     local ahead, urgent = place_for(guard, job)
     local line = lane and get_line(lane.line)
     row.place, row.more_urgent, row.gives_up_in = ahead + 1, urgent, deadline < NEVER and seconds_until(deadline) or nil
     due = job.old and tonumber(call('ZSCORE', PREFIX .. 'agenda:' .. job.route, guard.resource))
-      or line and line.offer and tonumber(match(line.offer, '(%S+) %S+$')) or scheduled(guard.resource) or NEVER
+      or line and line.offer and tonumber(match(line.offer, '(%S+) %S+$')) or scheduled(line and line.id or guard.resource) or NEVER
   elseif lane then
     local ahead, urgent = count_ahead(add_lanes({}, lane.line), job, true)
     row.place, row.more_urgent, due = ahead + 1, urgent, open_line(lane.line).served_at or now

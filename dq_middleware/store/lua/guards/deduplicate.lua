@@ -6,6 +6,9 @@
 --
 -- In a guard, `span` is the ttl, `max` the time when it runs out (0 if unknown), `cost` the copy's number, and
 -- `extra` is 1 if the job's start frees the key.
+--
+-- With a `span` of 0 there is no ttl. UNTIL is then NEVER while the waiting room has the job, and otherwise the time
+-- when its message would count as lost. `max` is the first such time, or 0 if the job does not own the key.
 
 local deduplicate = {}
 
@@ -16,6 +19,17 @@ end
 local function key_owner(guard)
   local owner, ends, stage = match(call('GET', guard.state) or '', '^(%S+) (%d+) (%a+)$')
   if owner and tonumber(ends) > now then return owner, stage, tonumber(ends) end
+end
+
+local function is_in_room(id)
+  if call('HEXISTS', PREFIX .. Key.ROOM .. 'jobs', id) == 1 then return true end
+  return call('ZLEXCOUNT', PREFIX .. Key.ROOM .. 'resent', '[' .. id .. '+', '(' .. id .. ',') > 0
+end
+
+-- Like key_owner, but leaves out an owner that will never run.
+local function pending_owner(guard)
+  local owner, stage, ends = key_owner(guard)
+  if owner and not is_cancel_requested(owner) and (ends < NEVER or is_in_room(owner)) then return owner, stage, ends end
 end
 
 local function own_key(guard, id, ends, stage)
@@ -54,11 +68,23 @@ local function keep_key(guard, job_id, ends)
   own_key(guard, id, ends, 'sent')
 end
 
+-- When the key of a job that is in the waiting room lapses.
+local function key_ends_in_room(guard)
+  return guard.span == 0 and guard.max > 0 and NEVER or guard.max
+end
+
+-- For a job that leaves the waiting room and may go on to the broker.
+local function limit_endless_key(guard, job_id)
+  if guard.span == 0 and select(3, key_owner(guard)) == NEVER then keep_key(guard, job_id, now + Pending.LOST_AFTER) end
+end
+
 function deduplicate.check() end
 
 -- A job that runs is past the reach of max_age, so it has its key for the whole ttl.
 function deduplicate.take(guard, job)
-  keep_key(guard, job.id, guard.max)
+  local ends = job.is_new and guard.max or key_ends_in_room(guard)
+  local is_old = guard.span == 0 and ends > 0 and ends < now + Pending.LOST_AFTER - 3600 * SECOND
+  keep_key(guard, job.id, is_old and now + Pending.LOST_AFTER or ends)
   return 'nothing'
 end
 
@@ -68,6 +94,6 @@ function deduplicate.settle(guard, settlement)
 end
 
 function deduplicate.describe(guard, row)
-  row.owner = key_owner(guard)
+  row.owner = pending_owner(guard)
   if row.owner then row.state, row.used, row.max, row.configured_max = 'pending', 1, 1, 1 end
 end

@@ -1,10 +1,11 @@
--- Rate limits. rate_log.lua has their counts. `hold:KEY` is the time until which RetryAfter holds the key.
+-- Rate limits. rate_log.lua has their counts, and holds.lua what RetryAfter has done to them.
 --
 -- In a guard, `span` is the window. `extra` is the sum of 1 if starts are to be spaced evenly, and 2 if it is adaptive.
 -- A check sets `ceiling`, which is the max or a live limit, and `limit`, which an adaptive guard may have below that.
 
 --include rate_log
 --include adaptive
+--include holds
 
 local rate = {keeps_order = true}
 
@@ -24,10 +25,12 @@ function rate.check(guard)
 
   local cost = guard.held and 0 or guard.cost
   local log = read_log(guard)
-  local due = holds[guard.key] or tonumber(call('GET', PREFIX .. 'hold:' .. guard.key)) or 0
-  holds[guard.key] = due
+  local due = holds[guard.key] or hold_time(guard.key)
+  holds[guard.key], guard.is_watched = due, due > 0
   -- A job that is larger than the working limit has a window to itself.
   local allowed = max(guard.limit, min(guard.cost, guard.ceiling)) - (guard.reserved or 0)
+  -- A limit of 0 is meant to stop every job.
+  guard.is_oversize = cost > guard.ceiling and guard.ceiling > 0
   if cost > allowed then
     due = NEVER
   elseif log then
@@ -75,9 +78,10 @@ function rate.finish()
   end
 end
 
--- Gives back a start that did not happen.
+-- Gives back a start that did not happen, or notes that a watched job has succeeded.
 function rate.settle(guard, settlement)
   local granted = settlement.granted_at
+  if settlement.ending == 'succeeded' then return note_success(guard.key, granted) end
   local log = settlement.ending == 'unused' and now - granted < guard.span and read_log(guard)
   if not log then return end
   if log.last == granted then log.paced = min(log.paced, granted) end
@@ -121,8 +125,7 @@ function rate.describe(guard, row)
   row.max, row.configured_max = guard.limit / 1000, guard.max / 1000
   row.working_max = guard.extra >= 2 and adaptation and row.max or nil
   if due then
-    local is_held = (tonumber(call('GET', PREFIX .. 'hold:' .. guard.key)) or 0) > now
-    row.state, row.room_in = is_held and 'held' or 'full', seconds_until(due)
+    row.state, row.room_in = hold_time(guard.key) > now and 'held' or 'full', seconds_until(due)
   end
 end
 

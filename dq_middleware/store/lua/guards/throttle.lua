@@ -1,6 +1,7 @@
 -- Throttles. `t:KEY` is `FAILURES UNTIL MAX`; `tripped` is a sorted set of keys, by the end of their decay.
 -- A throttle whose jobs wait is a circuit breaker: it stays tripped past the decay until a probe succeeds.
 -- `p:KEY` has the probe's lease. In a guard, `max` is the failures that trip it, and `span` is the decay.
+-- `room:failures:KEY` is a sorted set of the failures that count towards a trip, by when each stops counting.
 -- `room:tripped-by:KEY` names the failure that tripped it, or that the last probe met.
 
 local throttle = {lease_prefix = 'p:', keeps_order = 'if it waits'}
@@ -35,12 +36,30 @@ function throttle.cause(guard)
   return call('GET', cause_key(guard))
 end
 
+local function failures_key(guard)
+  return PREFIX .. Key.ROOM .. 'failures:' .. guard.key
+end
+
+-- Adds a failure to a throttle that is not tripped, and returns how many there have been within the decay.
+local function count_failure(guard, failures, ends)
+  local key = failures_key(guard)
+  if failures == 0 then call('DEL', key) end
+  if call('EXISTS', key) == 0 then
+    -- A stored count that has no times decays as a whole.
+    for number = 1, failures do call('ZADD', key, int(ends), int(number)) end
+  end
+  call('ZREMRANGEBYSCORE', key, '-inf', int(now))
+  call('ZADD', key, int(now + guard.span), next_fence())
+  call('PEXPIRE', key, ttl(guard.span))
+  return call('ZCARD', key)
+end
+
 -- There is no holder unless the job was the probe.
 function throttle.settle(guard, settlement)
   local was_probe = settlement.holder ~= '' and end_lease(guard, settlement.holder)
   local failures, ends = read_failures(guard)
   if settlement.ending == 'failed' then
-    failures, ends = failures + 1, now + guard.span
+    failures, ends = failures < guard.max and count_failure(guard, failures, ends) or failures + 1, now + guard.span
     local is_tripped = failures >= guard.max
     local kept_for = guard.span + (is_tripped and guard.action == Action.WAIT and DAY or 0)
     call('SET', guard.state, format('%d %d %d', failures, ends, guard.max), 'PX', ttl(kept_for))
@@ -64,6 +83,9 @@ function throttle.describe(guard, row)
     guard.action = call('PTTL', guard.state) > tonumber(ttl(0)) and Action.WAIT or Action.FAIL
   end
   local failures, ends = read_failures(guard)
+  if failures > 0 and failures < guard.max and call('EXISTS', failures_key(guard)) == 1 then
+    failures = call('ZCOUNT', failures_key(guard), '(' .. int(now), '+inf')
+  end
   row.used, row.max, row.configured_max = failures, guard.max, guard.max
   if failures > 0 and failures >= guard.max then
     row.state, row.room_in = ends > now and 'tripped' or 'probing', ends > now and seconds_until(ends) or nil

@@ -10,6 +10,20 @@
 --arg lifetime  duration  until it is past its max_age, if it has one
 --arg code      text      see jobs.lua, for this and the next
 --arg rank      text      a job that the room has keeps its own
+--arg send_rules  text    the rules of its guards that act at send, between spaces. It may not have come to them yet.
+
+local function send_guards()
+  return read_guards('[' .. string.gsub(args.send_rules, ' ', ',') .. ']', 1)
+end
+
+-- The room must know these guards in order to keep and free their keys.
+local function add_send_rules(job)
+  for rule, kind in string.gmatch(args.send_rules, '(%["(%l)%S+)') do
+    if not guard_of_kind(job.guards, kind) then
+      set_rules(job, string.sub(job.rules, 1, -2) .. (job.guards[1] and ',' or '') .. rule .. ']')
+    end
+  end
+end
 
 -- Returns the job, out of any lane, with `is_new` if the room does not have it.
 -- Returns nothing if the room has it and the caller holds no claim: it was delivered twice.
@@ -39,15 +53,18 @@ local function arrive()
   return job
 end
 
--- Hands the job to the room. The caller then gives it a position or a timer.
+-- Hands the job to the room, with the rules that it has. The caller then gives it a position or a timer.
 local function take_in(job)
   if args.message ~= '' then keep_message(job, args.message) end
+  add_send_rules(job)
   end_claim(job)
   job.claim = job.claim == NONE and NONE or 'back:' .. int(now)
+  local unique, lifetime = guard_of_kind(job.guards, Kind.DEDUPLICATE), args.lifetime or NEVER
+  -- A job that will be too old to run stands for no other.
+  if unique and lifetime > (args.delay or 0) then
+    keep_key(unique, job.id, min(key_ends_in_room(unique), now + lifetime))
+  end
   if not args.lifetime then return has_mark(job, Mark.EXPIRES) and schedule('!' .. job.id, false) end
   add_mark(job, Mark.EXPIRES)
   schedule('!' .. job.id, now + args.lifetime)
-  for _, guard in ipairs(job.guards) do
-    if guard.kind == Kind.DEDUPLICATE then keep_key(guard, job.id, min(guard.max, now + args.lifetime)) end
-  end
 end

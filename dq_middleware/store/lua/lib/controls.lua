@@ -37,9 +37,9 @@ local function control(field)
 end
 
 -- The key, and then the patterns that could match it, from the longest on.
-local function names_for(key)
+local function names_for(key, lengths)
   local names = {key}
-  for length in string.gmatch(pattern_lengths or '', '%d+') do
+  for length in string.gmatch(lengths or pattern_lengths or '', '%d+') do
     if #key >= tonumber(length) then names[#names + 1] = string.sub(key, 1, tonumber(length)) .. '*' end
   end
   return names

@@ -75,7 +75,7 @@ local function obstacle_at(guard, job, lane)
   if line and line.saved then saved, saved_ends = saved_for_another(line, job) end
   local due, action = check_room(guard, job, saved, saved_ends)
   if has_callers and not due and saved ~= 0 and keeps_order(guard) then due = behind_caller(guard) end
-  local reason = action == Action.WAIT and 'own lock' or 'full'
+  local reason = action == Action.WAIT and 'own lock' or guard.is_oversize and 'oversize' or 'full'
   if not due and keeps_order(guard) then
     local gives_way = line and saved ~= 0 and not (lane and lane.line == line.id) and is_ahead(line, job, lane)
     due, reason = gives_way and (scheduled(line.id) or now) or behind_format_1_job(guard, job), 'order'

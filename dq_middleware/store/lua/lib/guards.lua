@@ -16,6 +16,11 @@
 
 local KINDS = {}
 
+-- Whether an operator has cancelled a job that was not in the waiting room. A worker may not have it yet.
+local function is_cancel_requested(id)
+  return call('ZSCORE', PREFIX .. Key.ROOM .. 'log-order:' .. Key.CANCELS, id) ~= false
+end
+
 --include controls
 --include leases
 --kinds at_start
@@ -76,6 +81,7 @@ local function take_guards(job, from)
       taken, is_taken[guard.resource] = KINDS[guard.kind].take(guard, job, holder), true
     end
     grant.taken[index - from + 1], grant.over_limit[index - from + 1] = taken, guard.is_over_limit == true
+    grant.is_watched = grant.is_watched or guard.is_watched or nil
   end
   return grant
 end

@@ -42,12 +42,11 @@ local function step_deadline(id)
   schedule('$' .. id, false)
   local job = lane and first_job(lane)
   for _, guard in ipairs(job and job.guards or {}) do
-    if guard.resource == lane.line and guard.max_wait > 0 then
-      local deadline, blocked = deadline_of(job, guard)
-      if deadline > now or job.live then return schedule('$' .. id, max(deadline, now + 1000)) end
-      job.blocked = blocked
-      -- During a pause one job stands for the rest, and comes back.
-      if not key_pause(guard.key) then schedule('$' .. id, now) end
+    if guard.resource == resource_of(lane.line) and guard.max_wait > 0 then
+      local due = next_deadline_check(job, guard)
+      if due > now or job.live then return schedule('$' .. id, max(due, now + 1000)) end
+      job.blocked = select(2, deadline_of(job, guard))
+      schedule('$' .. id, now)
       return send_to_its_end(job)
     end
   end

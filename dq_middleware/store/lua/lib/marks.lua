@@ -2,6 +2,8 @@
 --
 -- hold-ups  sorted set of when each pause (by its control's field) and the last `outage` ended
 
+--include pause_times
+
 local HOLD_UPS = PREFIX .. 'hold-ups'
 
 local function has_mark(job, mark)
@@ -14,18 +16,17 @@ end
 
 local function record_hold_up(cause, ends)
   local old = call('ZRANGEBYSCORE', HOLD_UPS, '-inf', int(now - 90 * DAY), 'LIMIT', '0', '100')
-  if old[1] then call('ZREM', HOLD_UPS, unpack(old)) end
+  if old[1] then
+    call('ZREM', HOLD_UPS, unpack(old))
+    call('HDEL', PAUSE_TIMES, unpack(old))
+  end
   call('ZADD', HOLD_UPS, int(ends), cause)
   call('PEXPIRE', HOLD_UPS, ttl(90 * DAY))
 end
 
 -- Whether a pause or an outage has held the job up since that time.
 local function was_held_up(job, since)
-  local causes = {'outage', 'actor:' .. actor_of(job.route), 'tenant:' .. job.tenant}
-  for _, guard in ipairs(job.guards) do
-    for _, name in ipairs(names_for(guard.key)) do causes[#causes + 1] = 'pause:' .. name end
-  end
-  for _, ended in ipairs(call('ZMSCORE', HOLD_UPS, unpack(causes))) do
+  for _, ended in ipairs(call('ZMSCORE', HOLD_UPS, 'outage', unpack(pause_fields(job)))) do
     if (tonumber(ended) or 0) >= since then return true end
   end
   return false

@@ -39,6 +39,10 @@ local function refuse(job, lane, line, obstacle)
     job.blocked = blocked
     return send_to_its_end(job)
   end
+  if obstacle.reason == 'oversize' then
+    local aside = wait_for(job, obstacle)
+    return is_outdated(job) and wake_line(get_line(aside.line), now)
+  end
   if lane.has_yielded ~= (obstacle.reason == 'order' or nil) then
     lane.has_yielded = obstacle.reason == 'order' or nil
     put_record(LANES, lane)

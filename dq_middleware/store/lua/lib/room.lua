@@ -12,8 +12,10 @@
 --include tickets
 --include lines
 --include lanes
+--include oversize
 --include orders
 --include callers
+--include replacing
 
 -- Every script that changes the room ends with this.
 local function write_room()
@@ -89,11 +91,19 @@ local function paused_pool(route)
   return actor_pause(route) and route .. 'p'
 end
 
--- When `max_wait` runs out for a job that this guard refuses.
+-- When `max_wait` runs out for a job that this guard refuses, unless the job is paused from now on.
+-- The time from which it counts follows.
 local function deadline_of(job, guard)
   local lane = job.lane and get_lane(job.lane)
   local from = job.blocked or max(job.since, lane and tonumber(lane.refused_at) or now)
-  return guard.max_wait > 0 and from + guard.max_wait or NEVER, from
+  return guard.max_wait > 0 and from + guard.max_wait + time_paused(job, from) or NEVER, from
+end
+
+-- When to look whether the job's max_wait has run out. A long pause may end at any time, but gets fewer looks.
+local function next_deadline_check(job, guard)
+  local deadline, from = deadline_of(job, guard)
+  if not is_paused(job) then return deadline end
+  return max(deadline, now + min(60 * SECOND, max(SECOND, (now - from) / 20)))
 end
 
 -- `obstacle` is as decisions.lua gives it, and the job is the one that met it.
@@ -103,16 +113,13 @@ local function note_refusal(lane, job, obstacle)
     lane.refused_at = int(now)
     put_record(LANES, lane)
   end
-  if lane.line == guard.resource then
+  if resource_of(lane.line) == guard.resource then
     local line = get_line(lane.line)
     wake_line(line, obstacle.due)
     if obstacle.reason ~= 'order' then line.refused_at = now end
     put_line(line)
   end
-  if guard.max_wait == 0 then return end
-  -- It never runs out during a pause, which may end at any time, so the lane is then looked at now and again.
-  local is_pause = obstacle.reason == 'paused'
-  schedule_by('$' .. lane.id, is_pause and now + max(guard.max_wait, 60 * SECOND) or deadline_of(job, guard))
+  if guard.max_wait > 0 then schedule_by('$' .. lane.id, next_deadline_check(job, guard)) end
 end
 
 -- Puts the job in a lane that needs the obstacle's guard. A new lane goes into that guard's line.
@@ -120,7 +127,8 @@ local function wait_for(job, obstacle)
   local needs = needs_of(job, obstacle.guard)
   job.blocked = select(2, deadline_of(job, obstacle.guard))
   leave_lane(job)
-  local lane = enter_lane(job, needs, obstacle.pool or obstacle.guard.resource)
+  local lane = obstacle.reason == 'oversize' and enter_oversize_lane(job, needs, obstacle.guard)
+    or enter_lane(job, needs, obstacle.pool or obstacle.guard.resource)
   note_refusal(lane, job, obstacle)
   return lane
 end
@@ -128,6 +136,7 @@ end
 -- For a job that is due and has not been checked. A job with a scheduling layer is checked when its turn for a
 -- thread comes. Any other returns to the line of its first guard, where new jobs do not pass it.
 local function take_position(job)
+  replace_older_job(job, guard_of_kind(job.guards, Kind.DEBOUNCE))
   join_order(job)
   if has_predecessor(job) then
     job.state = State.BEHIND_PREDECESSOR
@@ -188,7 +197,7 @@ local function return_to_line(job)
   end_claim(job)
   leave_lane(job)
   schedule('#' .. job.id, false)
-  if has_mark(job, Mark.CANCELLED) then return send_to_its_end(job) end
+  if has_mark(job, Mark.CANCELLED) or has_mark(job, Mark.REPLACED) then return send_to_its_end(job) end
   take_position(job)
 end
 
@@ -203,7 +212,20 @@ local function start_next_in_order(key)
   end
 end
 
-local function remove_job(job, is_dead)
+-- Lets the key go on past its dead letter. Returns whether one held it up.
+local function release_order(key)
+  local was_held = end_order_hold(key)
+  start_next_in_order(key)
+  return was_held
+end
+
+-- `failure` is `dead` or `expired` for a job that is now a dead letter.
+local function remove_job(job, failure)
+  for _, guard in ipairs(job.guards) do
+    if guard.kind == Kind.DEDUPLICATE then limit_endless_key(guard, job.id) end
+    if guard.kind == Kind.DEBOUNCE and failure then debounce.settle(guard) end
+  end
+  if failure and job.order ~= NONE then record_dead_order(job) end
   end_claim(job)
   leave_lane(job)
   schedule('#' .. job.id, false)
@@ -212,5 +234,5 @@ local function remove_job(job, is_dead)
   count_for_tenant(job.tenant, -1)
   uncount(job)
   delete_record(JOBS, job.id)
-  if job.order ~= NONE and leave_order(job, is_dead) then start_next_in_order(order_key(job)) end
+  if job.order ~= NONE and leave_order(job, failure == 'dead') then start_next_in_order(order_key(job)) end
 end

@@ -2,7 +2,7 @@
 --
 -- Key.SCHEDULE  sorted set, by time, of: a line's resource; `#JOB_ID` for the end of a claim, snooze or delay;
 --               `!JOB_ID` for a max_age; `$LANE_ID` for a max_wait; `?LANE_ID` for a lane that has lost its record;
---               and `~` for the sweep (deploys.lua)
+--               `&KEY` for the end of a dead letter's hold on an InOrder key; and `~` for the sweep (deploys.lua)
 --
 -- To the first release it is the schedule of a route that no worker serves, so its scripts wake these lines too.
 

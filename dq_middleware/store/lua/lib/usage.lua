@@ -40,13 +40,13 @@ local function pooled_lanes()
   return POOLS.lanes
 end
 
--- Some of the lanes that need a resource: those in its line, and then those that wait for a thread.
+-- Some of the lanes that need a resource: those in its line, those that wait for a thread, and the oversize ones.
 local function lanes_for(resource)
   local lanes = add_lanes({}, resource)
   for _, lane in ipairs(pooled_lanes()) do
     if has_need(lane.needs, resource) then lanes[#lanes + 1] = lane end
   end
-  return lanes
+  return match(resource, '^' .. Kind.RATE) and add_lanes(lanes, oversize_line(resource)) or lanes
 end
 
 -- A job that needs the resource, if one waits.
@@ -83,8 +83,11 @@ end
 
 local function describe_waiting(guard, row, with_waits)
   local line, by_name = get_line(guard.resource), {}
-  row.waiting, row.tenants = (line and line.jobs or 0) + count_in_format_1(guard), {}
+  local oversize = guard.kind == Kind.RATE and get_line(oversize_line(guard.resource))
+  row.waiting = (line and line.jobs or 0) + (oversize and oversize.jobs or 0) + count_in_format_1(guard)
+  row.tenants = {}
   for _, lane in ipairs(lanes_for(guard.resource)) do
+    if oversize and lane.line == oversize.id then break end
     local size, name = lane_size(lane), lane.level .. lane.tenant
     if is_pool(lane.line) then row.waiting = row.waiting + size end
     if not by_name[name] then

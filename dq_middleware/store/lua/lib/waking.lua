@@ -39,6 +39,19 @@ local function follow_tenant_pause(lane, job, line)
   return true
 end
 
+-- The job goes back to its guard's own line once it fits, or if a deploy may have changed its cost.
+local function step_oversize(job, line)
+  for _, guard in ipairs(job.guards) do
+    if guard.resource == resource_of(line.id) then
+      local due = KINDS[guard.kind].check(guard, job)
+      if guard.is_oversize and not is_outdated(job) then return schedule(line.id, due) end
+      wait_for(job, {guard = guard, due = now, reason = 'order'})
+      return
+    end
+  end
+  return_to_line(job)
+end
+
 -- The steps return true if they need a thread that the worker does not have.
 -- `is_its_turn` says that no other job is to have the next thread.
 local function step_line(line, is_its_turn)
@@ -48,6 +61,7 @@ local function step_line(line, is_its_turn)
   local job = first_job(lane)
   if not job then return end
   if job.live then return schedule(line.id, now + args.lease) end
+  if resource_of(line.id) ~= line.id then return step_oversize(job, line) end
   if follow_tenant_pause(lane, job, line) then return end
   if paused_pool(job.route) then return pass_over(line, lane, job, paused_pool(job.route)) end
 
@@ -122,6 +136,10 @@ local function step_item(item, is_its_turn)
   if mark == '!' then return step_expiry(id) end
   if mark == '$' then return step_deadline(id) end
   if mark == '?' then return step_lost_lane(id) end
+  if mark == '&' then
+    release_order(id)
+    return
+  end
   if item == '~' then return sweep() end
   if match(item, '^%w+:') then
     -- One that has no record is counted again, or closed, as the call ends.

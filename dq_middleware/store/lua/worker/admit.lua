@@ -75,7 +75,8 @@ local function verdict_on(job, obstacle)
   if obstacle.action ~= Action.WAIT then return obstacle.action == Action.SKIP and 'skip' or 'fail' end
   if obstacle.reason ~= 'paused' and deadline_of(job, obstacle.guard) <= now then return 'expired' end
   if not job.is_new then return 'wait' end
-  local line = get_line(obstacle.guard.resource)
+  local resource = obstacle.guard.resource
+  local line = get_line(obstacle.reason == 'oversize' and oversize_line(resource) or resource)
   local count = obstacle.pool and tonumber(call('HGET', ROOM .. 'waiting', job.route)) or line and line.jobs or 0
   if count >= args.max_waiting then return 'crowded' end
   return args.message == '' and 'unsent' or 'wait'
@@ -89,6 +90,7 @@ local function admit()
   if not job then return {verdict = 'elsewhere'} end
   job.rules, job.guards = args.rules, read_guards(args.rules, from)
   record_maxima(job.guards)
+  if args.send_rules ~= '' then replace_older_job(job, guard_of_kind(send_guards(), Kind.DEBOUNCE)) end
 
   local obstacle = find_obstacle(job, lane and lane.line)
   local verdict = obstacle and verdict_on(job, obstacle)

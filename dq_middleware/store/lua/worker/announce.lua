@@ -1,7 +1,7 @@
 -- The sender's part of Deduplicate and Debounce. A job only counts against others once the broker has it,
 -- so a send that fails, or a sender that dies, costs no other job its run.
 --
---arg stage     text      `sending`, then `sent` or `failed`
+--arg stage     text      `sending`, then `sent` or `failed`. `retrying` keeps the key of a job through its backoff.
 --arg id        text      of the job
 --arg rules     text      those guards, as JSON. At `sending`, a deduplicate guard has the copy number to use if the
 --                        job has its key already, and a `max` of 1 if it has had one before. At the later stages,
@@ -26,7 +26,7 @@ local unique, debounced = by_kind[Kind.DEDUPLICATE], by_kind[Kind.DEBOUNCE]
 
 -- Returns the copy's number, or else nothing and the reply.
 local function reserve_key()
-  local owner, owner_stage, ends = key_owner(unique)
+  local owner, owner_stage, ends = pending_owner(unique)
   if owner and owner ~= id then
     -- A demoted master must refuse the call, and not drop a job on what it last knew.
     allow_writes_when_full()
@@ -49,7 +49,7 @@ local function confirm_key()
   if owner ~= id then return end
   if unique.cost == 0 then
     if owner_stage == 'sending' then own_key(unique, id, ends, 'sent') end
-  elseif call('ZSCORE', copies_key(unique), int(unique.cost)) then
+  elseif (tonumber(call('ZSCORE', copies_key(unique), int(unique.cost))) or NEVER) < NEVER then
     record_copy(unique, id, unique.cost, ends)
   end
 end
@@ -67,7 +67,8 @@ local function ticket_on_arrival()
   local sent, worker, received = int(args.sent), args.worker, args.received
   local newest, newest_sent, newest_worker, newest_received =
     match(call('HGET', burst_key(debounced), 'newest') or '', '^(%d+) (%d+) (%S+) (%d+)$')
-  local issued = burst_field(debounced, 'issued')
+  -- A delayed job's ticket is issued ahead of time.
+  local issued = max(burst_field(debounced, 'issued'), tickets_until(debounced, now, '1')[1] or 0)
   -- A sender has had the newest ticket, and its job was sent just before that time.
   if tonumber(newest) ~= issued then newest_sent, newest_worker = issued - INSTANT, '-' end
   if issued > burst_field(debounced, 'ran') then
@@ -85,7 +86,9 @@ end
 
 if stage == 'sent' then
   if unique then confirm_key() end
-  if debounced and lifetime > delay + debounced.span then record_ticket(debounced, debounced.extra) end
+  if debounced and lifetime > delay + debounced.span then record_ticket(debounced, id) end
+elseif stage == 'retrying' then
+  keep_key(unique, id, now + min(lifetime, delay + Pending.LOST_AFTER))
 elseif stage == 'failed' then
   if unique and (unique.cost > 0 or select(2, key_owner(unique)) == 'sending') then free_key(unique, id) end
 else

@@ -6,8 +6,10 @@
 --arg names        list      `[id, name]` for its queue and actor, the first time
 --arg delay        duration
 --arg max_waiting  number    the most jobs that its tenant may have, if that is to be checked
+--arg until_at     number    when the sender stops waiting. A Redis that was frozen gets to the call later, when the
+--                           sender has raised an error or has sent the job through the broker.
 --
--- Returns `joined`, `elsewhere` if the room has it already, or `crowded`.
+-- Returns `joined`, `elsewhere` if the room has it already, `crowded`, or the time if that is too late.
 
 --include base
 --include room
@@ -15,7 +17,7 @@
 --include aliases
 --include backlog
 
-local earlier = earlier_reply()
+local earlier = earlier_reply() or now > (args.until_at or NEVER) and int(now)
 if earlier or (not args.names[1] and append_to_lane(false)) then return earlier or with_receipt('joined') end
 
 --slow path
@@ -30,6 +32,7 @@ local function join()
   local job = arrive()
   if not job then return 'elsewhere' end
   if job.is_new and args.max_waiting and is_crowded(job) then return 'crowded' end
+  set_rules(job, args.rules)
   take_in(job)
   if not job.is_new then
     count_for_tenant(job.tenant, -1)
@@ -37,7 +40,6 @@ local function join()
     job.sent, job.since, job.blocked, job.deaths, job.crashes = args.sent, now, nil, 0, 0
   end
   count_for_tenant(job.tenant, 1, args.weight)
-  set_rules(job, args.rules)
   record_maxima(job.guards)
   if job.order == NONE and args.order ~= '' then
     job.order = string.sub(args.order, 1, 1) .. '0000000000000000' .. string.sub(args.order, 2)

@@ -12,7 +12,7 @@
 -- When the hold on the job's rate limit ends, if it lasts for as long as the job snoozes.
 local function hold_ends(job)
   for _, guard in ipairs(args.cause == 'retry_after' and job.guards or {}) do
-    local ends = KINDS[guard.kind].has_window and tonumber(call('GET', PREFIX .. 'hold:' .. guard.key))
+    local ends = KINDS[guard.kind].has_window and hold_time(guard.key)
     if ends and ends > max(now, now + args.span - SECOND) and guard.action == Action.WAIT then return ends end
   end
 end
@@ -20,9 +20,9 @@ end
 local function snooze()
   local job = arrive()
   if not job then return 'OK' end
-  take_in(job)
   -- The worker knows only the guards that the job has come to. Those of a job that joined at its send are all known.
   if not has_mark(job, Mark.SCHEDULED) then set_rules(job, args.rules) end
+  take_in(job)
   if args.cause ~= 'other' then job.deaths, job.crashes = 0, 0 end
   -- Jobs that were sent within one tick of a clock have places just after it.
   if args.cause == 'snooze' then job.place = max(now + args.span, next_fence() + 999) end

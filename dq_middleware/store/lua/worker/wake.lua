@@ -1,10 +1,11 @@
 -- Ends a worker's claims on woken jobs, and claims the jobs whose turn it is. waking.lua has more arguments.
 --
---arg endings      list  `{id, token, ending, route, run_time}` for each claim. `done` and `dead` remove the job,
---                       `return` puts it back in line, `aside` sets its message aside, and
---                       `move` puts it in line on `route`.
+--arg endings      list  `{id, token, ending, route, run_time}` for each claim. `done` removes the job, and so do
+--                       `dead` and `expired` for one that is now a dead letter. `return` puts it back in line,
+--                       `aside` sets its message aside, and `move` puts it in line on `route`.
 --arg settlements  list  of what those jobs still have
 --arg running      list  `{id, token, holder}` for each job whose lock is to go straight to the next (successors.py)
+--arg dead_letter_span  duration  for how long the broker keeps a dead letter, if that is known
 --
 -- Returns a Woken, and then each claim's message.
 
@@ -23,7 +24,7 @@ local function end_named_claim(claim)
   end
   if ending == 'return' or ending == 'move' then return return_to_line(job) end
   if ending == 'aside' then set_aside('messages', job.id, message_of(job)) end
-  remove_job(job, ending ~= 'done')
+  remove_job(job, ending == 'aside' and 'dead' or ending ~= 'done' and ending)
 end
 
 -- The next job gets a lease beside the holder's. The worker starts it only once the holder has ended.

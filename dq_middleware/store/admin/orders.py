@@ -1,0 +1,31 @@
+"""Reads and changes what the waiting room keeps about the dead letters of `InOrder` jobs (orders.lua)."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+
+from ..connection import Connection
+from ..format import Key
+from ..paging import Scan
+from ..payload import pack
+from .controls import clear
+
+
+def numbers_of(connection: Connection, jobs: Sequence[str]) -> dict[str, int]:
+    """Returns the places that these dead letters had in their keys' order. Those without `InOrder` are left out."""
+    numbers = connection.run("admin/dead_orders", ids=jobs)
+    return {job: int(number) for job, number in zip(jobs, numbers, strict=True) if number}
+
+
+def replay(connection: Connection, job: str, letter: bytes, dead_sent: int, message: bytes, sent: int) -> str:
+    """Puts a dead letter's job back into its key's order, and returns replay.lua's verdict."""
+    digest = hashlib.blake2b(letter, digest_size=8).hexdigest()
+    verdict: bytes = connection.run(
+        "admin/replay", id=job, letter=digest, dead_sent=dead_sent, sent=sent, message=pack(message, job)
+    )
+    return verdict.decode()
+
+
+def end_holds(connection: Connection, jobs: Collection[str]) -> None:
+    """Lets the keys go on that the dead letters of these jobs hold up."""
+    holds = Scan(connection, f"{Key.ROOM}order-holds") if jobs else ()
+    clear(connection, [f"order:{key}" for key, hold in holds if hold.partition(" ")[2].partition("+")[0] in jobs])
