@@ -1,5 +1,6 @@
 """Retries or deletes the dead letters that an operator has chosen."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -38,6 +39,7 @@ class LetterWork:
         self._choice, self._broker, self._admin, self._advance = choice, broker, admin, advance
         self._directory, self._connection = choice.directory, choice.directory.connection
         self._done = 0
+        self._stamps = itertools.count(self._directory.fence + 1)
 
     def delete(self) -> Tally:
         for batch in self._chosen():
@@ -92,9 +94,8 @@ class LetterWork:
     def _to_waiting_room(self, letter: _Letter) -> bool:
         if letter.message is None:
             return False
-        message, sent = self._revived(letter.message), self._directory.fence + self._done + 1
-        encoded = self._broker.encode_for_storage(message.copy(options={SENT: sent}))
-        verdict = ""
+        message = self._revived(letter.message)
+        encoded, sent, verdict = self._broker.encode_for_storage(message), sent_at(message), ""
         self._broker.count_waiting(message.queue_name, 1)
         try:
             dead_sent = sent_at(letter.message)
@@ -110,7 +111,7 @@ class LetterWork:
         for name in [name for name in fresh.options if name in _SPENT_OPTIONS or name.startswith("dq_")]:
             del fresh.options[name]
         # Replayed jobs come all at once, as those that a pause has held up do.
-        fresh.options.update({REPLAYED: self._directory.fence, HELD_UP: True})
+        fresh.options.update({SENT: next(self._stamps), REPLAYED: self._directory.fence, HELD_UP: True})
         if ticket := message.options.get(FIRST_TICKET) or message.options.get(TICKET):
             fresh.options[FIRST_TICKET] = ticket
         return fresh

@@ -15,7 +15,7 @@ from ..core.message_options import COPY, DUPLICATE_OF, SENT, TICKET, UNIQUE_KEY,
 from ..core.rules import Action, Rule, Settlement, microseconds, settlement
 from ..store.format import Pending
 from ..store.ids import job_id, message_id_of
-from ..store.operations import Store
+from ..store.operations import Reception, Store
 from ..store.replies import Announcement
 from .actor_spec import ActorSpec
 
@@ -59,13 +59,12 @@ def announcing(
     delay: float = 0,
     *,
     is_new: bool = False,
-    sent: int | None = None,
-    received: int | None = None,
+    reception: Reception | None = None,
 ) -> Iterator[bool]:
     """Announces a message and marks it in place, and yields whether it did. The `with` block sends the message.
 
     `is_new` is true for a call of `send()`, and false for a message that is only being passed on. Only a worker gives
-    `sent` and `received`.
+    `reception`.
     """
     had_key = is_new and forget_announcement(message)
     rules = _unannounced_rules(actor, message, is_new)
@@ -78,7 +77,7 @@ def announcing(
     def announce(stage: Literal["sending", "sent", "failed"]) -> Announcement:
         job, encoded = job_id(message.message_id), map(Rule.encode, rules.values())
         with store.tracking_outages():
-            return store.announce(stage, job, encoded, delay, seconds_until_too_old(), sent, received)
+            return store.announce(stage, job, encoded, delay, seconds_until_too_old(), reception)
 
     while (answer := announce("sending")).verdict == "busy":
         time.sleep(0.005)
@@ -117,7 +116,7 @@ def keep_key_through_backoff(
             job, rule = job_id(message.message_id), guard.rule_for(Job(message, actor.bind))[1]
             # If this call is lost, at worst a duplicate runs.
             with suppress(StoreError, ScriptError), store.tracking_outages():
-                store.announce("retrying", job, [rule], seconds, seconds_until_too_old, None, None)
+                store.announce("retrying", job, [rule], seconds, seconds_until_too_old)
 
 
 def send_rules_of(actor: ActorSpec, job: Job) -> str:

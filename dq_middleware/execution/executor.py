@@ -19,7 +19,7 @@ from ..core.outcome import Completed, Failed, Outcome, PutBack, Skipped, State, 
 from ..core.settings import Settings
 from ..layers.timeout import Timeout
 from ..store.format import Mark
-from ..store.operations import Store
+from ..store.operations import Reception, Store
 from ..timeouts.interrupts import JobScope, current_scope
 from ..timeouts.threads import TimeoutThreadPool
 from .actor_spec import ActorSpec
@@ -28,6 +28,7 @@ from .attempt import Attempt, Call
 from .by_hand import run_by_hand
 from .cancellations import Cancellations
 from .delivery import Delivery, sent_at
+from .guard_session import HELD_UP_SECONDS
 from .provider_refusals import Snoozed
 from .suspects import DEATHS_OF_A_SUSPECT, SuspectGate
 
@@ -176,10 +177,10 @@ class Executor:
     def _announce(self, attempt: Attempt) -> PutBack | None:
         """Announces the message to `Deduplicate` and `Debounce`, if its sender could not."""
         delivery, message = attempt.delivery, attempt.job.message
-        lifetime, received = delivery.seconds_until_too_old, delivery.number
-        sent = message.options.get(FIRST_TICKET) or sent_at(message)
+        sent, lifetime = message.options.get(FIRST_TICKET) or sent_at(message), delivery.seconds_until_too_old
+        reception = Reception(sent, delivery.number, message.options.get(REPLAYED))
         try:
-            with announcing(self._store, attempt.actor, message, lifetime, sent=sent, received=received) as is_marked:
+            with announcing(self._store, attempt.actor, message, lifetime, reception=reception) as is_marked:
                 if is_marked:
                     attempt.guards.admission.has_message_changed = True
         except StoreError:
@@ -217,9 +218,9 @@ class Executor:
 def _handed_back(attempt: Attempt) -> Waiting | PutBack:
     """Leaves a job that a shutdown has interrupted to another worker. It has not failed, so it spends no retry."""
     try:
-        return attempt.guards.snooze(0, is_held_up=True)
+        return attempt.guards.snooze(HELD_UP_SECONDS, is_held_up=True)
     except WaitingLimitError:
-        return PutBack(0, is_held_up=True)
+        return PutBack(HELD_UP_SECONDS, is_held_up=True)
 
 
 def _interruptibly(scope: JobScope, run: Callable[[], Any]) -> Completed:

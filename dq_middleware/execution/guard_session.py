@@ -30,7 +30,7 @@ from .delivery import Delivery, Write
 from .permits import HeldPermits, Permit
 from .provider_refusals import Snoozed, note_refusal
 
-#: How long a job stays away when an outage or `max_stuck` keeps it from starting.
+#: How long a job stays away when an outage or `max_stuck` keeps it from starting, or a shutdown interrupts it.
 HELD_UP_SECONDS = 1.0
 
 

@@ -60,4 +60,4 @@ def note_refusal(store: Store, write: Write, job: Job, starts: list[RateStart], 
     doublings = min(refusal.number - Refusals.SUSPECT + 1, 20)
     backoff = 0 if verdict == "held" else min(max(error.seconds, 1) * 2**doublings, _LONGEST_BACKOFF)
     # It goes to the back of its line, so that other jobs show whether the provider refuses them too.
-    return Snoozed(name, max(error.seconds, backoff), "snooze")
+    return Snoozed(name, max(error.seconds, backoff), "backoff")

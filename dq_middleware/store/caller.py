@@ -66,11 +66,8 @@ class Caller:
                 # Sending would connect too, but without asking Sentinel where the master is.
                 self._socket.connect()
             self._socket.send_packed_command((hiredis.pack_command(command),), check_health=False)
-            if (
-                seconds is not None
-                and seconds < self._socket.socket_timeout - _SLACK
-                and not self._socket.can_read(seconds)
-            ):
+            is_pressed = seconds is not None and seconds < self._socket.socket_timeout - _SLACK
+            if is_pressed and not self._socket.can_read(seconds):
                 raise redis.TimeoutError(NO_ANSWER)
             return self._socket.read_response(disable_decoding=True)
         except NoScriptError:

@@ -67,5 +67,7 @@ class Mark:
     CANCELLED = "x"
     #: A newer job with its `Debounce` key has taken its place.
     REPLACED = "n"
+    #: The job's last run ended with `RetryAfter`.
+    REFUSED = "q"
     #: The job is suspected of killing its worker, so no other job runs in its process.
     ALONE = "a"

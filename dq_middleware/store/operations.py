@@ -39,7 +39,7 @@ _RENEWALS_PER_CALL = 250
 #: How a claim ends. wake.lua explains the values.
 ClaimEnding: TypeAlias = Literal["done", "dead", "expired", "return", "aside", "move"]
 #: Why a job snoozes. snooze.lua explains the values.
-SnoozeCause: TypeAlias = Literal["snooze", "retry_after", "other"]
+SnoozeCause: TypeAlias = Literal["snooze", "retry_after", "backoff", "other"]
 
 
 class Arrival(NamedTuple):
@@ -54,6 +54,14 @@ class Arrival(NamedTuple):
     code: str = "********"
     rank: str = "0 0 *"
     send_rules: str = ""
+
+
+class Reception(NamedTuple):
+    """How a worker has received a message that its sender did not announce. announce.lua explains the fields."""
+
+    sent: int
+    received: int
+    replayed: int | None
 
 
 class EndedClaim(NamedTuple):
@@ -274,12 +282,12 @@ class Store:
         rules: Iterable[str],
         delay: float,
         lifetime: float | None,
-        sent: int | None,
-        received: int | None,
+        reception: Reception | None = None,
     ) -> Announcement:
         reply = self.connection.run(
             "worker/announce", stage=stage, id=job, rules=f"[{','.join(rules)}]", delay=delay,
-            lifetime=lifetime and min(lifetime, LONGEST_SECONDS), worker=self.worker, sent=sent, received=received,
+            lifetime=lifetime and min(lifetime, LONGEST_SECONDS), worker=self.worker,
+            **(reception._asdict() if reception else dict.fromkeys(Reception._fields)),
         )  # fmt: skip
         return replies.decode(Announcement, reply)
 

@@ -59,7 +59,7 @@ def test_a_timeline_is_the_same_with_delays_as_without(gaps, max_wait):
 @pytest.mark.parametrize("max_wait", [None, 0.05, 60])
 @pytest.mark.parametrize("late", [0, 3600])
 def test_a_burst_that_is_over_runs_once_on_a_late_worker(dq, max_wait, late):
-    actor = actor_with([Debounce(0.01, max_wait=max_wait)])
+    actor = actor_with([Debounce(0.01, "doc", max_wait=max_wait)])
     for version in range(200):
         actor.send(version)
         # Some gaps between the tickets that are kept then end within a millisecond of the quiet time.
@@ -71,7 +71,7 @@ def test_a_burst_that_is_over_runs_once_on_a_late_worker(dq, max_wait, late):
 
 
 def test_a_late_worker_runs_scheduled_jobs_in_the_order_in_which_they_were_due(dq):
-    actor = actor_with([Debounce(10)])
+    actor = actor_with([Debounce(10, "doc")])
     actor.send_with_options(args=["last"], delay=55_000)
     actor.send_with_options(args=["first"], delay=50_000)
     pass_without_workers(dq, 100)
@@ -87,7 +87,7 @@ def test_a_job_that_never_reached_the_layer_does_not_start_the_deadline_of_a_lat
 
 
 def test_no_job_gives_way_to_one_that_was_cancelled(dq):
-    actor = actor_with([Debounce(10)])
+    actor = actor_with([Debounce(10, "doc")])
     straggler = actor.send(0)
     held_back = dq._transport._ready.pop()
     dq.advance(1)
@@ -105,7 +105,7 @@ def test_a_message_that_is_enqueued_again_counts_anew(dq):
         if dq.now == 10:
             dramatiq.get_broker().enqueue(current_job().message, delay=100_000)
 
-    actor = actor_with([Debounce(10)], body)
+    actor = actor_with([Debounce(10, "doc")], body)
     send_at(dq, actor, [(0, "again"), (50, "edit")])
 
     assert [job.starts for job in dq.jobs()] == [[10, 120], [60]]
@@ -113,7 +113,7 @@ def test_a_message_that_is_enqueued_again_counts_anew(dq):
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
 def test_of_messages_sent_by_name_the_last_sent_runs_in_whatever_order_they_arrive(dq, order):
-    actor = actor_with([Debounce(10)])
+    actor = actor_with([Debounce(10, "doc")])
     dq.advance(100)
     for version in order:
         send_by_name(dq, actor, version, at=version)
@@ -123,7 +123,7 @@ def test_of_messages_sent_by_name_the_last_sent_runs_in_whatever_order_they_arri
 
 
 def test_messages_sent_by_name_in_one_millisecond_go_by_the_order_in_which_they_were_received(dq):
-    actor = actor_with([Debounce(10)])
+    actor = actor_with([Debounce(10, "doc")])
     for version in range(3):
         send_by_name(dq, actor, version)
     dq.advance(100)
@@ -132,7 +132,7 @@ def test_messages_sent_by_name_in_one_millisecond_go_by_the_order_in_which_they_
 
 
 def test_a_message_sent_by_name_does_not_replace_one_that_was_sent_later(dq):
-    actor = actor_with([Debounce(10)])
+    actor = actor_with([Debounce(10, "doc")])
     send_by_name(dq, actor, "older")
     pass_without_workers(dq, 1)
     actor.send("newer")
@@ -142,7 +142,7 @@ def test_a_message_sent_by_name_does_not_replace_one_that_was_sent_later(dq):
 
 
 def test_a_message_sent_by_name_from_a_slow_clock_is_not_dropped_for_a_job_that_has_run(dq):
-    actor = actor_with([Debounce(10)])
+    actor = actor_with([Debounce(10, "doc")])
     actor.send("first")
     dq.advance(20)
     send_by_name(dq, actor, "second", at=-3600)

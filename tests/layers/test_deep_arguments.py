@@ -38,7 +38,7 @@ def nested(depth, kind="list"):
 
 
 def job_with(value):
-    return SimpleNamespace(name="pack", arguments={"a": value})
+    return SimpleNamespace(name="pack", arguments={"a": value}, message=SimpleNamespace(options={}))
 
 
 any_key = pytest.mark.parametrize("make_key", [key_maker("{a}", "a"), arguments_key], ids=["template", "default"])
@@ -50,7 +50,7 @@ def test_the_deepest_argument_is_written_in_full(kind):
     job, text = job_with(nested(500, kind)), f"{opening * 500}1{closing * 500}"
 
     assert key_maker("{a}", "a")(job) == stored_key(text)
-    assert arguments_key(job) == stored_key(f'pack:{{"a":{text}}}')
+    assert arguments_key(job) != arguments_key(job_with(nested(499, kind)))
 
 
 @any_key

@@ -61,7 +61,7 @@ def respelt(value):
 @example(["a:1", "a", "1:a", 1, "1", 11, "", "a-1", "1-a", -1, "(a)", "a)", None, "null", [], {}, '"a', 'a"'])
 def test_keys_are_equal_exactly_when_values_are(template, pool):
     def key(a, b):
-        job = SimpleNamespace(name="actor", arguments={"a": a, "b": b})
+        job = SimpleNamespace(name="actor", arguments={"a": a, "b": b}, message=SimpleNamespace(options={}))
         return key_maker(template, "ab")(job) if template else arguments_key(job)
 
     owners = {}

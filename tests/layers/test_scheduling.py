@@ -256,7 +256,7 @@ def test_on_blocked_is_decided_when_the_jobs_turn_comes(dq, declare):
 
 def test_deduplicate_and_debounce_work_beside_them(dq, declare, ran):
     send(declare(InOrder("k"), Deduplicate()), "same same other")
-    send(declare(FairShare("t"), Debounce(2)), "old new")
+    send(declare(FairShare("t"), Debounce(2, "k")), "old new")
     dq.advance(10)
 
     assert sorted(ran) == ["new", "other", "same"]

@@ -9,7 +9,8 @@
 --arg delay     duration
 --arg lifetime  duration  until the job is past its max_age, if it has one
 --arg worker    text      the caller, which may be a worker that stands in for the sender. Only then it gives:
---arg sent      number    when the message was sent
+--arg sent      number    when the message was sent. For a replayed dead letter, that is its first ticket.
+--arg replayed  number    when it was replayed, if it was
 --arg received  number    the message's number among those that the worker has received
 --
 -- Returns an Announcement.
@@ -68,10 +69,12 @@ local function ticket_on_arrival()
   local newest, newest_sent, newest_worker, newest_received =
     match(call('HGET', burst_key(debounced), 'newest') or '', '^(%d+) (%d+) (%S+) (%d+)$')
   -- A delayed job's ticket is issued ahead of time.
-  local issued = max(burst_field(debounced, 'issued'), tickets_until(debounced, now, '1')[1] or 0)
+  local ran = burst_field(debounced, 'ran')
+  local issued = max(burst_field(debounced, 'issued'), tickets_until(debounced, now, '1')[1] or 0, ran)
   -- A sender has had the newest ticket, and its job was sent just before that time.
   if tonumber(newest) ~= issued then newest_sent, newest_worker = issued - INSTANT, '-' end
-  if issued > burst_field(debounced, 'ran') then
+  -- A replayed job may come to this only after the job that was pending at its replay has started.
+  if issued > ran or burst_field(debounced, 'ran_at') > (args.replayed or NEVER) then
     local lead = sent == newest_sent and worker == newest_worker and received - newest_received or sent - newest_sent
     if lead < 0 then return issued - 1 end
     if lead == 0 then

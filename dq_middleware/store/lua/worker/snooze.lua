@@ -2,8 +2,8 @@
 -- Nothing changes if the room already has it.
 --
 --arg span    duration
---arg cause   text      after `snooze` the job goes to the back of its line, and after `retry_after` or `other` it
---                      keeps its place
+--arg cause   text      after `snooze` or `backoff` the job goes to the back of its line, and after `retry_after` or
+--                      `other` it keeps its place. A `backoff` follows many RetryAfter in a row.
 
 --include base
 --include room
@@ -24,8 +24,10 @@ local function snooze()
   if not has_mark(job, Mark.SCHEDULED) then set_rules(job, args.rules) end
   take_in(job)
   if args.cause ~= 'other' then job.deaths, job.crashes = 0, 0 end
+  if args.cause == 'snooze' then job.marks = string.gsub(job.marks, Mark.REFUSED, '') end
+  if args.cause == 'retry_after' or args.cause == 'backoff' then add_mark(job, Mark.REFUSED) end
   -- Jobs that were sent within one tick of a clock have places just after it.
-  if args.cause == 'snooze' then job.place = max(now + args.span, next_fence() + 999) end
+  if args.cause == 'snooze' or args.cause == 'backoff' then job.place = max(now + args.span, next_fence() + 999) end
   -- A job whose limit is held returns to that line a second early, so that no later job gets in first.
   job.state, job.blocked = State.SNOOZING, hold_ends(job)
   local ends = now + args.span - (job.blocked and SECOND or 0)
