@@ -46,11 +46,14 @@ def run_on(broker, folder, options):
         "Jobs that a pause held": len(checker.held()),
         "`InOrder` jobs, on 100 keys": sum(job.kind == "ordered" for job in rig.sent.values()),
         "Starts for which two tenants competed": checker.shares().total(),
+        "Dead letters retried": len(rig.replayed),
+        "Jobs cancelled": len(rig.cancelled),
+        "Status reads": rig.readings,
         "Faults": storm.struck.total(),
         "Runs cut short by a kill": sum(run.outcome == "killed" for run in runs),
         **{title: len(findings.get(promise, ())) for promise, title in PROMISES.items()},
         "Jobs that completed more than once (allowed)": len(checker.repeated()),
-        "Starts beside a holder whose lease had lapsed (allowed)": checker.overlaps(),
+        "Starts beside a holder that was frozen or cut off (allowed)": checker.overlaps(),
     }
     column = {title: f"{count:,}" for title, count in counts.items()}
     if trials:

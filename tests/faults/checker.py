@@ -19,6 +19,8 @@ PROMISES = {
     "paused": "Jobs started during a pause",
     "dropped": "Jobs skipped or failed because a pause had held them",
     "order": "`InOrder` jobs started before their predecessor had ended",
+    "replay": "Retried dead letters that did not run, or ran out of order",
+    "cancel": "Jobs started after their cancel",
     "shares": "Tenants more than 3 points off their share",
     "leftover": "Keys and messages left at the end",
 }
@@ -75,9 +77,9 @@ class Run:
 class Checker:
     """`sent` is by job number, `dead` is the numbers in the dead letters, and each finding is a line of text."""
 
-    def __init__(self, sent, history, faults, dead, leftovers, lease, pauses=()):
+    def __init__(self, sent, history, faults, dead, leftovers, lease, pauses=(), replayed=(), cancelled=()):
         self.sent, self.faults, self.dead, self.leftovers, self.lease = sent, faults, dead, leftovers, lease
-        self.pauses = pauses
+        self.pauses, self.replayed, self.cancelled = pauses, dict(replayed), dict(cancelled)
         self.turned_away = [entry for entry in history if entry.event in ("parked", "skipped", "refused")]
         self.numbers = {job.message_id: n for n, job in sent.items()}
         self.skips = {entry.n: entry for entry in history if entry.event == "skipped"}
@@ -120,7 +122,7 @@ class Checker:
         job = self.sent[n]
         if job.script.get("fails", 0) >= ATTEMPTS:
             return n in self.dead
-        if any(run.outcome == "done" for run in self.runs[n]):
+        if n in self.cancelled or any(run.outcome == "done" for run in self.runs[n]):
             return True
         others = (run for run in self.runs_on[job.kind, job.key] if run.n != n)
         if ALL_KINDS[job.kind].refuses == "fail":
@@ -152,8 +154,12 @@ class Checker:
             yield from (f"{key}: {one} before {other}" for one, other in pairwise(live) if one.fence >= other.fence)
 
     def _surely_live_until(self, run):
-        """A job starts with two thirds of its lease or more, and never has under a third while it can renew."""
-        stalls = [fault.began + self.lease / 3 for fault in self._faults_on(run.pid, run.entered, run.ended)]
+        """A job starts with two thirds of its lease or more, and never has under a third while it can renew.
+
+        Only a fault of its own worker can cost it the lease. One that stops all workers alike cannot.
+        """
+        faults = self._faults_on(run.pid, run.entered, run.ended)
+        stalls = [fault.began + self.lease / 3 for fault in faults if fault.pids is not None]
         return min(run.ended, max(run.entered + self.lease * 2 / 3, min(stalls, default=math.inf)))
 
     def _window(self):
@@ -194,7 +200,7 @@ class Checker:
                 # A key lapses early if its sender cannot tell Redis that the broker has the job.
                 if earlier is None or self._faults_during(self.sent[earlier].began, self.sent[earlier].ended):
                     continue
-                if not any(run.ended < job.ended for run in self.runs[earlier]):
+                if earlier not in self.cancelled and not any(run.ended < job.ended for run in self.runs[earlier]):
                     yield f"job {n} was sent while job {earlier} was pending"
 
     def _debounce(self):
@@ -228,6 +234,19 @@ class Checker:
                 ends = (r.ended for r in earlier if r.outcome == "done" or (r.outcome, r.attempt) == _DEAD)
                 if before is not None and self.runs[n] and self.runs[n][0].started < min(ends, default=math.inf):
                     yield f"job {n} passed job {before} on {job.key}"
+
+    def _replay(self):
+        latest = {}
+        for n in sorted(self.replayed):
+            job, done = self.sent[n], [run.started for run in self.runs[n] if run.outcome == "done"]
+            if not done or (job.kind == "ordered" and done[0] < latest.get(job.key, 0)):
+                yield f"job {n}: {job}"
+            latest[job.key] = min(done, default=0)
+
+    def _cancel(self):
+        for n, at in self.cancelled.items():
+            # A job that was woken before its cancel may use its grant for a third of the lease.
+            yield from (str(run) for run in self.runs[n] if run.entered > at + self.lease / 3)
 
     def shares(self):
         """The starts of each tenant, until one of them has started its last job. All are sent before any runs."""

@@ -42,6 +42,9 @@ class Rig(Site):
         self.server, self.rabbit = server, rabbit
         self.sent, self.messages, self.faults = {}, {}, []
         self.pauses = []
+        #: When an operator retried or cancelled a job, by its number.
+        self.replayed, self.cancelled = {}, {}
+        self.readings = 0
         #: Servers and processes that end with the rig.
         self.helpers = ExitStack()
         self._numbers = itertools.count()
@@ -186,12 +189,14 @@ class Rig(Site):
 
     def checker(self):
         # In this order, a job that ends meanwhile is still a leftover or already in the history.
-        leftovers, dead, history = self.leftovers(), self._dead_numbers(), self.history()
+        leftovers, dead, history = self.leftovers(), self.dead_numbers(), self.history()
         trapped = [entry for entry in history if entry.event == "trapped"]
         faults = self.faults + [Fault("trap", entry.at, entry.at + 1, [entry.pid], kills=True) for entry in trapped]
-        return Checker(self.sent, history, faults, dead, leftovers, self.lease, self.pauses)
+        return Checker(
+            self.sent, history, faults, dead, leftovers, self.lease, self.pauses, self.replayed, self.cancelled
+        )
 
-    def _dead_numbers(self):
+    def dead_numbers(self):
         return {json.loads(letter)["args"][0] for letter in self.dead_letters() if letter.startswith(b"{")}
 
     def drain(self, seconds=60):

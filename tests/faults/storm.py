@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 
+from .interventions import Operator
 from .outages import REDIS_OUTAGES, rabbit_down
 from .rig import durable_redis
 from .sentinel import THROUGH_SENTINEL, SentinelServer
@@ -59,6 +60,9 @@ class Storm:
         setup = SETUP.format(lease=LEASE, through_sentinel=through_sentinel)
         kinds = tuple(name for name in ALL_KINDS if not (release and name in SCHEDULED_KINDS))
         rig.deploy(lease=LEASE, heartbeat_timeout=HEARTBEAT_TIMEOUT, kinds=kinds, setup=setup)
+        self._operator = Operator(rig, self._chance)
+        if not release:
+            self._faults |= {"dead letters retried": self._operator.replay, "jobs cancelled": self._operator.cancel}
         self._senders = [None, rig.helpers.enter_context(release.sender(rig)).enqueue] if release else [None]
         self._is_old = [itertools.cycle([True, False]), itertools.repeat(True), itertools.repeat(False)]
         self._refusing = itertools.cycle(name for name, kind in ALL_KINDS.items() if kind.refuses)
@@ -71,7 +75,7 @@ class Storm:
             for _ in range(jobs // 40 * weight):
                 rig.send("fair", tenant=tenant)
         self._workers, batch = [self._start(place) for place in range(3)], -(-(jobs - len(rig.sent)) // faults)
-        with self._sender:
+        with self._sender, self._operator.reading():
             while self.struck.total() < faults:
                 deck = deck or self._chance.sample(list(self._faults), len(self._faults))
                 name = deck.pop()

@@ -120,6 +120,12 @@ FREEZE = Fault("worker frozen", 11, 40, pids=[1])
         ("locked", run(0, 10, 41, fence=1) + run(1, 25, 26, fence=2, pid=2), [], {"holders"}),
         ("locked", run(0, 10, 41, fence=1) + run(1, 25, 26, fence=2, pid=2), [FREEZE], set()),
         ("locked", run(0, 10, 41, fence=1) + run(1, 13, 14, fence=2, pid=2), [FREEZE], {"holders"}),
+        (
+            "locked",
+            run(0, 10, 41, fence=1) + run(1, 25, 26, fence=2, pid=2),
+            [Fault("Redis frozen", 11, 24)],
+            {"holders"},
+        ),
         ("locked", run(0, 10, 11) + skip(1), [], {"lost"}),
         ("plain", run(0, 10, 11) + run(1, 10, 11, attempt=2), [], {"retry"}),
         ("unique", skip(0) + skip(1), [], {"lost"}),
@@ -178,6 +184,22 @@ def test_a_job_that_passes_its_predecessor_is_caught(runs, is_broken):
     history = [each for at, run in steps for each in run_entries(int(run[0]), at, "snoozed" if "!" in run else "done")]
 
     assert ("order" in Checker(sent, history, [], set(), [], 10).findings()) == is_broken
+
+
+@pytest.mark.parametrize(
+    ("kind", "history", "acts", "broken"),
+    [
+        ("ordered", run(0, 10, 11, fence=1) + run(1, 12, 13, fence=2), {"replayed": {0: 5, 1: 5}}, set()),
+        ("ordered", run(1, 10, 11, fence=1) + run(0, 12, 13, fence=2), {"replayed": {0: 5, 1: 5}}, {"replay", "order"}),
+        ("unique", run(0, 10, 11) + skip(1), {"replayed": {0: 5, 1: 5}}, {"replay"}),
+        ("plain", run(0, 10, 11), {"cancelled": {1: 5}}, set()),
+        ("plain", run(0, 10, 11) + run(1, 10, 11), {"cancelled": {1: 5}}, {"cancel"}),
+    ],
+)
+def test_histories_with_replays_and_cancels(kind, history, acts, broken):
+    sent = {n: Sent(kind, "key", {}, f"id-{n}", n, n, False) for n in range(2)}
+
+    assert set(Checker(sent, history, [], set(), [], lease=10, **acts).findings()) == broken
 
 
 @pytest.mark.parametrize(("heavy_in_four", "is_broken"), [(3, False), (2, True)])

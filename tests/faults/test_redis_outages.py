@@ -11,7 +11,7 @@ from .outages import REDIS_OUTAGES, redis_down, redis_full
 from .rig import Rig, complaints
 
 
-@pytest.mark.parametrize("outage", REDIS_OUTAGES)
+@pytest.mark.parametrize("outage", [each for each in REDIS_OUTAGES if each is not redis_full])
 def test_an_outage_loses_no_job_and_logs_one_line_a_service(rig, outage):
     rig.deploy(lease=3)
     worker = rig.start(env=rig.redis_at(f"{rig.server.url}?socket_timeout=1"))
@@ -39,8 +39,7 @@ def test_an_outage_loses_no_job_and_logs_one_line_a_service(rig, outage):
     # The first job's number also went out as the delayed message.
     rig.wait_for("end", 2, n=0)
     services = [line.partition("[ERROR] The ")[2].partition(" is unavailable")[0] for line in complaints(worker)]
-    # A full Redis that hands out no message may not fail a call to the store.
-    assert sorted(services) in ([["store"]] if rig.rabbit else [["broker", "store"], ["broker"]]), worker.log()
+    assert sorted(services) == (["store"] if rig.rabbit else ["broker", "store"]), worker.log()
 
 
 def test_an_idle_worker_says_once_that_each_service_is_back(redis_rig):

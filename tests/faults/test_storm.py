@@ -6,10 +6,11 @@ from .storm import Storm
 def test_the_promises_hold_through_one_fault_of_each_kind(rig, proxy):
     # Other tests share this RabbitMQ.
     storm = Storm(rig, proxy, seed=1, restarts_rabbit=False)
-    checker = storm.run(jobs=1400, faults=16)
+    checker = storm.run(jobs=1400, faults=18)
 
     assert len(rig.sent) >= 1400
     assert rig.history("trapped")
     assert len(checker.held()) >= 7
     assert storm.struck["Sentinel failover"]
+    assert (len(rig.replayed), len(rig.cancelled), rig.readings > 0) == (9, 7, True)
     assert checker.findings() == {}

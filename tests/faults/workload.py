@@ -98,8 +98,11 @@ def declare(queue, kinds=tuple(KINDS)):
     }
 
 
-def work(n, key, cost=1, seconds=0, gate=None, fails=0, snooze=0, retry_after=0, trap=None, tenant=None):
-    """`fails` is a number of attempts. `trap` is where the first job of the key to get there kills its worker."""
+def work(n, key, cost=1, seconds=0, gate=None, fails=0, snooze=0, retry_after=0, trap=None, tenant=None, broken=None):
+    """`fails` is a number of attempts. `trap` is where the first job of the key to get there kills its worker.
+
+    A job that is `broken` fails until the marker with that name says that it is mended.
+    """
     job, outcome = current_job(), "failed"
     job.has_started = True
     note("start", n=n, entered=job.entered, attempt=job.attempt, fence=job.fence)
@@ -111,7 +114,7 @@ def work(n, key, cost=1, seconds=0, gate=None, fails=0, snooze=0, retry_after=0,
         if (snooze or retry_after) and _is_first(f"snooze-{n}"):
             outcome = "snoozed"
             raise Snooze(snooze) if snooze else RetryAfter(retry_after)
-        if job.attempt <= fails:
+        if job.attempt <= fails or (broken and not _marker(f"mended-{broken}").exists()):
             raise Flaky
         outcome = "done"
     finally:

@@ -1,0 +1,137 @@
+"""A live worker keeps its jobs and its locks, through an outage of Redis and while a job holds the GIL."""
+
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+from dq_middleware import Control
+
+from ..support.site import Site
+from .outages import redis_down, redis_frozen, redis_read_only
+from .rig import complaints
+
+LEASE = 2
+
+HOLDING_THE_GIL = """
+    import ctypes
+
+    def busy(name, seconds):
+        note("start", name=name)
+        # Unlike `time.sleep`, this keeps the GIL.
+        ctypes.PyDLL(None).sleep(seconds)
+        note("end", name=name)
+
+    lock = UniqueJob("k", on_blocked="wait")
+    locked = actor(busy, actor_name="locked", middleware=[lock])
+    brief = actor(busy, actor_name="brief", middleware=[WithoutOverlapping("k", 3, on_blocked="wait")])
+    fair = actor(busy, actor_name="fair", middleware=[FairShare("t")])
+    broker.heartbeat_timeout = 2000
+"""
+
+
+@pytest.mark.parametrize("outage", [redis_frozen, redis_down, redis_read_only])
+def test_no_job_starts_beside_a_holder_after_an_outage_of_twice_the_lease(redis_rig, outage):
+    rig = redis_rig
+    rig.deploy(lease=LEASE, kinds=("locked", "slotted", "ordered"))
+    holders = rig.start()
+    for kind, count in (("locked", 1), ("slotted", 3), ("ordered", 1)):
+        for _ in range(count):
+            rig.wait_for("start", n=rig.send(kind, gate="over"))
+        rig.send(kind)
+    rig.wait_until_waiting(3)
+    rig.start()
+    with outage(rig):
+        time.sleep(2 * LEASE + 1)
+        # The other worker then reaches Redis first.
+        holders.signal(signal.SIGSTOP)
+    rig.wait_for("start", n=rig.send("ordered", "other"))
+    holders.signal(signal.SIGCONT)
+    rig.wait_for("end", n=rig.send("ordered", "other", seconds=LEASE))
+    assert len(rig.history("start")) == 7
+    rig.open_gate("over")
+
+    assert rig.verify().overlaps() == 0
+    assert "lost its lock" not in holders.log()
+
+
+def test_the_lock_of_a_worker_that_died_in_an_outage_skips_no_job_and_passes_on(redis_rig):
+    rig = redis_rig
+    rig.deploy(lease=LEASE)
+    holder = rig.start()
+    rig.wait_for("start", n=rig.send("unique", gate="never"))
+    rig.kill(holder)
+    # Part of the fault: nobody calls Redis for longer than the lease.
+    time.sleep(LEASE + 0.5)
+    rig.start()
+
+    rig.wait_for("end", n=rig.send("unique"))
+    rig.wait_until_clean()
+
+
+@pytest.fixture
+def site(tmp_path, server):
+    with Site(tmp_path, server.url, server.url) as site:
+        site.load(HOLDING_THE_GIL, f"broker = setup(lease={LEASE})")
+        yield site
+
+
+def events(site):
+    return [(entry.event, entry.name) for entry in site.history()]
+
+
+@pytest.mark.parametrize("name", ["locked", "fair"])
+def test_a_job_that_holds_the_gil_runs_once_and_keeps_its_lock(site, name):
+    worker = site.start(threads=1)
+    message = getattr(site.app, name).send("first", 3 * LEASE)
+    site.wait_for("start")
+    if name == "locked":
+        site.app.locked.send("second", 0)
+    site.wait_until(lambda: time.monotonic() > site.history()[0].at + 2 * LEASE)
+    assert Control().why(message.message_id).state == "running"
+    site.wait_for("end")
+    site.wait_until_clean()
+    worker.stop()
+
+    assert events(site)[:2] == [("start", "first"), ("end", "first")]
+    assert (len(site.history("start", name="first")), complaints(worker)) == (1, [])
+
+
+def test_release_after_passes_although_the_job_holds_the_gil(site):
+    site.start(threads=1)
+    site.app.brief.send("first", 8)
+    site.wait_for("start")
+    site.app.brief.send("second", 0)
+    first, second = site.wait_for("start", 2)
+
+    assert (second.at - first.at > 2.5, site.history("end", name="first")) == (True, [])
+
+
+def test_a_caller_that_holds_the_gil_keeps_its_permit(site):
+    site.start(processes=1)
+    site.run_python(f"with lock.acquire(): busy('caller', {2 * LEASE + 1})")
+    site.wait_for("start")
+    site.app.locked.send("job", 0)
+    site.wait_for("end", 2)
+
+    assert events(site)[1] == ("end", "caller")
+
+
+@pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL])
+def test_nobody_vouches_for_a_process_that_is_stopped_or_dead(site, number):
+    site.start(processes=1)
+    caller = site.run_python("with lock.acquire(): busy('caller', 600)")
+    site.wait_for("start")
+    site.wait_until(lambda: site.redis.exists(site.store_key("room:vouched")))
+    listing = ["ps", "-o", "pid=", "--ppid", str(caller.process.pid)]
+    (companion,) = subprocess.run(listing, capture_output=True, text=True).stdout.split()
+    # The process alone, and not its group.
+    os.kill(caller.process.pid, number)
+    site.app.locked.send("job", 0)
+
+    site.wait_for("end", name="job")
+    if number == signal.SIGKILL:
+        state = ["ps", "-o", "state=", "-p", companion]
+        site.wait_until(lambda: subprocess.run(state, capture_output=True, text=True).stdout.strip() in ("", "Z"))
