@@ -57,6 +57,8 @@ class Rig:
                 own |= {
                     "DQ_BROKER_URL": exits.enter_context(kind(self.folder / "broker")).url,
                     "DQ_REDIS_URL": server.url,
+                    # No contender's Redis writes to disk.
+                    "DQ_ALLOW_DATA_LOSS": "1",
                 }
             exits.enter_context(patch.dict(os.environ, outside | own | self._env, clear=True))
             exits.callback(self.stop)

@@ -21,6 +21,8 @@ def _no_settings_from_outside(monkeypatch):
     for name in list(os.environ):
         if name.startswith("DQ_") and not name.startswith("DQ_TEST_"):
             monkeypatch.delenv(name)
+    # Most of the tests' Redis servers keep nothing on disk.
+    monkeypatch.setenv("DQ_ALLOW_DATA_LOSS", "1")
 
 
 @pytest.fixture(scope="session")

@@ -109,6 +109,7 @@ class Site:
             "DQ_BROKER_URL": broker_url,
             "DQ_REDIS_URL": redis_url,
             "DQ_NAMESPACE": self.namespace,
+            "DQ_ALLOW_DATA_LOSS": "1",
             "TEST_QUEUE": self.queue,
             "TEST_HISTORY": str(self.folder / "history.jsonl"),
         }
