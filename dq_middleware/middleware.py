@@ -24,11 +24,13 @@ from .core.settings import (
     DEFAULT_HISTORY,
     DEFAULT_HISTORY_TTL,
     OnStoreError,
+    allows_data_loss,
     checked_namespace,
     checked_settings,
     from_environment,
 )
 from .execution.actor_spec import ActorSpec, ThroughLayers, actors_in_process
+from .store.admin.data_loss import check_keeps_data
 from .store.caller import Client
 from .store.operations import NO_REDIS
 from .store.urls import checked_client, redis_client
@@ -61,6 +63,8 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         history: The history keeps this many skipped jobs, and also this many failed or cancelled jobs. With 0 it keeps
             none, but dead letters are still indexed.
         history_ttl: The history keeps a job for this long. Give seconds or a `timedelta`. The default is 7 days.
+        allow_data_loss: Lets a worker start on a Redis that would lose waiting jobs or locks, for development. The
+            default is `DQ_ALLOW_DATA_LOSS` if that is set, and otherwise False.
     """
 
     def __init__(
@@ -77,6 +81,7 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         max_crashes: int | None = 5,
         history: int = DEFAULT_HISTORY,
         history_ttl: float | timedelta = DEFAULT_HISTORY_TTL,
+        allow_data_loss: bool | None = None,
     ) -> None:
         if redis is None and (url := from_environment("DQ_REDIS_URL")):
             redis = redis_client(url, "DQ_REDIS_URL")
@@ -87,6 +92,7 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         self._settings = checked_settings(
             on_store_error, lease, max_waiting, max_message_bytes, max_stuck, max_crashes, history, history_ttl
         )
+        self._allows_data_loss = allows_data_loss(allow_data_loss)
         self._app: App | None = None
         self._process: WorkerProcess | None = None
         self._declaring: dict[str, ActorSpec] = {}
@@ -145,6 +151,8 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
             raise ConfigurationError(NO_REDIS)
         # A server that forks after importing the app has a new process id by now.
         app.connect(app.connection)
+        if app.connection is not None and not self._allows_data_loss:
+            check_keeps_data(app.connection, app.adapter.own_redis()[0])
         app.adapter.start_worker(app.store.now)
         self._process = app.new_process(WorkerAdapter(worker))
         app.adapter.wrap("consume", self._process.consume)

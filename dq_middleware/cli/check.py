@@ -16,8 +16,7 @@ from ..core.layer_text import as_written
 from ..execution.actor_spec import ActorSpec
 from ..layers.timeout import Timeout
 from ..phrases import counted
-from ..store.admin.server import server_facts
-from ..store.connection import Connection, describe
+from ..store.admin.data_loss import data_loss_risks
 from .options import Json, load_app
 from .terminal import Exit, out, print_json, say
 
@@ -47,7 +46,7 @@ def check(
     failure = None
     if not offline:
         try:
-            traps += _redis_traps(app.store.connection)
+            traps += [Trap(*risk) for risk in data_loss_risks(app.store.connection, app.adapter.own_redis()[0])]
         except StoreError as error:
             failure = error
 
@@ -115,24 +114,3 @@ def _disagreements(specs: list[ActorSpec]) -> Iterator[Trap]:
         if len({(guard.rule.max, guard.rule.span, getattr(guard.layer, "adaptive", 0)) for _, guard in sharing}) > 1:
             uses = "; ".join(f"{spec.name} has {as_written(guard.layer)}" for spec, guard in sharing)
             yield Trap("key-conflict", f"One key has different limits, which share one count: {uses}.")
-
-
-def _redis_traps(connection: Connection) -> Iterator[Trap]:
-    facts, server = server_facts(connection), describe(connection.client)
-    policy = facts.get("maxmemory_policy")
-    if policy is None or "aof_enabled" not in facts:
-        yield Trap("redis-unknown", f"{server} does not tell whether it evicts keys or persists them.")
-        return
-    if policy != "noeviction" and facts.get("maxmemory") != "0":
-        yield Trap(
-            "redis-evicts",
-            f"{server} evicts keys when it is full ({policy}), and so can lose locks, counts and waiting jobs. "
-            "Set maxmemory-policy to noeviction.",
-        )
-    if facts["aof_enabled"] == "0":
-        yield Trap(
-            "redis-forgets",
-            f"{server} has no append-only file, so a restart loses the jobs that began to wait after its last "
-            "snapshot, or all of them. Set appendonly to yes. Where a managed Redis has no such setting, give it a "
-            "replica with automatic failover.",
-        )

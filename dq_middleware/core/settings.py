@@ -60,6 +60,18 @@ def from_environment(name: str) -> str | None:
     return os.environ.get(name) or None
 
 
+def allows_data_loss(given: object) -> bool:
+    """Checks the option `allow_data_loss`, or reads its environment variable if the option is None."""
+    if not isinstance(given, bool | None):
+        raise ConfigurationError(f"JobMiddleware: allow_data_loss must be True or False, not {given!r}.")
+    if given is not None:
+        return given
+    text = (from_environment("DQ_ALLOW_DATA_LOSS") or "0").strip().lower()
+    if text not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ConfigurationError(f"DQ_ALLOW_DATA_LOSS must be 1 or 0, not {text!r}.")
+    return text in ("1", "true", "yes", "on")
+
+
 def checked_namespace(namespace: str) -> str:
     """Checks the namespace, and returns it without the braces that Dramatiq's namespace needs on Redis Cluster."""
     bare = re.sub(r"[{}]", "", str(namespace))

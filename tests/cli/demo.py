@@ -19,7 +19,7 @@ class Demo:
         self.process = None
 
     def start(self, *flags, **env):
-        env = os.environ | {"TMPDIR": str(self.scratch), "COLUMNS": "200", **env}
+        env = os.environ | {"TMPDIR": str(self.scratch), "COLUMNS": "200", "DQ_ALLOW_DATA_LOSS": "", **env}
         with open(self.log, "wb") as log:
             command = [sys.executable, "-m", "dq_middleware", "demo", *flags]
             self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log, start_new_session=True)

@@ -84,7 +84,7 @@ def test_it_warns_of_traps_in_layers_and_of_nothing_else(check):
     ("options", "codes"),
     [
         (["--appendonly", "yes", "--maxmemory-policy", "allkeys-lru"], []),
-        (["--maxmemory", "99mb", "--maxmemory-policy", "volatile-lru"], ["redis-evicts", "redis-forgets"]),
+        (["--maxmemory", "99mb", "--maxmemory-policy", "volatile-lru"], ["redis-evicts"]),
         (["--user", "default", "on", "nopass", "~*", "+@all", "-info"], ["redis-unknown"]),
     ],
 )

@@ -94,7 +94,7 @@ def test_the_images_files_run_and_the_load_sets_off_the_layers(redis_site, tmp_p
     site, image = redis_site, tmp_path / "srv"
     for source, target in COPIES[-2:]:
         (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(ROOT / source, image / target)
-    env = site.environment()
+    env = site.environment(DQ_ALLOW_DATA_LOSS="")
     subprocess.run([sys.executable, "-c", "import load; load.send_second(0)"], cwd=image, env=env, check=True)
     worker = Worker([Path(sys.executable).with_name(COMMAND[0]), *COMMAND[1:]], image, env, tmp_path / "image.log")
     site.workers.append(worker)

@@ -111,6 +111,8 @@ class Stage:
     def _start_workers(self, module: str) -> None:
         # An idle worker would otherwise look for messages only once per second.
         os.environ.update(DQ_METRICS_PORT="0", TMPDIR=str(self._folder), dramatiq_worker_timeout="100")
+        # The demo's jobs are of no value once it has ended.
+        os.environ.update(DQ_ALLOW_DATA_LOSS="1")
         workers = self._start(
             "worker", sys.executable, "-m", "dramatiq", f"{module}:declare",
             f"--processes={_PROCESSES}", f"--threads={_THREADS}", "--worker-shutdown-timeout=500",

@@ -11,8 +11,8 @@ def check_reachable(connection: Connection) -> None:
 
 
 def server_facts(connection: Connection) -> dict[str, str]:
-    """Returns INFO's fields on memory and persistence. The result is empty if the server does not provide them."""
-    lines = connection.run("admin/info").decode().splitlines()
+    """Returns INFO's fields, by name. The result is empty if the server does not provide them."""
+    lines = connection.run("admin/info").decode(errors="replace").splitlines()
     return dict(line.split(":", 1) for line in lines if ":" in line)
 
 

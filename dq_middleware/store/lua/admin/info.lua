@@ -1,10 +1,10 @@
--- Returns INFO's text on memory and persistence, from the server that has the namespace.
+-- Returns INFO's text on its identity, memory, persistence and replicas, from the server that has the namespace.
 -- It is empty where an ACL forbids INFO, or the server has none.
 
 --include base
 
 local text = ''
-for _, section in ipairs({'memory', 'persistence'}) do
+for _, section in ipairs({'server', 'memory', 'persistence', 'replication'}) do
   local is_told, reply = pcall(call, 'INFO', section)
   if is_told then text = text .. reply end
 end
