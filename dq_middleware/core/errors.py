@@ -111,7 +111,9 @@ class RetryAfter(Snooze):
 
     @classmethod
     def from_headers(cls, headers: Headers | None, default: float | timedelta = 60, *, key: str | None = None) -> Self:
-        """Builds the exception from the headers of an HTTP response. The wait is one day at most.
+        """Builds the exception from the headers of an HTTP response.
+
+        The wait is one second at least. A wait that comes from a header is one day at most.
 
         Args:
             headers: The response's headers, such as `response.headers`.
@@ -120,9 +122,7 @@ class RetryAfter(Snooze):
         """
         if not (headers is None or hasattr(headers, "items")):
             raise TypeError(f"from_headers takes `response.headers` or a dict, not a {type(headers).__name__}")
-        fallback = seconds_of(default, "default", allow_zero=True)
-        seconds = seconds_to_wait(headers or {})
-        return cls(fallback if seconds is None else seconds, key)
+        return cls(seconds_to_wait(headers or {}, seconds_of(default, "default", allow_zero=True)), key)
 
 
 class JobWaits(BaseException):
