@@ -1,5 +1,7 @@
 """What `setup()` builds from its arguments and the environment. Nothing here connects."""
 
+import ssl
+
 import dramatiq
 import pytest
 import redis
@@ -77,6 +79,17 @@ def test_rabbitmq_confirms_what_is_sent_and_may_be_several_servers():
         (f"redis://:{PASSWORD}@127.0.0.1:1/jobs", "database number"),
         (f"redis://127.0.0.1:1?pasword={PASSWORD}", "an option that redis-py does not know"),
         (f"redis://127.0.0.1:1?socket_timeout={PASSWORD}", "a bad option value"),
+        (f"redis://user:1?{PASSWORD}=a@127.0.0.1", "an option that redis-py does not know"),
+        (
+            f"redis://:{PASSWORD}@127.0.0.1:1?db=1&visibility_timeout=9",
+            "does not know after its `.`: visibility_timeout",
+        ),
+        (f"redis://:{PASSWORD}@127.0.0.1:1?ssl_cert_reqs=CERT_NONE", "Start it with rediss://"),
+        (f"rediss://127.0.0.1:1?ssl_cert_reqs={PASSWORD}", "ssl_cert_reqs is required, optional or none"),
+        (f"sentinel://:{PASSWORD}@127.0.0.1:1;sentinel://127.0.0.1:2", "Redis Sentinel"),
+        (f"rediscluster://:{PASSWORD}@127.0.0.1:1", "Redis Cluster"),
+        (f"redis://127.0.0.1:1/0;redis://:{PASSWORD}@127.0.0.1:2/0", "several Redis servers"),
+        (f"redis+socket://:{PASSWORD}@run/redis.sock", "the socket's full path"),
     ],
 )
 def test_a_bad_url_is_named_and_never_repeated(monkeypatch, name, url, cause):
@@ -118,3 +131,29 @@ def test_job_middleware_takes_the_brokers_redis_and_namespace_unless_it_is_given
     assert store(redis.Redis("127.0.0.1", 3)) == ("Redis at 127.0.0.1:3", "shop")
     with pytest.raises(ConfigurationError, match=r"not a redis\.asyncio"):
         store(redis.asyncio.Redis(host="127.0.0.1", port=4))
+
+
+@pytest.mark.parametrize(
+    ("spelling", "meaning"),
+    [
+        ("CERT_NONE", ssl.CERT_NONE),
+        ("cert_optional", ssl.CERT_OPTIONAL),
+        ("CERT_REQUIRED", ssl.CERT_REQUIRED),
+        ("ssl.CERT_NONE", ssl.CERT_NONE),
+        ("Required", ssl.CERT_REQUIRED),
+        ("0", ssl.CERT_NONE),
+    ],
+)
+def test_celerys_names_for_certificate_checks_are_understood(spelling, meaning):
+    pool = setup(f"rediss://127.0.0.1:1/2?ssl_cert_reqs={spelling}&client_name=a%2Bb").client.connection_pool
+    connection = pool.connection_class(**pool.connection_kwargs)
+
+    assert (connection.cert_reqs, connection.db, connection.client_name) == (meaning, 2, "a+b")
+    assert meaning != ssl.CERT_NONE or not connection.check_hostname
+
+
+@pytest.mark.parametrize("scheme", ["redis+socket", "Redis+Socket", "socket"])
+def test_celerys_socket_urls_are_understood(scheme):
+    options = setup(f"{scheme}://:{PASSWORD}@/no/redis.sock?virtual_host=3").client.connection_pool.connection_kwargs
+
+    assert (options["path"], options["db"], options["password"]) == ("/no/redis.sock", 3, PASSWORD)
