@@ -1,9 +1,10 @@
 """The life of one permit from `acquire`: waiting for it, holding it and releasing it."""
 
 import itertools
+import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from types import TracebackType
@@ -25,6 +26,7 @@ from ..timeouts.interrupts import shielded
 from .background import is_in_async_task
 from .caller_queues import Request
 from .cost_reports import CostReport
+from .owner_calls import OwnerCall
 from .permit_keeper import PermitKeeper
 
 # How long a caller waits for Redis to answer at all, however short its timeout. Silence then counts as an outage.
@@ -61,7 +63,7 @@ class CallerPermit:
     _was_entered = _is_closing = False
     _request: Request | None = None
     # It is set together with `start`.
-    _report: CostReport
+    _report: Callable[[int], None]
 
     def __init__(self, keeper: PermitKeeper, guard: BoundGuard, rule: Rule, timeout: float) -> None:
         self.guard = guard
@@ -69,6 +71,7 @@ class CallerPermit:
         self._keeper = keeper
         self._background = keeper.background
         self._timeout = timeout
+        self._pid = os.getpid()
         self._subject, self._requester = Subject(CALLER, "", ""), Requester()
         self._writes: list[Future[None]] = []
 
@@ -118,8 +121,7 @@ class CallerPermit:
     def report_cost(self, cost: float, key: str | None = None) -> None:
         scaled = reported_cost(cost)
         starts_to_correct(key, [self.start] if self.start else [], "this permit")
-        self._report.set(scaled)
-        self._writes[:] = [self._keeper.write(self._report.send)]
+        self._report(scaled)
 
     def hold_key(self, error: RetryAfter) -> bool:
         """Holds this permit's key for the error's `seconds`. Returns False if the error is not about that key."""
@@ -131,16 +133,20 @@ class CallerPermit:
 
     def close(self, error: BaseException | None) -> None:
         with shielded():
-            if self._is_closing:
+            # A fork that leaves the block must not release what its parent still uses.
+            if self._is_closing or os.getpid() != self._pid:
                 return
             self._is_closing = True
             if self._request and (grant := self._keeper.queues.withdraw(self._request)):
                 self._keeper.give_back(self.rule, grant)
             if isinstance(error, RetryAfter) and not self.hold_key(error):
                 self._hold_other_key(error)
-            if self.lease and self.lease.leave():
-                self._writes.append(self._keeper.release(self.lease.permit, self._requester.rank))
+            self.leave_lease()
             self.is_open = False
+
+    def leave_lease(self) -> None:
+        if self.lease and self.lease.leave():
+            self._writes.append(self._keeper.release(self.lease.permit, self._requester.rank))
 
     def _hold_other_key(self, error: RetryAfter) -> None:
         """Holds the key that the error names, when that is not this permit's key.
@@ -158,6 +164,8 @@ class CallerPermit:
         if self._was_entered:
             raise RuntimeError("A permit is used once: call acquire() again.")
         self._was_entered = self.is_open = True
+        if os.getpid() != self._pid:
+            raise RuntimeError("This permit was made before a fork: call acquire() in the process that uses it.")
 
     def _waits(self) -> Iterator[tuple["Future[Any]", float]]:
         """Takes the permit, yielding each future to wait for with its deadline.
@@ -206,7 +214,8 @@ class CallerPermit:
 
     def _note_start(self, granted_at: int) -> None:
         self.start = self.guard.rate_start(self.rule, granted_at)
-        self._report = CostReport(self._keeper.store, self.start, self._requester.rank, is_caller=True)
+        report = CostReport(self._keeper.store, self.start, self._requester.rank, is_caller=True)
+        self._report = OwnerCall(partial(_send_report, self._keeper, report, self._writes))
 
     def _go_without(self, request: Request) -> None:
         """Raises the error for a caller that got no permit, unless Redis is down and `on_store_error` is "run"."""
@@ -227,3 +236,8 @@ class CallerPermit:
         if request.room_at is not None:
             error.retry_after = max(0.0, request.room_at - self._background.now())
         raise error from request.outage
+
+
+def _send_report(keeper: PermitKeeper, report: CostReport, writes: "list[Future[None]]", cost: int) -> None:
+    report.set(cost)
+    writes[:] = [keeper.write(report.send)]

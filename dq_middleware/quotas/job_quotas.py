@@ -31,6 +31,8 @@ class QuotasOfJob:
         self.latest: dict[str, CallerPermit] = {}
         #: The permits that were entered with a plain `with`, which an interrupt can cut short at any point.
         self.interruptible: set[CallerPermit] = set()
+        #: What to call when the job ends.
+        self.at_close: list[Callable[[], None]] = []
         self._keeper = keeper
         self._reports: dict[RateStart, CostReport] = {}
 
@@ -54,8 +56,20 @@ class QuotasOfJob:
                 permit.hold_key(error)
         return error._has_held_key
 
+    def enclosing(self) -> "tuple[_PermitInJob, ...]":
+        return tuple(each for each in _enclosing.get() if each.is_open and each._owner is self)
+
+    def borrow(self, resource: str) -> int | None:
+        """Returns the fence of a lock or slot that the job's layers hold. Call `give_back` once it is not needed."""
+        return self.job().fences.get(resource)
+
+    def give_back(self, resource: str) -> None:
+        """Does nothing, since the layers release their own locks."""
+
     def close(self) -> None:
         """Finishes sending the cost reports that an async job has left to a background thread."""
+        while self.at_close:
+            self.at_close.pop()()
         for report in self._reports.values():
             self._keeper.write(report.send)
 
@@ -65,6 +79,8 @@ class QuotasOfJob:
 
 
 class _PermitInJob(CallerPermit):
+    _is_borrowed = False
+
     def __init__(self, owner: QuotasOfJob, keeper: PermitKeeper, guard: BoundGuard, rule: Rule, timeout: float) -> None:
         super().__init__(keeper, guard, rule, timeout)
         self._owner = owner
@@ -72,6 +88,9 @@ class _PermitInJob(CallerPermit):
     def close(self, error: BaseException | None) -> None:
         super().close(error)
         self._owner.interruptible.discard(self)
+        if self._is_borrowed and not self.is_open:
+            self._is_borrowed = False
+            self._owner.give_back(self.rule.resource)
 
     def _hold_other_key(self, error: RetryAfter) -> None:
         """Does nothing, since the job holds that key once the error reaches it."""
@@ -85,10 +104,10 @@ class _PermitInJob(CallerPermit):
             yield from super()._waits()
             self._owner.latest[resource] = self
             return
-        enclosing = tuple(each for each in _enclosing.get() if each.is_open and each._owner is self._owner)
+        enclosing = self._owner.enclosing()
         outer = next((each for each in enclosing if each.rule.resource == resource), None)
-        if resource in job.fences:
-            self.fence = job.fences[resource]
+        if (fence := self._owner.borrow(resource)) is not None:
+            self.fence, self._is_borrowed = fence, True
         elif outer and outer.lease and outer.lease.join():
             self.lease, self.fence = outer.lease, outer.fence
         else:

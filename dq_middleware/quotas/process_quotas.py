@@ -7,8 +7,11 @@ from ..core.acquiring import RunningJob
 from ..core.built_in import BoundGuard
 from ..core.rules import Rule
 from .acquisition import CallerPermit
+from .forks import watch_forks
 from .job_quotas import QuotasOfJob
 from .permit_keeper import PermitKeeper
+
+watch_forks()
 
 
 @dataclass(eq=False, repr=False)

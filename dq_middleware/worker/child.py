@@ -48,6 +48,8 @@ class _Runner:
             raise
         finally:
             self._has_ended = True
+            if "quotas" in vars(self):
+                self.quotas.close()
 
 
 class _App:
@@ -56,8 +58,9 @@ class _App:
 
     @contextmanager
     def job(self, tell_worker: Callable[..., None], *request: Any) -> Iterator[Callable[[], Any]]:
-        module, message, fence, running = request
+        module, packed, fence, running = request
         importlib.import_module(module)
+        message = packed.unpack()
         if (spec := actors_in_process.get(message.actor_name)) is None:
             raise ConfigurationError(
                 f'isolation="process" needs actor {message.actor_name!r} to be declared on import of {module!r}.'

@@ -3,6 +3,7 @@
 import os
 import signal
 
+import dramatiq
 import pytest
 from dramatiq.results import ResultFailure
 
@@ -353,3 +354,56 @@ def test_an_interrupted_coroutine_cleans_up_and_does_not_resume_in_the_next_job(
     assert [entry.tasks for entry in site.wait_for("quick", 2)] == [1, 1]
     assert [failure.type for failure in site.wait_for("failure")] == ["TimeLimitExceeded"]
     assert len(site.history("cleaned up")) == 1
+
+
+def test_a_message_with_live_objects_crosses_over_as_the_encoder_allows(redis_site):
+    site = redis_site
+    app = site.load(
+        ISOLATED
+        + """
+    import datetime, threading
+
+    class Handle:
+        def __init__(self, name):
+            self.name, self.lock = name, threading.Lock()
+
+    class Encoder(dramatiq.JSONEncoder):
+        def encode(self, data):
+            args = [{"handle": each.name} if isinstance(each, Handle) else each for each in data["args"]]
+            options = {name: value for name, value in data["options"].items() if name not in ("span", "secret")}
+            return super().encode(data | {"args": args, "options": options})
+
+        def decode(self, data):
+            data = super().decode(data)
+            return data | {"args": [Handle(each["handle"]) if "handle" in each else each for each in data["args"]]}
+
+    class Hooks(dramatiq.Middleware):
+        def before_process_message(self, broker, message):
+            message.options["span"] = threading.Lock()
+            if message.args[0] == "day":
+                message.kwargs["day"] = message.options["day"] = datetime.date(2030, 1, 2)
+            else:
+                message.options["secret"] = "for the worker"
+
+    dramatiq.set_encoder(Encoder())
+    broker.add_middleware(Hooks())
+
+    @isolated()
+    def report(what, day=None):
+        options = sorted({"span", "secret", "day", "colour"} & current_job().message.options.keys())
+        note("ran", what=getattr(what, "name", what), day=day and day.year, options=options)
+    """
+    )
+    try:
+        site.start(processes=1, threads=1)
+        for count, what in enumerate(["plain", app.Handle("handle"), "day"], 1):
+            app.report.send_with_options(args=(what,), colour="red")
+            site.wait_for("ran", count, 30)
+    finally:
+        dramatiq.set_encoder(dramatiq.JSONEncoder())
+
+    assert [(entry.what, entry.day, entry.options) for entry in site.history("ran")] == [
+        ("plain", None, ["colour"]),
+        ("handle", None, ["colour"]),
+        ("day", 2030, ["colour", "day"]),
+    ]
