@@ -12,6 +12,7 @@ from dramatiq.threading import Interrupt
 
 from ..core.logs import logger
 from .interrupts import shielded
+from .no_forks import no_forks
 from .supervisor_main import kill_group, stop_signals
 from .threads import WAIT_SLICE
 
@@ -37,10 +38,12 @@ class Supervisor:
     def __init__(self, command: Sequence[str], descriptors: Sequence[int]) -> None:
         """Starts a supervisor that runs `command` as its child. The child inherits `descriptors`."""
         self.is_stopped = False
-        self._start(command, descriptors)
+        with no_forks:
+            self._start(command, descriptors)
         # A stop signal that is sent to every process can kill the supervisor before it has blocked that signal.
         while not self._wait_for("started") and -self._process.wait() in stop_signals():
-            self._start(command, descriptors)
+            with no_forks:
+                self._start(command, descriptors)
 
     def _start(self, command: Sequence[str], descriptors: Sequence[int]) -> None:
         self._reported: dict[str, list[int]] = {}
