@@ -25,4 +25,5 @@ EXPOSE 9192
 HEALTHCHECK --interval=15s --timeout=10s --start-period=30s \
     CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:9192/healthz')"]
 # Dramatiq's default is a process for each core of the host, whatever the container may use.
-CMD ["dramatiq", "app.tasks", "--processes", "2", "--threads", "8", "--worker-shutdown-timeout", "300000"]
+# The shutdown timeout outlasts its default time limit of 10 minutes, so that a stop cuts no job short.
+CMD ["dramatiq", "app.tasks", "--processes", "2", "--threads", "8", "--worker-shutdown-timeout", "630000"]

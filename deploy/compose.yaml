@@ -29,7 +29,7 @@ services:
     deploy:
       replicas: 2
     # Longer than the image's --worker-shutdown-timeout.
-    stop_grace_period: 330s
+    stop_grace_period: 660s
 
   load:
     <<: *app

@@ -18,7 +18,7 @@ spec:
         app.kubernetes.io/name: dq-worker
     spec:
       # --worker-shutdown-timeout, and half a minute to hand back what has not started.
-      terminationGracePeriodSeconds: 330
+      terminationGracePeriodSeconds: 660
       automountServiceAccountToken: false
       # A Service named dq-metrics would otherwise set DQ_METRICS_PORT.
       enableServiceLinks: false
@@ -46,7 +46,8 @@ spec:
             # Dramatiq's default is a process for each core of the node.
             - --processes=2
             - --threads=8
-            - --worker-shutdown-timeout=300000
+            # Longer than Dramatiq's default time limit of 10 minutes, so that a stop cuts no job short.
+            - --worker-shutdown-timeout=630000
           env:
             - name: DQ_BROKER_URL
               valueFrom:

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from dramatiq.middleware import TimeLimit
 
 from ..metrics.scraping import Page, probe_says
 from ..support.polling import wait_until
@@ -39,6 +40,10 @@ def test_the_stack_publishes_ports_on_loopback_only_and_mounts_what_exists():
 def test_the_grace_period_outlasts_the_shutdown():
     seconds = int(SERVICES["worker"]["stop_grace_period"].removesuffix("s"))
     assert seconds >= int(option(COMMAND, "--worker-shutdown-timeout")) / 1000 + 10
+
+
+def test_the_shutdown_outlasts_dramatiqs_default_time_limit():
+    assert int(option(COMMAND, "--worker-shutdown-timeout")) > TimeLimit().time_limit
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import kubernetes_validate
 import pytest
+from dramatiq.middleware import TimeLimit
 
 from ..metrics.scraping import page_with, probe_says
 from ..support.servers import free_port
@@ -71,6 +72,10 @@ def test_the_grace_period_outlasts_the_shutdown():
     assert (
         POD["terminationGracePeriodSeconds"] >= int(option(CONTAINER["args"], "--worker-shutdown-timeout")) / 1000 + 10
     )
+
+
+def test_the_shutdown_outlasts_dramatiqs_default_time_limit():
+    assert int(option(CONTAINER["args"], "--worker-shutdown-timeout")) > TimeLimit().time_limit
 
 
 def test_the_deployments_own_command_passes_its_probes_and_stops_cleanly(redis_server, redis_site):
