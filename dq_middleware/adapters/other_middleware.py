@@ -13,6 +13,8 @@ from dramatiq import Broker, Message, MessageProxy
 from dramatiq.middleware import AgeLimit, GroupCallbacks, TimeLimit, age_limit
 from dramatiq.results import Results
 
+from .django_threads import DjangoThreads
+
 
 def extend_time_limit(broker: Broker, message: Message[Any], seconds: float) -> None:
     """Extends Dramatiq's default time limit past a `Timeout`. A limit set by the actor or the message is kept."""
@@ -68,6 +70,20 @@ def seconds_until_too_old(broker: Broker, message: Message[Any]) -> float | None
     return None
 
 
+def is_waiting(message: MessageProxy) -> bool:
+    """Tells a job that will run later from one that was skipped, in a Dramatiq middleware's `after_skip_message`.
+
+    Dramatiq has no hook for a job that waits, so it calls that hook for both.
+
+    Args:
+        message: The message that the hook was given.
+
+    Returns:
+        True if the job waits for a guard, has snoozed, or is paused or held up. The same message id then comes back.
+    """
+    return bool(getattr(message, "dq_is_waiting", False))
+
+
 def settle_skipped(broker: Broker, message: MessageProxy) -> None:
     """Finishes a skipped job for its group, and skips the rest of its pipeline for callers that await results."""
     step, is_later_step = message, False
@@ -104,12 +120,17 @@ def _record_start(admin: Any, broker: Broker, message: Any) -> None:
 def _record_skip(admin: Any, broker: Broker, message: Any) -> None:
     from django_dramatiq.models import DATABASE_LABEL, Task
 
-    if getattr(message, "dq_is_waiting", False):
+    if is_waiting(message):
         # Another worker may have woken the job already.
         task = Task.tasks.using(DATABASE_LABEL).filter(id=message.message_id, updated_at__lte=message.dq_recorded_at)
         task.update(status=Task.STATUS_DELAYED)
     else:
         type(admin).after_skip_message(admin, broker, message)
+
+
+def django_threads(broker: Broker) -> DjangoThreads | None:
+    """Returns None unless the app has django-dramatiq close its database connections between jobs."""
+    return DjangoThreads() if any(_named(broker, "django_dramatiq.middleware", "DbConnectionsMiddleware")) else None
 
 
 class ThreadHooks:
@@ -118,6 +139,7 @@ class ThreadHooks:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._databases = list(_named(broker, "django_dramatiq.middleware", "DbConnectionsMiddleware"))
+        self._django_threads = django_threads(broker)
 
     def between_jobs(self) -> None:
         for middleware in self._databases:
@@ -132,7 +154,11 @@ class ThreadHooks:
         for middleware in _named(self._broker, "dramatiq.middleware", "CurrentMessage"):
             middleware.before_process_message(self._broker, MessageProxy(message))
         self.between_jobs()
+        if self._django_threads:
+            self._django_threads.before_job()
         try:
             yield
         finally:
             self.between_jobs()
+            if self._django_threads:
+                self._django_threads.after_job()

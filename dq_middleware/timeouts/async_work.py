@@ -82,6 +82,9 @@ class AsyncWork:
 
 current_work: ContextVar[AsyncWork | None] = ContextVar("dq_middleware.async_work", default=None)
 
+#: If it is set, it is called with the function and the arguments of each call on the loop's default executor.
+around_pool_calls: ContextVar[Callable[..., Any] | None] = ContextVar("dq_middleware.around_pool_calls", default=None)
+
 _watching = threading.Lock()
 
 
@@ -93,6 +96,8 @@ def watch(loop: Any) -> None:
         run_in_executor, create_task = loop.run_in_executor, loop.create_task
 
         def watched_run_in_executor(executor: Executor | None, func: Callable[..., Any], *args: Any) -> Any:
+            if executor is None and (around := around_pool_calls.get()):
+                func, args = around, (func, *args)
             if (work := current_work.get()) is None:
                 return run_in_executor(executor, func, *args)
             return work.call_in_executor(loop, run_in_executor, executor, func, *args)

@@ -17,6 +17,7 @@ from typing import Any, Protocol, cast
 from dramatiq.asyncio import set_event_loop_thread
 from tblib import pickling_support
 
+from .async_work import watch
 from .processes import ERROR, LOG, NOTE, RESULT, interrupt_signals
 from .supervisor_main import stop_signals
 
@@ -98,6 +99,7 @@ class _Runner:
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """Stands in for Dramatiq's event loop thread, so that signals reach an async job."""
+        watch(self._loop.get_loop())
         return self._loop.run(coroutine, context=copy_context())
 
     def _interrupt(self, kind: type[BaseException], *_: object) -> None:
