@@ -11,8 +11,10 @@ from dramatiq import Actor, Broker, MessageProxy, Worker
 from dramatiq.asyncio import get_event_loop_thread
 
 from .adapters.compatibility import check_dramatiq
+from .adapters.django_threads import DjangoThreads
 from .adapters.exiting import exit_without_unfinished_jobs, make_event_loop_a_daemon
-from .adapters.other_middleware import settle_skipped, show_waiting_in_django_admin
+from .adapters.other_middleware import django_threads, settle_skipped, show_waiting_in_django_admin
+from .adapters.stop_signals import StopSignals
 from .adapters.worker import WorkerAdapter, note_skip, own_function, plain_message
 from .app import App
 from .core.acquiring import HasQuotas, Quotas
@@ -96,6 +98,8 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         self._app: App | None = None
         self._process: WorkerProcess | None = None
         self._declaring: dict[str, ActorSpec] = {}
+        self._stop_signals = StopSignals()
+        self._django_threads: DjangoThreads | None = None
         make_event_loop_a_daemon()
 
     @property
@@ -134,6 +138,9 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         actor.fn = spec.innermost
         return spec
 
+    def after_process_boot(self, broker: Broker) -> None:
+        self._stop_signals.is_in_command = True
+
     def before_worker_boot(self, broker: Broker, worker: Worker) -> None:
         try:
             with _never_ignored("JobMiddleware could not start"):
@@ -157,6 +164,8 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         self._process = app.new_process(WorkerAdapter(worker))
         app.adapter.wrap("consume", self._process.consume)
         show_waiting_in_django_admin(broker)
+        self._django_threads = django_threads(broker)
+        self._stop_signals.install()
         self._process.start()
 
     def after_worker_boot(self, broker: Broker, worker: Worker) -> None:
@@ -169,6 +178,11 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
     def before_worker_shutdown(self, broker: Broker, worker: Worker) -> None:
         if self._process is not None:
             self._process.dispatcher.close()
+        self._stop_signals.wait_for_copies()
+
+    def before_worker_thread_shutdown(self, broker: Broker, thread: object) -> None:
+        if self._django_threads:
+            self._django_threads.at_exit()
 
     def after_worker_shutdown(self, broker: Broker, worker: Worker) -> None:
         if self._process is not None:
@@ -182,6 +196,14 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         if spec and not isinstance(spec.actor.fn, ThroughLayers):
             spec.actor.fn = ThroughLayers(spec.actor.fn, partial(self._call_actor, spec))
         self._process.runtime.receive(message)
+        if self._django_threads:
+            self._django_threads.before_job()
+
+    def after_process_message(
+        self, broker: Broker, message: MessageProxy, *, result: Any = None, exception: BaseException | None = None
+    ) -> None:
+        if self._django_threads:
+            self._django_threads.after_job()
 
     def _call_actor(self, spec: ActorSpec, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
         if self._process is None:
@@ -193,6 +215,7 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
 
     def after_skip_message(self, broker: Broker, message: MessageProxy) -> None:
         note_skip(message)
+        self.after_process_message(broker, message)
         if isinstance(self._attach(broker).this_thread.outcome, Skipped):
             settle_skipped(broker, message)
 

@@ -143,3 +143,79 @@ def test_dqm_finds_the_projects_tasks(site, has_variable):
     for module in ([], ["shop.tasks"]):
         assert "UniqueJob(key='stock', on_blocked='wait')" in site.dqm("check", *module, "--offline", env=env)
     assert "1 job waiting" in site.dqm("--app", "shop.tasks", "status", env=env)
+
+
+ASYNC_TASKS = """
+import asyncio
+
+from asgiref.sync import sync_to_async
+
+def ask(sql="SELECT 1"):
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+
+async def queries(name):
+    try:
+        await sync_to_async(ask)()
+        await asyncio.to_thread(ask)
+    except Exception as error:
+        note("queried", name=name, error=repr(error))
+        raise
+    note("queried", name=name, error=None)
+
+LAYERS = {"bare": [], "timed": [Timeout(60)], "child": [Timeout(60, isolation="process")]}
+ASYNC = {name: dramatiq.actor(queries, actor_name=name, middleware=LAYERS[name], max_retries=0) for name in LAYERS}
+
+@dramatiq.actor(max_retries=0)
+async def streams():
+    def open_cursor():
+        (cursor := connection.chunked_cursor()).execute("SELECT generate_series(1, 3)")
+        return cursor
+
+    cursor = await sync_to_async(open_cursor)()
+    note("opened")
+    await asyncio.to_thread(wait_for_gate, "read")
+    note("read", rows=len(await sync_to_async(cursor.fetchall)()))
+
+@dramatiq.actor(middleware=[Timeout(0.5)], max_retries=0)
+async def hangs():
+    await sync_to_async(wait_for_gate)("never")
+"""
+
+
+def start_on_postgres(site, server, threads, **more):
+    database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "USER": "postgres", **more}
+    database |= {"HOST": "127.0.0.1", "PORT": server.port, "OPTIONS": {"application_name": site.name}}
+    with open(site.folder / "settings.py", "a") as settings:
+        settings.write(f"DATABASES['default'] = {database}\n")
+        settings.write("DRAMATIQ_BROKER['MIDDLEWARE'].remove('django_dramatiq.middleware.AdminMiddleware')\n")
+    (site.folder / "shop/tasks.py").write_text(TASKS + ASYNC_TASKS)
+    command = [sys.executable, "-m", "django", "rundramatiq", "--processes", "1", "--threads", str(threads)]
+    site.workers.append(Worker(command, site.folder, site.environment(), site.folder / "worker.log"))
+
+
+@pytest.mark.parametrize("settings", [{}, {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}], ids=["default", "kept"])
+def test_async_jobs_go_on_after_postgresql_has_dropped_their_connections(site, postgres_server, settings):
+    start_on_postgres(site, postgres_server, 1, **settings)
+    send(site, "[job.send(name) for name, job in ASYNC.items()]")
+    site.wait_for("queried", 3)
+    with postgres_server.connect() as database:
+        drop = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = %s"
+        dropped = database.execute(drop, [site.name]).fetchall()
+    send(site, "[job.send(name) for name, job in ASYNC.items()]")
+
+    assert [entry.error for entry in site.wait_for("queried", 6)] == [None] * 6
+    assert dropped or not settings
+
+
+def test_closing_one_async_jobs_connection_disturbs_no_other_job(site, postgres_server):
+    start_on_postgres(site, postgres_server, 2)
+    send(site, "streams.send()")
+    site.wait_for("opened")
+    send(site, "hangs.send()")
+    site.wait_until(lambda: "JobTimeoutError" in site.logs())
+    send(site, "ASYNC['bare'].send('bare')")
+    assert site.wait_for("queried", seconds=20)[0].error is None
+
+    site.open_gate("read")
+    assert site.wait_for("read", seconds=20)[0].rows == 3

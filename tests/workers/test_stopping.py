@@ -2,6 +2,9 @@
 
 import os
 import signal
+import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -110,18 +113,85 @@ def test_a_second_signal_ends_the_worker_at_once(redis_site, setup, program, fla
     assert len(site.dead_letters()) == 2
 
 
-def test_sigterm_to_every_process_ends_the_worker(site):
+def test_a_signal_after_sigterm_to_every_process_ends_the_worker(site):
     """As systemd sends it. The main process passes its own on, so a worker process gets two."""
     worker = start_hanging(site, kinds=["isolated", "in_thread"], processes=2)
     processes = descendants(worker.process.pid)
     for pid in processes:
         os.kill(pid, signal.SIGTERM)
-    site.wait_until(lambda: worker.log().count("Stopping worker process") == 2)
+    site.wait_until(lambda: worker.log().count("Shutting down") == 2)
     worker.process.terminate()
 
     assert exit_code(site, worker) == 1
     # Python's fork server, where there is one, ends just after the command does.
     site.wait_until(lambda: not living(processes), 10)
+
+
+SLOW_JOBS = """
+    import multiprocessing
+
+    def work(kind):
+        with running(kind=kind):
+            wait_for_gate("end")
+
+    plain = actor(work, actor_name="plain", middleware=[UniqueJob()])
+    isolated = actor(work, actor_name="isolated", middleware=[Timeout(100, isolation="process")])
+
+    @actor
+    def forks(kind):
+        (process := multiprocessing.get_context("fork").Process(target=work, args=[kind])).start()
+        process.join()
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "program", "flags", "kinds"),
+    [
+        (signal.SIGTERM, "dramatiq", [], ["plain", "isolated", "forks"]),
+        (signal.SIGINT, "dramatiq", [], ["plain", "isolated", "forks"]),
+        (signal.SIGHUP, "dramatiq", [], ["plain", "isolated", "forks"]),
+        (signal.SIGTERM, "dramatiq", ["--use-spawn"], ["plain"]),
+        (signal.SIGTERM, "dramatiq-gevent", [], ["plain"]),
+    ],
+)
+def test_one_signal_to_every_process_lets_running_jobs_finish(redis_site, number, program, flags, kinds):
+    site = redis_site
+    app = site.load(SLOW_JOBS)
+    worker = site.start(*flags, processes=1, program=program)
+    for kind in kinds:
+        getattr(app, kind).send(kind)
+    site.wait_for("start", len(kinds))
+    # The main process is last, so that the two signals that a worker process gets are never merged into one.
+    for pid in descendants(worker.process.pid):
+        os.kill(pid, number)
+    worker.process.send_signal(number)
+    site.wait_until(lambda: "Shutting down" in worker.log() or worker.process.poll() is not None)
+    site.open_gate("end")
+    site.wait_until(lambda: "Worker has been shut down" in worker.log() or "Killing" in worker.log())
+
+    assert sorted(entry.kind for entry in site.history("end")) == sorted(kinds)
+    assert app.broker.do_qsize(site.queue) == 0
+    assert number == signal.SIGHUP or exit_code(site, worker) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux shows another process's pending signals.")
+def test_a_signal_that_the_main_process_passes_on_late_is_still_the_first(redis_site):
+    site = redis_site
+    app = site.load(SLOW_JOBS)
+    worker = site.start(processes=1)
+    app.plain.send("plain")
+    site.wait_for("start")
+    worker.process.send_signal(signal.SIGSTOP)
+    site.wait_until(lambda: "T (stopped)" in Path(f"/proc/{worker.process.pid}/status").read_text())
+    worker.signal(signal.SIGTERM)
+    # Longer than a copy of the signal usually takes.
+    time.sleep(0.6)
+    worker.process.send_signal(signal.SIGCONT)
+    site.wait_until(lambda: "Shutting down" in worker.log() or worker.process.poll() is not None)
+    site.open_gate("end")
+
+    assert exit_code(site, worker) == 0
+    assert site.history("end")
 
 
 def test_a_stop_does_not_wait_for_jobs_that_have_timed_out(redis_site):
