@@ -1,5 +1,8 @@
 """Job flow control for Dramatiq: layers that an actor lists, and that hold across every worker."""
 
+# The first import checks Dramatiq's version, before any other can fail on an old one.
+from .adapters import dramatiq_version  # noqa: F401
+from .adapters.other_middleware import is_waiting
 from .bootstrap import setup
 from .control import Control
 from .core.acquiring import Acquisition
@@ -77,5 +80,6 @@ __all__ = [
     "WaitingLimitError",
     "WithoutOverlapping",
     "current_job",
+    "is_waiting",
     "setup",
 ]

@@ -55,7 +55,7 @@ def test_it_lists_every_layer_as_written(check):
 
 def test_it_warns_of_traps_in_layers_and_of_nothing_else(check):
     source = actors(
-        short="[Timeout(600), WithoutOverlapping('x')]",
+        short="[Timeout(600), WithoutOverlapping('x', 300)]",
         limited="[WithoutOverlapping('x', 5)], time_limit=6000",
         endless="[Timeout(600), WithoutOverlapping('x', None), UniqueJob()]",
         cut="[Timeout(60)], time_limit=5000",

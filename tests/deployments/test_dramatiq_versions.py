@@ -50,3 +50,22 @@ def test_only_a_worker_needs_the_private_parts(redis_site, change, outcome):
 
     assert done.stdout.startswith("sent True\n"), done.stderr
     assert outcome in done.stdout
+
+
+OLD_DRAMATIQ = """
+import dramatiq, dramatiq.errors
+dramatiq.__version__ = "{version}"
+del dramatiq.errors.BrokerConnectionError
+import pytest_dq_middleware
+print("the plugin loads")
+import dq_middleware
+"""
+
+
+@pytest.mark.parametrize("version", ["1.17.1", "2.0.0"])
+def test_an_old_dramatiq_is_named_on_import_and_does_not_break_pytest(version):
+    done = subprocess.run([sys.executable, "-c", OLD_DRAMATIQ.format(version=version)], capture_output=True, text=True)
+
+    assert done.stdout == "the plugin loads\n"
+    assert f"ConfigurationError: dq-middleware needs Dramatiq 2.2, and Dramatiq {version} is installed" in done.stderr
+    assert "ImportError" not in done.stderr
