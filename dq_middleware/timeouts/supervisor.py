@@ -11,8 +11,8 @@ from multiprocessing.connection import Pipe
 from dramatiq.threading import Interrupt
 
 from ..core.logs import logger
+from ..core.no_forks import no_forks
 from .interrupts import shielded
-from .no_forks import no_forks
 from .supervisor_main import kill_group, stop_signals
 from .threads import WAIT_SLICE
 
