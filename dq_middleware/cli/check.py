@@ -11,7 +11,7 @@ import typer
 from ..app import App
 from ..core.built_in import BoundGuard
 from ..core.errors import StoreError
-from ..core.kinds import DEDUPLICATE, LOCK
+from ..core.kinds import DEBOUNCE, DEDUPLICATE, LOCK
 from ..core.layer_text import as_written
 from ..execution.actor_spec import ActorSpec
 from ..layers.timeout import Timeout
@@ -105,7 +105,9 @@ def _disagreements(specs: list[ActorSpec]) -> Iterator[Trap]:
     users: defaultdict[object, list[tuple[ActorSpec, BoundGuard]]] = defaultdict(list)
     for spec in specs:
         for guard in spec.fixed.guards:
-            if guard.rule.kind not in (LOCK, DEDUPLICATE):
+            # The default key of a `Debounce` is made from one actor's arguments, so no other actor shares it.
+            is_private = guard.rule.kind == DEBOUNCE and guard.layer._key is None
+            if guard.rule.kind not in (LOCK, DEDUPLICATE) and not is_private:
                 key = guard.layer._key or spec.name
                 # Templates give the same keys whatever their parameters are called.
                 shape = re.sub(r"\{[^{}]+\}", "{}", key) if isinstance(key, str) else id(key)

@@ -65,6 +65,8 @@ def test_it_warns_of_traps_in_layers_and_of_nothing_else(check):
         slow="[ThrottlesExceptions(decay_minutes=1, key='t')]",
         learning="[RateLimited(5, 60, 'model', adaptive=True)]",
         fixed="[RateLimited(5, 60, 'model')]",
+        edits="[Debounce(seconds=5)]",
+        others="[Debounce(seconds=9, key='edits')]",
     )
     report = json.loads(check(source, "--offline", "--json", code=1).stdout)
     names = [actor["actor"] for actor in report["actors"]]
