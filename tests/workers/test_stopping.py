@@ -116,7 +116,7 @@ def test_a_second_signal_ends_the_worker_at_once(redis_site, setup, program, fla
 def test_a_signal_after_sigterm_to_every_process_ends_the_worker(site):
     """As systemd sends it. The main process passes its own on, so a worker process gets two."""
     worker = start_hanging(site, kinds=["isolated", "in_thread"], processes=2)
-    processes = descendants(worker.process.pid)
+    processes = descendants(worker.process.pid, with_companions=True)
     for pid in processes:
         os.kill(pid, signal.SIGTERM)
     site.wait_until(lambda: worker.log().count("Shutting down") == 2)
@@ -162,7 +162,7 @@ def test_one_signal_to_every_process_lets_running_jobs_finish(redis_site, number
         getattr(app, kind).send(kind)
     site.wait_for("start", len(kinds))
     # The main process is last, so that the two signals that a worker process gets are never merged into one.
-    for pid in descendants(worker.process.pid):
+    for pid in descendants(worker.process.pid, with_companions=True):
         os.kill(pid, number)
     worker.process.send_signal(number)
     site.wait_until(lambda: "Shutting down" in worker.log() or worker.process.poll() is not None)
@@ -204,7 +204,7 @@ def test_a_stop_does_not_wait_for_jobs_that_have_timed_out(redis_site):
 def test_sighup_reloads_the_worker(redis_site):
     site = redis_site
     worker = start_hanging(site, *SHORT_WAIT)
-    processes = descendants(worker.process.pid)
+    processes = descendants(worker.process.pid, with_companions=True)
     worker.process.send_signal(signal.SIGHUP)
 
     site.wait_until(lambda: worker.log().count("Metrics are at") == 2, 30)
