@@ -5,6 +5,7 @@ import itertools
 import logging
 import re
 import sys
+import threading
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from queue import PriorityQueue
@@ -86,7 +87,8 @@ class WorkerAdapter:
         return self._queue.unfinished_tasks - queued, queued
 
     def has_live_threads(self) -> bool:
-        return any(thread.is_alive() for thread in self._worker.workers)
+        # Before Python 3.13, `is_alive` is false for a running thread once a signal has interrupted its `join`.
+        return not set(self._worker.workers).isdisjoint(threading.enumerate())
 
     def delayed_counts(self) -> dict[str, int]:
         """By queue, how many delayed messages this process holds in memory."""

@@ -113,6 +113,15 @@ def test_a_second_signal_ends_the_worker_at_once(redis_site, setup, program, fla
     assert len(site.dead_letters()) == 2
 
 
+def test_a_second_signal_ends_a_worker_that_is_waiting_for_its_only_job(redis_site):
+    worker = start_hanging(redis_site, kinds=["in_thread"], threads=1)
+    worker.process.terminate()
+    redis_site.wait_until(lambda: "Shutting down" in worker.log())
+    worker.process.terminate()
+
+    assert exit_code(redis_site, worker) == 1
+
+
 def test_a_signal_after_sigterm_to_every_process_ends_the_worker(site):
     """As systemd sends it. The main process passes its own on, so a worker process gets two."""
     worker = start_hanging(site, kinds=["isolated", "in_thread"], processes=2)
