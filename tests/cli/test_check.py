@@ -58,6 +58,7 @@ def test_it_warns_of_traps_in_layers_and_of_nothing_else(check):
         short="[Timeout(600), WithoutOverlapping('x', 300)]",
         limited="[WithoutOverlapping('x', 5)], time_limit=6000",
         endless="[Timeout(600), WithoutOverlapping('x', None), UniqueJob()]",
+        default="[Deduplicate(), Timeout(600), WithoutOverlapping('x')]",
         cut="[Timeout(60)], time_limit=5000",
         five="[RateLimited(5, 60, 'api:{a}'), RateLimited(50, 3600, 'api:{a}'), ConcurrencyLimit(2)]",
         six="[RateLimited(6, 60, 'api:{b}'), RateLimited(50, 3600, 'api:{b}'), ConcurrencyLimit(3)]",

@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from ...core.errors import ConfigurationError, ScriptError, StoreError
-from ..caller import Client
-from ..connection import Connection, describe, is_same_database
+from ..caller import Client, describe
+from ..connection import Connection, is_same_database
 from .server import server_facts
 
 
