@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from dramatiq import MessageProxy
+from dramatiq.brokers.stub import _StubMessageProxy
 
 from .admin import MemoryAdmin
 from .broker import BrokerAdapter
@@ -33,8 +34,10 @@ class StubAdapter(BrokerAdapter):
 
     def woken_job_ended(self, woken: MessageProxy) -> None:
         if woken.failed:
-            dead = MessageProxy(plain_message(woken))
+            dead = _StubMessageProxy(plain_message(woken))
             dead.stuff_exception(woken._exception or Exception("unknown"))
+            # A worker does this to each message. The stub's own class decides whether `join` still needs the exception.
+            dead.clear_exception()
             self.broker.dead_letters_by_queue[woken.queue_name].append(dead)
         self.count_waiting(woken.queue_name, -1)
 
