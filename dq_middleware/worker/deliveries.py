@@ -167,7 +167,8 @@ class RoomDelivery(WorkerDelivery):
             # Include the traceback if nothing else tells why the job never ran.
             encoded = self.encode() if self.has_failed_for_good or self.ended_by[0] else self._encoded
             # A job that was too old to run has only expired, so it does not block its InOrder key.
-            has_expired = not self.was_executed and (self.seconds_until_too_old() or 1) <= 0
+            lifetime = self.seconds_until_too_old()
+            has_expired = not self.was_executed and lifetime is not None and lifetime <= 0
             ending: ClaimEnding = "done" if has_expired else "dead"
             steps = dispatcher.dead_letter_steps(
                 EndedClaim(claim, ending), self.subject.queue, encoded, settlements, self
