@@ -9,6 +9,7 @@ from urllib.parse import quote
 from dramatiq import Broker
 
 from .adapters.brokers import adapter_for
+from .adapters.rabbitmq_setup import confirm_sends
 from .core.errors import ConfigurationError
 from .core.events import Events
 from .core.logs import log_events
@@ -46,6 +47,7 @@ class App:
         namespace = namespace or (DEFAULT_NAMESPACE if own_namespace is None else checked_namespace(own_namespace))
         if client is None and adapter.needs_store:
             raise ConfigurationError(NO_REDIS)
+        confirm_sends(broker)
         self.transport, join, flush = adapter.transport(), broker.join, broker.flush
         self.connect(None if client is None else Connection(client, namespace))
         adapter.wrap("enqueue", lambda message, *, delay=None: self._sender.enqueue(message, delay=delay))

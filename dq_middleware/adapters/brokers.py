@@ -1,7 +1,5 @@
 """The one place that tells Dramatiq's brokers apart."""
 
-import re
-
 from dramatiq import Broker
 from dramatiq.brokers.rabbitmq import RabbitmqBroker
 from dramatiq.brokers.redis import RedisBroker
@@ -12,7 +10,8 @@ from ..store.caller import Client
 from ..store.urls import AMQP_SCHEMES, REDIS_SCHEMES, checked_scheme, redis_client, tidy_url
 from .broker import BrokerAdapter
 from .generic import GenericAdapter
-from .rabbitmq import RabbitmqAdapter, rabbitmq_broker
+from .rabbitmq import RabbitmqAdapter
+from .rabbitmq_setup import is_rabbitmq_url, rabbitmq_broker
 from .redis import RedisAdapter
 from .stub import StubAdapter
 
@@ -28,12 +27,9 @@ def adapter_for(broker: Broker, outage: Outage) -> BrokerAdapter:
 
 def broker_from_url(url: str, name: str, namespace: str) -> Broker:
     """Builds the broker for a URL. `name` is the setting that gave the URL, for use in error messages."""
-    url = tidy_url(url)
-    if (
-        checked_scheme(re.split(r";\s*amqp", url, flags=re.IGNORECASE)[0], name, REDIS_SCHEMES + AMQP_SCHEMES)
-        in AMQP_SCHEMES
-    ):
+    if is_rabbitmq_url(url):
         return rabbitmq_broker(url, name)
+    checked_scheme(tidy_url(url), name, REDIS_SCHEMES + AMQP_SCHEMES)
     return redis_broker(redis_client(url, name), namespace)
 
 

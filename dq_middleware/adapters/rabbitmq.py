@@ -6,35 +6,14 @@ from contextlib import suppress
 from typing import Any, cast
 
 import pika
-from dramatiq import Broker, MessageProxy
-from dramatiq.brokers.rabbitmq import DEAD_MESSAGE_TTL, RabbitmqBroker
+from dramatiq import MessageProxy
+from dramatiq.brokers.rabbitmq import DEAD_MESSAGE_TTL
 from dramatiq.common import dq_name, q_name, xq_name
 
-from ..core.errors import ConfigurationError
-from ..store.urls import AMQP_SCHEMES, checked_scheme, tidy_url
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
 from .failures import BROKER_ERRORS, is_temporary
 from .rabbitmq_admin import RabbitmqAdmin
-
-
-def rabbitmq_broker(url: str, name: str) -> Broker:
-    """Builds a RabbitMQ broker. `name` is the setting that gave the URL, for use in error messages."""
-    # Dramatiq takes several servers, with ";" between them.
-    servers = [tidy_url(server) for server in url.split(";")]
-    for server in servers:
-        checked_scheme(server, name, AMQP_SCHEMES)
-    try:
-        broker = RabbitmqBroker(url=";".join(servers), confirm_delivery=True)
-    except Exception:
-        raise ConfigurationError(f"{name} has a user without a password, or an option that pika refuses.") from None
-    for parameters in _servers(broker):
-        # A broker that is out of memory would otherwise block a send for ever.
-        parameters.blocked_connection_timeout = parameters.blocked_connection_timeout or 30
-    return broker
-
-
-def _servers(broker: Any) -> list[Any]:
-    return broker.parameters if isinstance(broker.parameters, list) else [broker.parameters]
+from .rabbitmq_setup import servers_of
 
 
 class _RabbitmqConsumer(BrokerConsumer):
@@ -61,7 +40,7 @@ class _RabbitmqConsumer(BrokerConsumer):
 
     def acknowledge(self, message: Any, has_layers: bool) -> None:
         consumer: Any = self._consumer
-        if message.failed and has_layers and self._adapter.broker.confirm_delivery and consumer.channel.is_open:
+        if message.failed and has_layers and consumer.channel.is_open:
             # If publishing fails, fall back to rejecting the message.
             with suppress(*BROKER_ERRORS):
                 self._adapter.dead_letter(q_name(message.queue_name), message.dq_body)
@@ -83,7 +62,7 @@ class RabbitmqAdapter(BrokerAdapter):
         return RabbitmqAdmin(self.broker)
 
     def describe(self) -> str:
-        return "RabbitMQ at " + ", ".join(f"{server.host}:{server.port}" for server in _servers(self.broker))
+        return "RabbitMQ at " + ", ".join(f"{server.host}:{server.port}" for server in servers_of(self.broker))
 
     def compatibility_checks(self) -> dict[str, Callable[[], object]]:
         return {"its RabbitMQ broker's queues": lambda: isinstance(self.broker.queues_pending, set)}
