@@ -10,6 +10,7 @@ from dramatiq import Broker
 
 from .adapters.brokers import adapter_for
 from .adapters.rabbitmq_setup import confirm_sends
+from .adapters.subclasses import take_over_base_enqueue
 from .core.errors import ConfigurationError
 from .core.events import Events
 from .core.logs import log_events
@@ -48,7 +49,10 @@ class App:
         if client is None and adapter.needs_store:
             raise ConfigurationError(NO_REDIS)
         confirm_sends(broker)
+        has_subclass = take_over_base_enqueue(broker, lambda *send: self._joiner.take_over(*send))
         self.transport, join, flush = adapter.transport(), broker.join, broker.flush
+        # The test kit replaces the transport, and with it the subclass.
+        self._subclass_transport = self.transport if has_subclass else None
         self.connect(None if client is None else Connection(client, namespace))
         adapter.wrap("enqueue", lambda message, *, delay=None: self._sender.enqueue(message, delay=delay))
         adapter.wrap("join", lambda *args, **options: queues.join(join, adapter, self.store, *args, **options))
@@ -60,8 +64,9 @@ class App:
         self.store = self._new_store()
         self._quotas: dict[int, ProcessQuotas] = {}
         transport, adapter, store, events = self.transport, self.adapter, self.store, self.events
-        joiner = Joiner(transport, adapter, store, events, self.settings.max_message_bytes)
-        self._sender = Sender(transport, joiner, adapter, store, self.actors, self.this_thread, events)
+        has_subclass, most_bytes = transport is self._subclass_transport, self.settings.max_message_bytes
+        self._joiner = Joiner(transport, has_subclass, adapter, store, self.actors, events, most_bytes)
+        self._sender = Sender(transport, self._joiner, adapter, store, self.actors, self.this_thread, events)
 
     def quotas(self) -> ProcessQuotas:
         """Returns this process's quotas.

@@ -1,7 +1,9 @@
 """The interface between a broker and the rest of the package. Each broker's adapter overrides what differs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 from dramatiq import Consumer, Message, MessageProxy
@@ -11,6 +13,9 @@ from ..core.outage import Outage
 from ..store.caller import Client
 from .admin import BrokerAdmin
 from .failures import describe_failure
+
+# The id of the message for which `before_enqueue` has fired already.
+_announced: ContextVar[str | None] = ContextVar("dq_announced", default=None)
 
 
 class QueueDepth(NamedTuple):
@@ -98,6 +103,18 @@ class BrokerAdapter:
         """
         setattr(self.broker, method, wrapper)
 
+    @contextmanager
+    def without_before_enqueue(self, message: Message[Any]) -> Iterator[None]:
+        """Keeps the broker from firing `before_enqueue` for a message that the hooks have seen already."""
+        # Wrapped only now, since every hook of every job passes through it.
+        if getattr(self.broker.emit_before, "func", None) is not _emit_unless_announced:
+            self.wrap("emit_before", partial(_emit_unless_announced, self.broker.emit_before))
+        token = _announced.set(message.message_id)
+        try:
+            yield
+        finally:
+            _announced.reset(token)
+
     # In a worker
 
     def compatibility_checks(self) -> dict[str, Callable[[], object]]:
@@ -162,3 +179,8 @@ class BrokerAdapter:
 
     def delete_queue(self, queue: str) -> None:
         raise NotImplementedError
+
+
+def _emit_unless_announced(emit_before: Callable[..., None], signal: str, *args: Any, **options: Any) -> None:
+    if not (signal == "enqueue" and args and args[0].message_id == _announced.get()):
+        emit_before(signal, *args, **options)

@@ -1,9 +1,11 @@
 """Sends a job with `FairShare`, `Priority` or `InOrder` to the waiting room, in place of the broker."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from dramatiq import Message
 from dramatiq.common import q_name
@@ -11,6 +13,7 @@ from dramatiq.common import q_name
 from ..adapters.broker import BrokerAdapter
 from ..adapters.groups import keep_barrier
 from ..adapters.other_middleware import seconds_until_too_old
+from ..adapters.subclasses import Enqueue
 from ..core.errors import InvalidJobError, ScriptError, StoreError
 from ..core.events import Events, Joined, Subject
 from ..core.job import Job
@@ -21,17 +24,35 @@ from ..store.operations import Store
 
 # How long sends bypass Redis after a failure, so that web requests do not each wait for a timeout.
 _BYPASS_SECONDS = 3.0
+# A job that has been forgotten goes through the broker, and joins the waiting room at a worker.
+_MOST_POSTPONED = 10_000
+
+
+class _Send(NamedTuple):
+    actor: ActorSpec
+    message_id: str
+    is_follow_up: bool = False
+    retried: tuple[str, str] | None = None
+
+
+# The send that is passing through the `enqueue` of the broker's subclass.
+_in_subclass: ContextVar[_Send | None] = ContextVar("dq_in_subclass", default=None)
 
 
 @dataclass(eq=False, repr=False)
 class Joiner:
     #: The broker's own `enqueue`.
-    _transport: Callable[..., Message[Any]]
+    _transport: Enqueue
+    #: Whether that is a subclass's `enqueue`, whose calls to its base class come to `take_over`.
+    _has_subclass: bool
     _broker: BrokerAdapter
     _store: Store
+    _actors: Mapping[str, ActorSpec]
     _events: Events
     _max_message_bytes: int
     _bypass_until = 0.0
+    #: The ids of the messages that the subclass has not passed on. It may do so later, as when a transaction commits.
+    _postponed: OrderedDict[str, bool] = field(default_factory=OrderedDict)
 
     def bypasses(self, actor: ActorSpec) -> bool:
         """Tells whether the actor's jobs go through the broker for now, and join the waiting room at a worker."""
@@ -52,33 +73,55 @@ class Joiner:
 
         No size or count limit refuses a follow-up, and sending a follow-up raises only in an outage.
         """
-        if retried is None and (DUPLICATE_OF in message.options or self.bypasses(actor)):
-            return self._transport(message, delay=delay)
+        send = _Send(actor, message.message_id, is_follow_up, retried)
+        if not self._has_subclass:
+            return self._join_or_enqueue(send, self._transport, message, delay)
+        self._postponed[message.message_id] = True
+        if len(self._postponed) > _MOST_POSTPONED:
+            self._postponed.popitem(last=False)
+        token = _in_subclass.set(send)
         try:
-            return self._join(actor, message, delay, is_follow_up, retried)
-        except StoreError:
-            self.note_failure()
-            if actor.is_in_order or retried:
-                raise
-        except (InvalidJobError, ScriptError):
-            if actor.is_in_order and not is_follow_up:
-                raise
-        return self._transport(message, delay=delay)
+            return self._transport(message, delay=delay)
+        finally:
+            _in_subclass.reset(token)
 
-    def _join(
-        self,
-        actor: ActorSpec,
-        message: Message[Any],
-        delay: int | None,
-        is_follow_up: bool,
-        retried: tuple[str, str] | None,
-    ) -> Message[Any]:
-        broker, queue = self._broker.broker, q_name(message.queue_name)
+    def take_over(self, enqueue: Enqueue, message: Message[Any], delay: int | None) -> Message[Any]:
+        """Stands in for the base class's `enqueue`. The subclass may have changed any part of the message."""
+        send, actor = _in_subclass.get(), self._actors.get(message.actor_name)
+        is_expected = self._postponed.pop(message.message_id, False)
+        if not (actor and actor.is_scheduled and (send or is_expected)):
+            return enqueue(message, delay=delay)
+        if not (send and send.actor is actor and send.message_id == message.message_id):
+            send = _Send(actor, message.message_id, bool(send and send.is_follow_up))
+        return self._join_or_enqueue(send, enqueue, message, delay)
+
+    def _join_or_enqueue(self, send: _Send, enqueue: Enqueue, message: Message[Any], delay: int | None) -> Message[Any]:
+        actor, broker, queue = send.actor, self._broker.broker, q_name(message.queue_name)
+        if send.retried is None and (DUPLICATE_OF in message.options or self.bypasses(actor)):
+            return enqueue(message, delay=delay)
         if queue != message.queue_name:
             message = message.copy(queue_name=queue)
         message.options.pop("eta", None)
         # The hooks run first, since one of them may add something that a key needs.
         broker.emit_before("enqueue", message, delay)
+        try:
+            self._join(send, message, delay)
+        except StoreError:
+            self.note_failure()
+            if actor.is_in_order or send.retried:
+                raise
+        except (InvalidJobError, ScriptError):
+            if actor.is_in_order and not send.is_follow_up:
+                raise
+        else:
+            broker.emit_after("enqueue", message, delay)
+            self._events.emit(Joined(Subject(message.actor_name, queue, message.message_id)))
+            return message
+        with self._broker.without_before_enqueue(message):
+            return enqueue(message, delay=delay)
+
+    def _join(self, send: _Send, message: Message[Any], delay: int | None) -> None:
+        broker, actor, queue = self._broker.broker, send.actor, message.queue_name
         job, encoded, has_joined = Job(message, actor.bind), self._broker.encode_for_storage(message), False
         seconds = max(0, delay or 0) / 1000
         # Do both before the call to Redis, or the job could end before they are done.
@@ -87,11 +130,8 @@ class Joiner:
         try:
             has_joined = join(
                 self._store, actor, job, encoded, seconds_until_too_old(broker, message), delay=seconds,
-                max_message_bytes=None if is_follow_up else self._max_message_bytes, retried=retried,
+                max_message_bytes=None if send.is_follow_up else self._max_message_bytes, retried=send.retried,
             )  # fmt: skip
         finally:
             if not has_joined:
                 self._broker.count_waiting(queue, -1)
-        broker.emit_after("enqueue", message, delay)
-        self._events.emit(Joined(Subject(message.actor_name, queue, message.message_id)))
-        return message
