@@ -1,5 +1,6 @@
 """The interface between a broker and the rest of the package. Each broker's adapter overrides what differs."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -13,6 +14,7 @@ from ..core.outage import Outage
 from ..store.caller import Client
 from .admin import BrokerAdmin
 from .failures import describe_failure
+from .worker import plain_message
 
 # The id of the message for which `before_enqueue` has fired already.
 _announced: ContextVar[str | None] = ContextVar("dq_announced", default=None)
@@ -27,9 +29,17 @@ class QueueDepth(NamedTuple):
 class BrokerConsumer:
     """Wraps one of Dramatiq's consumers. A message is acknowledged to the consumer that delivered it."""
 
-    def __init__(self, adapter: "BrokerAdapter", consumer: Consumer) -> None:
+    def __init__(self, adapter: "BrokerAdapter", consumer: Consumer, queue: str = "", prefetch: int = 1) -> None:
         self._adapter = adapter
         self._consumer = consumer
+        self._queue = queue
+        self._prefetch = prefetch
+        self._copied = adapter.copied[queue]
+
+    @property
+    def is_open(self) -> bool:
+        """False once the broker is known to have taken back all that this consumer has not acknowledged."""
+        return True
 
     def receive(self) -> MessageProxy | None:
         try:
@@ -45,6 +55,29 @@ class BrokerConsumer:
         # If the connection has gone, the broker has already taken the message back.
         with suppress(BrokerConnectionError):
             (self._consumer.nack if message.failed else self._consumer.ack)(message)
+
+    def as_received(self, message: MessageProxy) -> bytes:
+        """Encodes a message that has just arrived. The result is empty if it cannot be encoded."""
+        try:
+            return self._adapter.encode_for_storage(plain_message(message))
+        except Exception:
+            return b""
+
+    def as_dead_letter(self, message: MessageProxy) -> bytes:
+        """Encodes a failed message as the broker would if it were rejected."""
+        return self.as_received(message)
+
+    def acknowledge_early(self, message: MessageProxy) -> None:
+        """Acknowledges a message that the waiting room has copied. It counts towards the prefetch until it ends."""
+        self._copied.add(id(message))
+        try:
+            self._consumer.ack(message)
+        except Exception:
+            self._copied.discard(id(message))
+            raise
+
+    def note_copy_ended(self, message: MessageProxy) -> None:
+        self._copied.discard(id(message))
 
     def requeue(self, messages: list[MessageProxy]) -> None:
         self._consumer.requeue(messages)
@@ -66,10 +99,14 @@ class BrokerAdapter:
     counts_prefetched_messages = True
     #: Whether a dead letter can be read without taking it from its queue.
     can_peek = True
+    #: Whether the broker may take a message back from a live worker that has had it for too long.
+    takes_messages_back = False
 
     def __init__(self, broker: Any, outage: Outage) -> None:
         self.broker = broker
         self.outage = outage
+        #: By queue, the identities of the messages that were acknowledged early and that the worker still has.
+        self.copied: defaultdict[str, set[int]] = defaultdict(set)
 
     @property
     def dead_letter_seconds(self) -> float:

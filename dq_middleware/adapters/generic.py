@@ -1,5 +1,6 @@
 """Any other Dramatiq broker, such as one on PostgreSQL or SQS. It is used only through Dramatiq's public interface."""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -21,13 +22,22 @@ _PERMANENT = (TypeError, ValueError, QueueNotFound)
 # A send that fails this often, although the broker carries other messages each time in between, is refused for good.
 _MOST_FAILURES = 5
 _MOST_FAILING_MESSAGES = 10_000
+_PAUSE_SECONDS = 0.02
 
 
 class _GenericConsumer(BrokerConsumer):
     _adapter: "GenericAdapter"
+    #: The broker's consumer may have fetched more messages than it has handed over, unless its last answer was None.
+    _is_drained = False
 
     def receive(self) -> MessageProxy | None:
-        if (message := super().receive()) is None:
+        if self._is_drained and len(self._copied) >= self._prefetch:
+            # The worker would otherwise draw the whole queue into Redis.
+            time.sleep(_PAUSE_SECONDS)
+            return None
+        message = super().receive()
+        self._is_drained = message is None
+        if message is None:
             return None
         self._adapter.messages_carried += 1
         if "eta" not in message.options:
@@ -48,6 +58,7 @@ class GenericAdapter(BrokerAdapter):
     kind = KIND
     recovers_delayed_messages = False
     can_peek = False
+    takes_messages_back = True
 
     def __init__(self, broker: Any, outage: Outage) -> None:
         super().__init__(broker, outage)
@@ -63,7 +74,7 @@ class GenericAdapter(BrokerAdapter):
         return _GenericAdmin(self)
 
     def consume(self, queue: str, prefetch: int, timeout: int) -> BrokerConsumer:
-        return _GenericConsumer(self, self._open_consumer(queue, prefetch, timeout))
+        return _GenericConsumer(self, self._open_consumer(queue, prefetch, timeout), queue, prefetch)
 
     def dead_letter(self, queue: str, encoded: bytes) -> None:
         """Only a consumer can reject a message, so the job goes through its queue once more, marked as dead."""

@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import pika
 from dramatiq import MessageProxy
@@ -11,48 +10,19 @@ from dramatiq.brokers.rabbitmq import DEAD_MESSAGE_TTL
 from dramatiq.common import dq_name, q_name, xq_name
 
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
-from .failures import BROKER_ERRORS, is_temporary
+from .failures import is_temporary
 from .rabbitmq_admin import RabbitmqAdmin
+from .rabbitmq_consumer import RabbitmqConsumer
 from .rabbitmq_setup import servers_of
-
-
-class _RabbitmqConsumer(BrokerConsumer):
-    """A consumer that publishes dead letters itself, with a confirmation.
-
-    RabbitMQ moves a rejected message to the dead letters with no confirmation, so a crash can lose it.
-    """
-
-    def __init__(self, adapter: BrokerAdapter, consumer: Any) -> None:
-        super().__init__(adapter, consumer)
-        # Dramatiq does not keep a message's body, so this object sits between Dramatiq and pika to capture it.
-        self._deliveries, consumer.iterator = consumer.iterator, self
-        self._latest_body = b""
-
-    def __next__(self) -> Any:
-        delivery = next(self._deliveries)
-        self._latest_body = delivery[2]
-        return delivery
-
-    def receive(self) -> MessageProxy | None:
-        if (message := super().receive()) is not None:
-            cast(Any, message).dq_body = self._latest_body
-        return message
-
-    def acknowledge(self, message: Any, has_layers: bool) -> None:
-        consumer: Any = self._consumer
-        if message.failed and has_layers and consumer.channel.is_open:
-            # If publishing fails, fall back to rejecting the message.
-            with suppress(*BROKER_ERRORS):
-                self._adapter.dead_letter(q_name(message.queue_name), message.dq_body)
-                consumer.ack(message)
-                return
-        super().acknowledge(message, has_layers)
 
 
 class RabbitmqAdapter(BrokerAdapter):
     kind = "rabbitmq"
     counts_prefetched_messages = False
     can_peek = False
+    takes_messages_back = True
+    #: In seconds. This is RabbitMQ's default, which is replaced if RabbitMQ ever names another value.
+    consumer_timeout = 1800.0
 
     @property
     def dead_letter_seconds(self) -> float:
@@ -71,7 +41,7 @@ class RabbitmqAdapter(BrokerAdapter):
         # RabbitMQ can restart without a queue. Dramatiq would not notice a missing dead-letter queue, and would lose
         # rejected messages.
         self._declare_again(queue)
-        return _RabbitmqConsumer(self, self._open_consumer(queue, prefetch, timeout))
+        return RabbitmqConsumer(self, self._open_consumer(queue, prefetch, timeout), self, queue, prefetch)
 
     def is_redelivered(self, message: MessageProxy) -> bool:
         return getattr(message, "redelivered", False)
@@ -80,13 +50,14 @@ class RabbitmqAdapter(BrokerAdapter):
         woken.redelivered = is_redelivered
 
     def dead_letter(self, queue: str, encoded: bytes) -> None:
-        broker, dead_letters = self.broker, xq_name(queue)
+        self.publish(xq_name(queue), encoded, pika.BasicProperties(delivery_mode=2, timestamp=int(time.time())))
+
+    def publish(self, queue: str, body: bytes, properties: Any) -> None:
         # RabbitMQ closes idle connections, so only a failure on a new connection is an outage.
         for is_last_try in (False, True):
             try:
-                broker.declare_queue(dead_letters, ensure=True)
-                properties = pika.BasicProperties(delivery_mode=2, timestamp=int(time.time()))
-                broker.channel.basic_publish("", dead_letters, encoded, properties, broker.confirm_delivery)
+                self.broker.declare_queue(queue, ensure=True)
+                self.broker.channel.basic_publish("", queue, body, properties, mandatory=True)
                 return
             except pika.exceptions.AMQPError as error:
                 self.close_thread()

@@ -27,6 +27,8 @@ from ..execution.delivery import DeduplicationKey, Delivery, Reservation, Write
 from ..store.format import Mark
 from ..store.ids import job_id
 from ..store.operations import ClaimEnding, EndedClaim
+from ..store.replies import Claim
+from .custody import Custody
 from .dispatcher import Dispatcher, WokenMessage
 from .pending_writes import Step
 
@@ -117,12 +119,47 @@ class BrokerDelivery(WorkerDelivery):
     def acknowledgement(self, wait: Waiting | PutBack | None, keys: list[Settlement]) -> list[Step]:
         if isinstance(wait, Waiting) and not wait.is_second_delivery:
             self._broker.count_waiting(self.subject.queue, 1)
-        consumer: BrokerConsumer = cast(Any, self.proxy).dq_consumer
-        acknowledge = partial(consumer.acknowledge, self.proxy, self.actor is not None and self.actor.has_layers)
-        return [partial(self._dispatcher.release, keys), acknowledge] if keys else [acknowledge]
+        steps = self._acknowledge_message()
+        return [partial(self._dispatcher.release, keys), *steps] if keys else steps
 
     def leave_thread(self) -> None:
         self._dispatcher.thread_is_free(self)
+
+    def _acknowledge_message(self) -> list[Step]:
+        consumer: BrokerConsumer = cast(Any, self.proxy).dq_consumer
+        custody: Custody | None = cast(Any, self.proxy).dq_custody
+        acknowledge = partial(consumer.acknowledge, self.proxy, self.actor is not None and self.actor.has_layers)
+        held = custody and custody.release(self.proxy)
+        if not (held and held.claim):
+            return [acknowledge]
+        if not held.is_acknowledged:
+            return [acknowledge, *self._end_copy(held.claim, None)]
+        dead_letter = (consumer.as_dead_letter(self.proxy) or held.encoded) if self.proxy.failed else None
+        return self._end_copy(held.claim, dead_letter)
+
+    def _end_copy(self, claim: Claim, dead_letter: bytes | None) -> list[Step]:
+        if dead_letter is None:
+            return [partial(self._dispatcher.end_claims, [EndedClaim(claim)], ())]
+        return self._dispatcher.dead_letter_steps(EndedClaim(claim, "dead"), self.subject.queue, dead_letter, (), None)
+
+
+class CopyDelivery(BrokerDelivery):
+    """The copy of a broker's message, after the worker that had it has stopped or died. See `custody.py`.
+
+    It is treated as if the broker had delivered it again, since it has no place in any line or `InOrder` key.
+    """
+
+    def __init__(self, woken: WokenMessage, actor: ActorSpec | None, broker: BrokerAdapter, write: Write) -> None:
+        super().__init__(woken, actor, broker, woken.dispatcher, write)
+        self._claim, self._encoded = woken.claim, woken.encoded
+        self._dispatcher.started(woken.claim)
+
+    @property
+    def is_redelivered(self) -> bool:
+        return Mark.REDELIVERED in self._claim.marks
+
+    def _acknowledge_message(self) -> list[Step]:
+        return self._end_copy(self._claim, self._encoded if self.proxy.failed else None)
 
 
 class RoomDelivery(WorkerDelivery):

@@ -36,6 +36,7 @@ from ..timeouts.processes import ChildProcessPool
 from ..timeouts.threads import TimeoutThreadPool
 from .activity import Activity
 from .completer import Completer
+from .custody import Custody
 from .deliveries import Resend, ThisThread
 from .dispatcher import Dispatcher, WorkerThreads
 from .history import History
@@ -79,6 +80,9 @@ class WorkerProcess:
         self.dispatcher = dispatcher = Dispatcher(
             store, broker, worker, self.routes, notices, renewer.claims, gate, pending, events
         )
+        self._custody = (
+            Custody(store, renewer.claims, worker, dispatcher, pending) if broker.takes_messages_back else None
+        )
         self.processes = ChildProcessPool(f"{__package__}.child", worker_imports)
 
         # Each job gets its own instance of these, when it first needs one.
@@ -99,7 +103,7 @@ class WorkerProcess:
         quieten_reconnects(queue_name, lambda: self._broker.outage.is_on)
         consumer = self._broker.consume(queue_name, prefetch, timeout)
         self.dispatcher.serves_more()
-        return WorkerConsumer(consumer, self.runtime.complete)
+        return WorkerConsumer(consumer, self.runtime.complete, self._custody)
 
     def start(self) -> None:
         if self._store.has_redis:
@@ -115,6 +119,8 @@ class WorkerProcess:
             self._loops.append(self._start_loop("dispatcher", self.dispatcher.keep_waking))
             self._loops.append(self._start_loop("history", partial(self.history.keep_writing, self._stopping)))
             self._loops.append(self._start_loop("notices", partial(self.notices.keep_checking_in, self._stopping)))
+            if self._custody:
+                self._loops.append(self._start_loop("custody", partial(self._custody.keep_copying, self._stopping)))
             # `stop` does not wait for this thread, which has nothing to finish.
             self._start_loop("listener", self._keep_listening)
         self._loops.append(self._start_loop("pending-writes", partial(self._pending.keep_retrying, self._stopping)))

@@ -15,8 +15,11 @@ from ..execution.actor_spec import ActorSpec
 from ..execution.attempt import Call
 from ..execution.delivery import Write
 from ..execution.executor import Executor
+from ..store.copies import is_copy
+from ..store.format import Mark
 from .completer import Completer
-from .deliveries import BrokerDelivery, FollowUps, RoomDelivery, ThisThread, WorkerDelivery
+from .custody import Custody
+from .deliveries import BrokerDelivery, CopyDelivery, FollowUps, RoomDelivery, ThisThread, WorkerDelivery
 from .dispatcher import Dispatcher, WokenMessage
 
 
@@ -75,9 +78,12 @@ class WorkerRuntime:
 
     def _delivery_of(self, message: MessageProxy) -> WorkerDelivery:
         actor = self._actors.get(plain_message(message).actor_name)
-        if isinstance(message, WokenMessage):
-            return RoomDelivery(message, actor, self._broker, self._write)
-        return BrokerDelivery(message, actor, self._broker, self._dispatcher, self._write)
+        if not isinstance(message, WokenMessage):
+            return BrokerDelivery(message, actor, self._broker, self._dispatcher, self._write)
+        # A job without layers never moves to the waiting room by itself, so its copy must count the workers it kills.
+        if is_copy(message.claim) and actor and actor.has_layers and Mark.CANCELLED not in message.claim.marks:
+            return CopyDelivery(message, actor, self._broker, self._write)
+        return RoomDelivery(message, actor, self._broker, self._write)
 
 
 class WorkerConsumer(Consumer):
@@ -85,7 +91,10 @@ class WorkerConsumer(Consumer):
 
     _numbers = itertools.count()
 
-    def __init__(self, consumer: BrokerConsumer, complete: Callable[[MessageProxy], None]) -> None:
+    def __init__(
+        self, consumer: BrokerConsumer, complete: Callable[[MessageProxy], None], custody: Custody | None = None
+    ) -> None:
+        self._custody = custody
         self._consumer = consumer
         self._complete = complete
 
@@ -95,6 +104,9 @@ class WorkerConsumer(Consumer):
             # Remember the consumer: RabbitMQ's tags restart on a new connection, where an old tag would acknowledge
             # another message.
             message.dq_consumer, message.dq_number = self._consumer, next(self._numbers)
+            message.dq_custody = self._custody
+            if self._custody:
+                self._custody.receive(message, self._consumer)
         return message
 
     def ack(self, message: MessageProxy) -> None:
@@ -108,9 +120,13 @@ class WorkerConsumer(Consumer):
         for message in messages:
             if isinstance(message, WokenMessage):
                 message.dispatcher.give_back(message.claim)
-            else:
+            elif not (self._custody and self._custody.give_back(message)):
                 from_broker.append(message)
         self._consumer.requeue(from_broker)
 
     def close(self) -> None:
-        self._consumer.close()
+        try:
+            self._consumer.close()
+        finally:
+            if self._custody and not self._consumer.is_open:
+                self._custody.drop_unstarted(self._consumer)

@@ -1,0 +1,114 @@
+"""Keeps a broker from taking back a message that this worker still has, and so from running its job twice.
+
+RabbitMQ does that after `consumer_timeout`, and SQS after its visibility timeout. Neither tells a worker how long that
+is. So a message that has been here for a second, running or not, is copied to the waiting room under this worker's
+claim, and acknowledged. From then on the claim brings the job back if the worker dies.
+"""
+
+import threading
+import time
+from dataclasses import dataclass, field
+from functools import partial
+
+from dramatiq import MessageProxy
+from dramatiq.common import q_name
+
+from ..adapters.broker import BrokerConsumer
+from ..adapters.worker import plain_message
+from ..core.errors import ScriptError, StoreError
+from ..core.logs import logger
+from ..execution.delivery import sent_at
+from ..store import copies
+from ..store.operations import EndedClaim, Store
+from ..store.replies import Claim
+from .dispatcher import Dispatcher, WorkerThreads
+from .pending_writes import PendingWrites
+
+_COPY_AFTER = 1.0
+_CHECK_SECONDS = 0.2
+
+
+@dataclass(eq=False, slots=True)
+class Held:
+    message: MessageProxy
+    consumer: BrokerConsumer
+    #: The message as it arrived. Its job and other middleware may change it.
+    encoded: bytes
+    copy_at: float
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    #: Set as soon as the waiting room may have the copy.
+    claim: Claim | None = None
+    #: Whether the broker is done with the message, so that only the copy is left.
+    is_acknowledged: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Custody:
+    _store: Store
+    #: The claims that the `LeaseRenewer` keeps alive.
+    _claims: dict[str, Claim]
+    _worker: WorkerThreads
+    _dispatcher: Dispatcher
+    _pending: PendingWrites
+    #: By the identity of the message.
+    _held: dict[int, Held] = field(default_factory=dict)
+
+    def receive(self, message: MessageProxy, consumer: BrokerConsumer) -> None:
+        plain = plain_message(message)
+        # The copy of a delayed message would run as soon as it is woken.
+        is_due = plain.options.get("eta") is None and plain.queue_name == q_name(plain.queue_name)
+        if is_due and (encoded := consumer.as_received(message)):
+            self._held[id(message)] = Held(message, consumer, encoded, time.monotonic() + _COPY_AFTER)
+
+    def release(self, message: MessageProxy) -> Held | None:
+        """Stops looking after a message. If it has been copied, the caller must end the claim that is returned."""
+        if (held := self._held.pop(id(message), None)) is None:
+            return None
+        with held.lock:
+            if held.is_acknowledged:
+                held.consumer.note_copy_ended(message)
+            return held if held.claim else None
+
+    def give_back(self, message: MessageProxy) -> bool:
+        """Lets go of a job that has not started. Returns True if the waiting room has it, and False for the broker."""
+        if not ((held := self.release(message)) and held.claim):
+            return False
+        if held.is_acknowledged:
+            self._dispatcher.give_back(held.claim)
+        else:
+            self._pending.write_later([partial(self._dispatcher.end_claims, [EndedClaim(held.claim)], ())])
+        return held.is_acknowledged
+
+    def drop_unstarted(self, consumer: BrokerConsumer) -> None:
+        """Takes out of the worker's queue the messages that went back to the broker when this consumer closed."""
+        for held in list(self._held.values()):
+            if held.consumer is consumer and not held.is_acknowledged and self._worker.take_back(held.message):
+                self.give_back(held.message)
+
+    def keep_copying(self, stopping: threading.Event) -> None:
+        while not stopping.wait(_CHECK_SECONDS):
+            now = time.monotonic()
+            for held in list(self._held.values()):
+                if held.copy_at <= now and not (held.is_acknowledged or self._store.outage.just_failed):
+                    self._copy_or_try_later(held)
+
+    def _copy_or_try_later(self, held: Held) -> None:
+        try:
+            with held.lock:
+                if id(held.message) in self._held and held.consumer.is_open:
+                    self._copy(held)
+        except (StoreError, ScriptError) as error:
+            self._store.note_failure(error)
+        except Exception as error:
+            logger.warning("Job %r could not be acknowledged early: %r", held.message.message_id, error)
+            held.copy_at = time.monotonic() + 10 * _COPY_AFTER
+
+    def _copy(self, held: Held) -> None:
+        message = plain_message(held.message)
+        sent = sent_at(message)
+        if held.claim is None:
+            held.claim = copies.new_claim(self._store, message.queue_name, message.actor_name, message.message_id)
+            self._claims[held.claim.token] = held.claim
+        copies.keep(self._store, held.claim, sent, held.encoded)
+        held.consumer.acknowledge_early(held.message)
+        held.is_acknowledged = True
