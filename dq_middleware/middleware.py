@@ -14,6 +14,8 @@ from .adapters.compatibility import check_dramatiq
 from .adapters.django_threads import DjangoThreads
 from .adapters.exiting import exit_without_unfinished_jobs, make_event_loop_a_daemon
 from .adapters.other_middleware import django_threads, settle_skipped, show_waiting_in_django_admin
+from .adapters.rabbitmq_setup import confirm_sends
+from .adapters.redis_backends import let_backends_overfill
 from .adapters.stop_signals import StopSignals
 from .adapters.worker import WorkerAdapter, note_skip, own_function, plain_message
 from .app import App
@@ -120,6 +122,10 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
     def _quotas(self, broker: Broker) -> Quotas:
         return self._attach(broker).quotas()
 
+    def after_declare_queue(self, broker: Broker, queue_name: str) -> None:
+        # A process that sends by name declares no actor, but RabbitMQ's broker declares a queue before it sends to it.
+        confirm_sends(broker)
+
     def before_declare_actor(self, broker: Broker, actor: Actor[..., Any]) -> None:
         # Only an error from this hook reaches the import that declares the actor.
         self._attach(broker)
@@ -164,6 +170,7 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         self._process = app.new_process(WorkerAdapter(worker))
         app.adapter.wrap("consume", self._process.consume)
         show_waiting_in_django_admin(broker)
+        let_backends_overfill(broker)
         self._django_threads = django_threads(broker)
         self._stop_signals.install()
         self._process.start()

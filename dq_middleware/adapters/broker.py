@@ -12,6 +12,7 @@ from dramatiq.errors import BrokerConnectionError, DecodeError
 
 from ..core.outage import Outage
 from ..store.caller import Client
+from ..store.companion import ScriptCall
 from .admin import BrokerAdmin
 from .failures import describe_failure
 from .worker import plain_message
@@ -101,6 +102,8 @@ class BrokerAdapter:
     can_peek = True
     #: Whether the broker may take a message back from a live worker that has had it for too long.
     takes_messages_back = False
+    #: Whether the broker is known to delete a dead letter after `dead_letter_seconds`.
+    expires_dead_letters = False
 
     def __init__(self, broker: Any, outage: Outage) -> None:
         self.broker = broker
@@ -122,7 +125,7 @@ class BrokerAdapter:
         return type(self.broker).__name__
 
     def note_failure(self, error: BaseException) -> None:
-        self.outage.failed(f"{self.describe()}: {describe_failure(error)}")
+        self.outage.failed(f"{self.describe()}: {describe_failure(error)}", error)
 
     def own_redis(self) -> tuple[Client | None, str | None]:
         """Returns the broker's Redis client and namespace, which the store uses by default."""
@@ -160,6 +163,10 @@ class BrokerAdapter:
 
     def start_worker(self, now: Callable[[], int]) -> None:
         """Prepares the broker for use in a worker. `now` returns the store's time in microseconds."""
+
+    def heartbeat(self) -> ScriptCall | None:
+        """Returns the call by which another process can tell the broker that this worker is alive, if there is one."""
+        return None
 
     def consume(self, queue: str, prefetch: int, timeout: int) -> BrokerConsumer:
         return BrokerConsumer(self, self._open_consumer(queue, prefetch, timeout))

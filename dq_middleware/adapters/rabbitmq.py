@@ -21,6 +21,7 @@ class RabbitmqAdapter(BrokerAdapter):
     counts_prefetched_messages = False
     can_peek = False
     takes_messages_back = True
+    expires_dead_letters = True
     #: In seconds. This is RabbitMQ's default, which is replaced if RabbitMQ ever names another value.
     consumer_timeout = 1800.0
 

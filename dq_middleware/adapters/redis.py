@@ -17,6 +17,7 @@ from ..core.logs import logger
 from ..core.message_options import REDELIVERED, SENT
 from ..core.outage import Outage
 from ..store.caller import Client, describe
+from ..store.companion import ScriptCall
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
 from .failures import BROKER_ERRORS
 from .redis_admin import REDIS_ID, RedisAdmin
@@ -31,6 +32,10 @@ _RECONNECT_SECONDS = 10.0
 _REPLACE = f"""{OVERFILL}
 if redis.call('HEXISTS', KEYS[1], ARGV[1]) == 1 then redis.call('HSET', KEYS[1], unpack(ARGV)) end
 """
+_HEARTBEAT = f"""{OVERFILL}
+local time = redis.call('TIME')
+redis.call('ZADD', KEYS[1] .. ':__heartbeats__', 'XX', time[1] * 1000 + math.floor(time[2] / 1000), ARGV[1])
+"""
 _ADD_DEAD_LETTER = f"""{OVERFILL}
 redis.call('HSET', KEYS[2], ARGV[1], ARGV[2])
 redis.call('ZADD', KEYS[1], ARGV[3], ARGV[1])
@@ -40,6 +45,7 @@ redis.call('ZADD', KEYS[1], ARGV[3], ARGV[1])
 class RedisAdapter(BrokerAdapter):
     kind = "redis"
     recovers_delayed_messages = False
+    expires_dead_letters = True
 
     def __init__(self, broker: Any, outage: Outage) -> None:
         super().__init__(broker, outage)
@@ -73,6 +79,9 @@ class RedisAdapter(BrokerAdapter):
         self._heartbeats = _Heartbeats(self.broker, now)
         # By queue, the Redis ids of the messages that this worker has and has not acknowledged.
         self._in_hand: defaultdict[str, set[str]] = defaultdict(set)
+
+    def heartbeat(self) -> ScriptCall:
+        return ScriptCall(self.broker.client, _HEARTBEAT, self.broker.namespace, [self.broker.broker_id])
 
     def consume(self, queue: str, prefetch: int, timeout: int) -> BrokerConsumer:
         # A worker drops its delayed messages with their consumer.

@@ -10,6 +10,7 @@ from ..adapters.admin import BrokerAdmin
 from ..adapters.broker import BrokerAdapter
 from ..adapters.brokers import adapter_for, broker_from_url, redis_broker
 from ..adapters.failures import BROKER_ERRORS, describe_failure
+from ..adapters.rabbitmq_setup import is_rabbitmq_url
 from ..adapters.worker import global_broker
 from ..app import App
 from ..core.errors import ConfigurationError, StoreError
@@ -20,7 +21,7 @@ from ..middleware import JobMiddleware, app_of
 from ..store.caller import Client
 from ..store.connection import Connection
 from ..store.outlines import WorkerSettings
-from ..store.urls import DEFAULT_REDIS_URL, checked_client, redis_client, tidy_url
+from ..store.urls import DEFAULT_REDIS_URL, checked_client, redis_client
 
 
 class Place:
@@ -90,7 +91,7 @@ def default_client(broker_url: str | None) -> Client:
         return redis_client(url, "DQ_REDIS_URL")
     name = "DQ_BROKER_URL" if broker_url is None else "The broker's URL"
     url = (from_environment("DQ_BROKER_URL") or DEFAULT_REDIS_URL) if broker_url is None else broker_url
-    if tidy_url(url).startswith("amqp"):
+    if is_rabbitmq_url(url):
         raise ConfigurationError(f"{name} is RabbitMQ, and limits are in Redis: set DQ_REDIS_URL.")
     return redis_client(url, name)
 

@@ -1,7 +1,7 @@
 """The errors that layers raise, and the exceptions that a job raises in order to wait."""
 
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from dramatiq import RateLimitExceeded
 from dramatiq.middleware import MiddlewareError
@@ -101,6 +101,8 @@ class RetryAfter(Snooze):
     _key: str | None = None
     # Whether it has held the key of a permit.
     _has_held_key = False
+    # The `RateStart` of each of a job's permits that it applies to.
+    _permit_starts: tuple[Any, ...] = ()
 
     def __init__(self, seconds: float | timedelta, key: str | None = None) -> None:
         super().__init__(seconds)

@@ -9,6 +9,7 @@ from ..store.operations import Arrival, SnoozeCause, Store
 from ..store.payload import pack
 from ..store.replies import Grant, Refusal
 from .actor_spec import ActorSpec
+from .announcing import send_rules_of
 from .delivery import Delivery, room_lifetime, sent_at
 from .joining import join
 from .permits import is_stale
@@ -113,9 +114,10 @@ class Admission:
 
     def _current_arrival(self, *, may_wait: bool) -> Arrival:
         lifetime = room_lifetime(self._delivery.seconds_until_too_old()) if may_wait else None
-        if lifetime is None and not self._marks:
+        if lifetime is None and not (self._marks or self._actor.sender_guards):
             return self.arrival
-        return self.arrival._replace(marks="".join(sorted(self._marks)), lifetime=lifetime)
+        send_rules = send_rules_of(self._actor, self._delivery.job)
+        return self.arrival._replace(marks="".join(sorted(self._marks)), lifetime=lifetime, send_rules=send_rules)
 
     def _is_stale(self, rules: list[Rule], grant: Grant) -> bool:
         return is_stale(grant, rules, self._store.lease)

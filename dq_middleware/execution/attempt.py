@@ -206,8 +206,10 @@ class Attempt:
         if scope is not None and (scope.has_expired or self.scope.has_expired):
             self.timeouts.report_if_stuck(task, work.stack, self.scope.has_expired)
 
-    def close(self, *, was_interrupted: bool) -> None:
+    def close(self, *, has_succeeded: bool, was_interrupted: bool) -> None:
         if self._quotas is not None:
+            if has_succeeded:
+                self._quotas.note_success()
             self._quotas.close()
             if was_interrupted:
                 self._unfinished.when_ended(self._quotas.release_abandoned)
@@ -236,7 +238,7 @@ class Attempt:
         is_unknown = error._key is not None and not (named or is_acquired)
         # Even if the key is unknown, the provider has refused the job, so all the job's rate limit keys are held.
         self.was_refused = True
-        end = self.guards.note_retry_after(starts if is_unknown else named, error)
+        end = self.guards.note_retry_after([*(starts if is_unknown else named), *error._permit_starts], error)
         if is_unknown:
             raise unknown_key("RetryAfter", error._key, starts, f"job {self.job.name!r}") from error
         return end

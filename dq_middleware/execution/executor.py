@@ -65,7 +65,7 @@ class Executor:
             attempt.report_wait(actor.fixed.guards)
             self._outcomes[state] += 1
             running_job.reset(token)
-            attempt.close(was_interrupted=was_interrupted)
+            attempt.close(has_succeeded=state == "completed", was_interrupted=was_interrupted)
             if state in ("completed", "skipped"):
                 # Free the key before Dramatiq stores the result and sends follow-ups, or they would be duplicates.
                 delivery.deduplication_key.free_soon()

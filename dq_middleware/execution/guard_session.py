@@ -25,7 +25,6 @@ from ..timeouts.interrupts import shielded
 from ..timeouts.threads import UnfinishedWork
 from .actor_spec import ActorSpec
 from .admission import Admission
-from .announcing import send_rules_of
 from .delivery import Delivery, Write
 from .permits import HeldPermits, Permit
 from .provider_refusals import Snoozed, note_refusal
@@ -64,9 +63,6 @@ class GuardSession:
 
     def __post_init__(self) -> None:
         self.admission = self._new_admission(self._actor, self._delivery)
-        self.admission.arrival = self.admission.arrival._replace(
-            send_rules=send_rules_of(self._actor, self._delivery.job)
-        )
         self._held = self._new_permits(self._delivery, self._unfinished)
         # The encoded rules that the job is inside now, and those that it was inside at its deepest point.
         self._passed: list[str] = []

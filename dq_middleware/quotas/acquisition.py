@@ -20,7 +20,7 @@ from ..core.kinds import RATE
 from ..core.rules import Action, Rule
 from ..execution.permits import Permit, is_stale
 from ..store import quotas
-from ..store.quotas import Requester
+from ..store.quotas import OUTSIDE_A_JOB, JobRefusal, Requester
 from ..store.replies import Grant
 from ..timeouts.interrupts import shielded
 from .background import is_in_async_task
@@ -56,7 +56,7 @@ class SharedLease:
 
 class CallerPermit:
     fence: int | None = None
-    is_open = False
+    is_open = is_watched = False
     start: RateStart | None = None
     lease: SharedLease | None = None
 
@@ -127,7 +127,7 @@ class CallerPermit:
         """Holds this permit's key for the error's `seconds`. Returns False if the error is not about that key."""
         if not self.start or (error._key is not None and not starts_on(error._key, [self.start])):
             return False
-        self._hold(self.start, error.seconds)
+        self._note_refusal(self.start, error)
         error._has_held_key = True
         return True
 
@@ -157,8 +157,11 @@ class CallerPermit:
         if error._key is not None and not error._has_held_key and "{" not in error._key:
             self._hold(RateStart(Rule(RATE, Action.WAIT, stored_key(error._key)), None, False, 0), error.seconds)
 
-    def _hold(self, start: RateStart, seconds: float) -> None:
-        self._writes.append(self._keeper.write(partial(quotas.hold, self._keeper.store, [start], seconds)))
+    def _note_refusal(self, start: RateStart, error: RetryAfter) -> None:
+        self._hold(start, error.seconds)
+
+    def _hold(self, start: RateStart, seconds: float, refusal: JobRefusal = OUTSIDE_A_JOB) -> None:
+        self._writes.append(self._keeper.write(partial(quotas.hold, self._keeper.store, [start], seconds, refusal)))
 
     def _open(self) -> None:
         if self._was_entered:
@@ -210,6 +213,7 @@ class CallerPermit:
             self.lease, self.fence = SharedLease(permit), grant.fence
         else:
             self._note_start(int(grant.granted_at))
+            self.is_watched = grant.is_watched
         self._keeper.keep(permit)
 
     def _note_start(self, granted_at: int) -> None:

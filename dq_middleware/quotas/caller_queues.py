@@ -49,6 +49,10 @@ class Request:
 class _Queue:
     rule: Rule
     requests: OrderedDict[Request, None] = field(default_factory=OrderedDict)
+    #: The requests that cost more than an operator's limit allows. They wait beside the others, until `oversize_for`
+    #: seconds have passed or the queue asks anyway.
+    oversize: set[Request] = field(default_factory=set)
+    oversize_for: float = 0
     #: When the queue next asks Redis.
     due_at: float = math.inf
     is_asking: bool = False
@@ -57,6 +61,13 @@ class _Queue:
     room_at: float | None = None
     outage: StoreError | None = None
     gave_up: int = 0
+
+
+def _bring_back(queue: _Queue, oversize: list[Request]) -> None:
+    for request in oversize:
+        queue.oversize.remove(request)
+        queue.requests[request] = None
+        queue.requests.move_to_end(request, last=False)
 
 
 @dataclass(eq=False, repr=False)
@@ -85,7 +96,10 @@ class CallerQueues:
         with self._lock:
             if not request.answer.cancel():
                 return None if request.answer.exception() else request.answer.result()
-            if (queue := self._queues.get(request.rule.resource)) and request in queue.requests:
+            if (queue := self._queues.get(request.rule.resource)) and request in queue.oversize:
+                self._give_up(queue, request)
+                self._ask_by(queue, 0)
+            elif queue and request in queue.requests:
                 was_first = request is next(iter(queue.requests))
                 self._give_up(queue, request)
                 if not queue.requests:
@@ -104,7 +118,8 @@ class CallerQueues:
                 self._ask_by(self._queues[name], 0)
 
     def _give_up(self, queue: _Queue, request: Request) -> None:
-        del queue.requests[request]
+        queue.requests.pop(request, None)
+        queue.oversize.discard(request)
         queue.gave_up += 1
         request.room_at, request.outage = queue.room_at, queue.outage
 
@@ -119,6 +134,9 @@ class CallerQueues:
             if queue.is_asking or queue.due_at != at:
                 return
             queue.is_asking, queue.due_at = True, math.inf
+            if queue.oversize:
+                # If the cheapest does not fit, none does.
+                _bring_back(queue, [min(queue.oversize, key=lambda each: (each.rule.cost, each.began))])
             asked, waiting = list(islice(queue.requests, _MOST_A_CALL + 1)), len(queue.requests)
             gave_up, queue.gave_up = queue.gave_up, 0
         now = self._background.now()
@@ -139,6 +157,8 @@ class CallerQueues:
                 # If the first request has only just given up, there was no capacity for the next one either.
                 has_untried = not next(reversed(queue.requests)).was_refused
                 self._go_on(queue, 0 if permits.has_more or has_untried else _GATHER_SECONDS)
+            elif queue.oversize and permits.seconds_until_due is None:
+                self._go_on(queue, queue.oversize_for)
             elif permits.seconds_until_due is not None:
                 # This call has left a ticket in Redis, which another call must remove.
                 self._go_on(queue, 0)
@@ -150,7 +170,7 @@ class CallerQueues:
 
     def _hand_out(self, queue: _Queue, asked: list[Request], permits: Permits) -> list[tuple[Rule, Grant]]:
         """Passes Redis's answers to the callers, and returns the grants whose callers have already left."""
-        unwanted, queue.outage, queue.is_blocked = [], None, False
+        unwanted, queue.outage, queue.is_blocked, queue.oversize_for = [], None, False, 0
         for number, (request, answer) in enumerate(zip(asked, permits.answers, strict=False), 1):
             if not isinstance(answer, NoRoom):
                 queue.requests.pop(request, None)
@@ -160,7 +180,13 @@ class CallerQueues:
                     unwanted.append((request.rule, answer))
                 continue
             queue.room_at = None if answer.retry_after is None else self._background.now() + answer.retry_after
-            if request in queue.requests:
+            if request in queue.requests and answer.oversize_for is not None:
+                self._refuse(queue, request)
+                if request in queue.requests:
+                    del queue.requests[request]
+                    queue.oversize.add(request)
+                queue.oversize_for = answer.oversize_for
+            elif request in queue.requests:
                 is_waiting = number == len(permits.answers) and permits.seconds_until_due is not None
                 queue.is_blocked = is_waiting and not permits.has_more
                 self._refuse(queue, request)
@@ -183,6 +209,7 @@ class CallerQueues:
 
     def _note_failure(self, queue: _Queue, error: Exception) -> float | None:
         """Handles a failed call to Redis, and returns the seconds until the next try, or None if no caller is left."""
+        _bring_back(queue, list(queue.oversize))
         if isinstance(error, StoreError) and self._waits_for_store():
             queue.outage, queue.room_at = error, None
             self._refuse_all(queue)

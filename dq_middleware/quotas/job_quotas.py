@@ -13,8 +13,11 @@ from ..core.acquiring import RunningJob
 from ..core.built_in import BoundGuard
 from ..core.costs import RateStart
 from ..core.errors import RetryAfter
+from ..core.job import current_job
 from ..core.rules import Rule
-from ..store.quotas import Requester
+from ..execution.provider_refusals import next_refusal
+from ..store.format import Refusals
+from ..store.quotas import OUTSIDE_A_JOB, Requester
 from .acquisition import CallerPermit
 from .background import is_in_async_task
 from .cost_reports import CostReport
@@ -73,6 +76,12 @@ class QuotasOfJob:
         for report in self._reports.values():
             self._keeper.write(report.send)
 
+    def note_success(self) -> None:
+        """Tells Redis that the job has succeeded, if a provider has lately refused another job on one of its keys."""
+        for permit in list(self.latest.values()):
+            if permit.is_watched and permit.start:
+                self._keeper.report_success(permit.start)
+
     def release_abandoned(self) -> None:
         for permit in self.interruptible.copy():
             permit.close(None)
@@ -84,6 +93,7 @@ class _PermitInJob(CallerPermit):
     def __init__(self, owner: QuotasOfJob, keeper: PermitKeeper, guard: BoundGuard, rule: Rule, timeout: float) -> None:
         super().__init__(keeper, guard, rule, timeout)
         self._owner = owner
+        self._refusal = next_refusal(job) if (job := current_job()) else OUTSIDE_A_JOB
 
     def close(self, error: BaseException | None) -> None:
         super().close(error)
@@ -94,6 +104,12 @@ class _PermitInJob(CallerPermit):
 
     def _hold_other_key(self, error: RetryAfter) -> None:
         """Does nothing, since the job holds that key once the error reaches it."""
+
+    def _note_refusal(self, start: RateStart, error: RetryAfter) -> None:
+        """Leaves it to the end of the attempt to judge a suspect. Other refusals hold the key at once."""
+        error._permit_starts += (start,)
+        if self._refusal.number < Refusals.SUSPECT:
+            self._hold(start, error.seconds, self._refusal)
 
     def _waits(self) -> Iterator[tuple["Future[Any]", float]]:
         job, resource = self._owner.job(), self.rule.resource

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
+from ..core.costs import RateStart
 from ..core.events import Events
 from ..core.rules import Rule, Settlement, settlement
 from ..core.settings import OnStoreError
@@ -54,6 +55,10 @@ class PermitKeeper:
 
     def give_back(self, rule: Rule, grant: Grant) -> "Future[None]":
         return self.write(partial(self._settle, rule, grant.unused([rule.encode()])))
+
+    def report_success(self, start: RateStart) -> None:
+        item = settlement(start.rule.encode(), "succeeded", granted_at=str(start.granted_at))
+        self.write(partial(self._settle, start.rule, [item]))
 
     def write(self, step: Callable[[], object]) -> "Future[None]":
         """Calls `step` now, or on a background thread if this code runs on an event loop.

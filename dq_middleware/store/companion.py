@@ -8,13 +8,15 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import redis
 
 from ..core.logs import logger
+from ..core.no_forks import no_forks
 from .caller import Client
 from .operations import Store
 from .scripts import script
@@ -23,8 +25,17 @@ _PROGRAM = str(Path(__file__).with_name("companion_main.py"))
 _ADDRESS_OPTIONS = ("host", "port", "path", "db", "username", "password")
 
 
+class ScriptCall(NamedTuple):
+    client: Client
+    script: str
+    key: str
+    arguments: Sequence[object]
+
+
 class Companion:
     def __init__(self, store: Store) -> None:
+        #: What the companion is to call besides, such as the broker's heartbeat.
+        self.other_calls: list[ScriptCall] = []
         self._store = store
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
@@ -69,13 +80,12 @@ class Companion:
         store, lua = self._store, script("worker/vouch")
         # The script needs no receipt, since it may run any number of times.
         values = {"caller": "", "call_number": 0, "clock": None, "overfills": True}
+        arguments = lua.encode(values | {"worker": store.worker, "lease": store.lease})
+        calls = [ScriptCall(store.connection.client, lua.source, store.connection.root, arguments), *self.other_calls]
         orders = {
             "lease": store.lease,
             "path": [entry for entry in sys.path if isinstance(entry, str)],
-            "client": _recipe(store.connection.client),
-            "script": lua.source,
-            "key": store.connection.root,
-            "arguments": lua.encode(values | {"worker": store.worker, "lease": store.lease}),
+            "calls": [call._asdict() | {"client": _recipe(call.client)} for call in calls],
         }
         return json.dumps(orders).encode() + b"\n"
 
@@ -83,7 +93,8 @@ class Companion:
 def _spawn() -> "subprocess.Popen[bytes]":
     # It stays in this process group, so that whatever stops or kills the group reaches it too.
     command = [sys.executable, "-I", "-S", _PROGRAM, str(os.getpid())]
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0)
+    with no_forks:
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0)
     # The renewals must not wait for a companion that has stopped reading.
     os.set_blocking(cast(Any, process.stdin).fileno(), False)
     return process

@@ -19,7 +19,8 @@ def main(parent: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     orders: dict[str, Any] = {}
-    client, unread, wait = None, b"", 1.0
+    clients: dict[int, Any] = {}
+    unread, wait = b"", 1.0
     # A process that the parent has forked may keep the pipe open, so its end says too little.
     while os.getppid() == parent:
         if select.select([0], [], [], wait)[0]:
@@ -28,11 +29,11 @@ def main(parent: int) -> None:
             *lines, unread = (unread + news).split(b"\n")
             for line in filter(None, lines):
                 orders = json.loads(line)
-            client, wait = None, orders.get("lease", 1) * _PATIENCE
+            clients, wait = {}, orders.get("lease", 1) * _PATIENCE
         elif orders:
             wait = orders["lease"] * _INTERVAL
             if os.getppid() == parent and not _is_stopped(parent):
-                client = _vouch(orders, client)
+                _vouch(orders, clients)
 
 
 def _is_stopped(pid: int) -> bool:
@@ -46,17 +47,19 @@ def _is_stopped(pid: int) -> bool:
     return state.strip()[:1] in (b"T", b"t", b"Z")
 
 
-def _vouch(orders: dict[str, Any], client: Any) -> Any:
-    """Returns the client to use next time, or None after a failure. The parent reports outages."""
+def _vouch(orders: dict[str, Any], clients: dict[int, Any]) -> None:
+    """`clients` has the client of each call that has worked, by the call's number."""
     sys.path[:] = orders["path"]
     import redis
 
-    try:
-        client = client or _connect(orders["client"], orders["key"], orders["lease"] / 3)
-        client.eval(orders["script"], 1, orders["key"], *orders["arguments"])
-    except (redis.RedisError, redis.exceptions.RedisClusterException, OSError):
-        return None
-    return client
+    for number, call in enumerate(orders["calls"]):
+        try:
+            client = clients.pop(number, None) or _connect(call["client"], call["key"], orders["lease"] / 3)
+            client.eval(call["script"], 1, call["key"], *call["arguments"])
+            clients[number] = client
+        except (redis.RedisError, redis.exceptions.RedisClusterException, OSError):
+            # The parent reports outages.
+            continue
 
 
 def _connect(recipe: dict[str, Any], key: str, timeout: float) -> Any:

@@ -48,7 +48,7 @@ class JobRefusal(NamedTuple):
     earlier_start: int
 
 
-_OUTSIDE_A_JOB = JobRefusal("", 1, 0)
+OUTSIDE_A_JOB = JobRefusal("", 1, 0)
 
 
 def acquire(
@@ -71,7 +71,7 @@ def report_cost(store: Store, rule: Rule, refunds: Iterable[Charge], debt: int, 
     )
 
 
-def hold(store: Store, starts: Iterable[RateStart], seconds: float, refusal: JobRefusal = _OUTSIDE_A_JOB) -> str:
+def hold(store: Store, starts: Iterable[RateStart], seconds: float, refusal: JobRefusal = OUTSIDE_A_JOB) -> str:
     """Records that a provider has refused these starts, and returns hold.lua's verdict."""
     items = [json.dumps({"rule": start.rule, "granted_at": start.granted_at}) for start in starts]
     with store.tracking_outages():

@@ -70,10 +70,12 @@ class NoRoom(NamedTuple):
 
     #: The seconds until there may be capacity, or None if that is not known.
     retry_after: float | None
+    #: Set if the request costs more than an operator's limit allows: the seconds until it should be made again.
+    oversize_for: float | None = None
 
 
 class Permits(NamedTuple):
-    #: One answer per request, in order, up to the first request that must wait.
+    #: One answer per request, in order, up to the first request that must wait and is not oversize.
     answers: Sequence[Grant | NoRoom]
     #: When to ask again, if a request waits.
     seconds_until_due: float | None = None
@@ -314,7 +316,7 @@ def decode_admission(reply: bytes, asked_at: float) -> Grant | Refusal:
 def decode_permits(reply: bytes, asked_at: float) -> Permits:
     fields = from_json(reply)
     answers = [
-        Grant(asked_at, **each) if "taken" in each else NoRoom(each["retry_after"] or None)
+        Grant(asked_at, **each) if "taken" in each else NoRoom(each["retry_after"] or None, each.get("oversize_for"))
         for each in fields["answers"]
     ]
     return Permits(**fields | {"answers": answers})

@@ -46,6 +46,9 @@ class _Runner:
         except RetryAfter as error:
             self.quotas.hold_acquired_key(error)
             raise
+        else:
+            if "quotas" in vars(self):
+                self.quotas.note_success()
         finally:
             self._has_ended = True
             if "quotas" in vars(self):

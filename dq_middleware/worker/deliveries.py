@@ -206,7 +206,7 @@ class RoomDelivery(WorkerDelivery):
             # A job that was too old to run has only expired, so it does not block its InOrder key.
             lifetime = self.seconds_until_too_old()
             has_expired = not self.was_executed and lifetime is not None and lifetime <= 0
-            ending: ClaimEnding = "done" if has_expired else "dead"
+            ending: ClaimEnding = "expired" if has_expired else "dead"
             steps = dispatcher.dead_letter_steps(
                 EndedClaim(claim, ending), self.subject.queue, encoded, settlements, self
             )

@@ -22,6 +22,7 @@ class LeaseRenewer:
         self.leases: set[Permit] = set()
         #: The claims to renew, by claim token.
         self.claims: dict[str, Claim] = {}
+        #: It must be started before a job can take the GIL.
         self.companion = Companion(store)
         self._store = store
         self._events = events
@@ -56,11 +57,6 @@ class LeaseRenewer:
         self._has_news.set()
 
     def keep_renewing(self, stopping: threading.Event) -> None:
-        self.companion.start()
-        self._renew_until(stopping)
-        self.companion.stop()
-
-    def _renew_until(self, stopping: threading.Event) -> None:
         interval = self._store.lease / 3
         renew_at = time.monotonic() + interval
         while not stopping.is_set():

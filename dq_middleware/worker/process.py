@@ -27,6 +27,7 @@ from ..execution.guard_session import GuardSession
 from ..execution.permits import HeldPermits
 from ..execution.suspects import SuspectGate
 from ..execution.timeout_session import TimeoutSession
+from ..store.caller import describe
 from ..store.connection import is_same_database
 from ..store.format import Key
 from ..store.operations import Store
@@ -107,6 +108,8 @@ class WorkerProcess:
 
     def start(self) -> None:
         if self._store.has_redis:
+            self._describe_broker()
+            self._renewer.companion.start()
             build_job_scripts()
             try:
                 self.routes.register()
@@ -133,6 +136,7 @@ class WorkerProcess:
         deadline = time.monotonic() + _STOP_SECONDS
         for thread in self._loops:
             thread.join(timeout=max(0, deadline - time.monotonic()))
+        self._renewer.companion.stop()
         self.threads.close()
         self.processes.close()
         if self._store.has_redis:
@@ -141,6 +145,14 @@ class WorkerProcess:
                     self.routes.register(is_leaving=True)
                     self.notices.check_out()
             self._store.connection.close()
+
+    def _describe_broker(self) -> None:
+        """Tells the store what it must know about the broker."""
+        broker, store, (client, _) = self._broker, self._store, self._broker.own_redis()
+        store.connection.has_broker = client is not None and describe(client) == describe(store.connection.client)
+        store.dead_letter_seconds = broker.dead_letter_seconds if broker.expires_dead_letters else None
+        if heartbeat := broker.heartbeat():
+            self._renewer.companion.other_calls.append(heartbeat)
 
     def _keep_listening(self) -> None:
         while not self._stopping.is_set():

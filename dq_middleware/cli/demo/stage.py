@@ -12,6 +12,7 @@ import dramatiq
 
 from ...adapters.broker import BrokerAdapter
 from ...adapters.failures import BROKER_ERRORS
+from ...adapters.rabbitmq_setup import is_rabbitmq_url
 from ...core.errors import StoreError
 from ...core.settings import from_environment
 from ...middleware import app_of
@@ -19,7 +20,7 @@ from ...store import embedded
 from ...store.admin.server import check_reachable, remove_namespace
 from ...store.caller import describe
 from ...store.connection import Connection
-from ...store.urls import redis_client, tidy_url
+from ...store.urls import redis_client
 from ..terminal import CommandError, Exit, say, warn
 from . import journal, scenes, shop
 from .processes import Child
@@ -41,7 +42,7 @@ class Stage:
     def prepare(self) -> list[scenes.Scene]:
         given = from_environment("DQ_BROKER_URL")
         private = None
-        if not given or (tidy_url(given).startswith("amqp") and not from_environment("DQ_REDIS_URL")):
+        if not given or (is_rabbitmq_url(given) and not from_environment("DQ_REDIS_URL")):
             url, private = self._start_redis()
             os.environ.update(DQ_BROKER_URL=given or url, DQ_REDIS_URL=url)
         os.environ.update({"DQ_NAMESPACE": self._namespace, journal.PATH_VARIABLE: str(self.journal)})

@@ -85,6 +85,10 @@ local function poll_interval(account)
   return clock_is_set and 30 * DAY or min(5 * SECOND, max(SECOND / 2, pollers * 50000))
 end
 
+local function next_look(due, account)
+  return min(max(0, due - now), poll_interval(account)) / SECOND
+end
+
 local function acquire()
   write_pulse(false)
   local account = account_of(shared)
@@ -97,18 +101,17 @@ local function acquire()
     local due, room_at = caller_obstacle(guard, job, place, ahead)
     -- The last request of a longer queue only keeps the turn of those behind it.
     if not due and index == #args.requests and index < args.waiting then due, reply.has_more = now, true end
-    if not due then
+    if due and guard.is_oversize then
+      -- It must not hold up other callers or jobs, so it gets no ticket.
+      reply.answers[index] = {retry_after = due < NEVER and seconds_until(due), oversize_for = next_look(due, account)}
+    elseif not due then
       reply.answers[index], granted = grant_permit(guard, job, request.rank), granted + 1
     elseif not reply.has_more then
       reply.answers[index] = {retry_after = room_at and room_at < NEVER and seconds_until(room_at) or false}
     end
-    if due and (request.may_wait or reply.has_more) then
-      local wait = min(max(0, due - now), poll_interval(account))
-      reply.seconds_until_due = wait / SECOND
-      -- A caller that a live limit is too low for must not hold up jobs and other processes.
-      if guard.cost <= (guard.ceiling or NEVER) or guard.ceiling == 0 then
-        put_ticket(guard, args.process, place, wait + TICKET_GRACE, args.waiting - index + 1)
-      end
+    if due and not guard.is_oversize and (request.may_wait or reply.has_more) then
+      reply.seconds_until_due = next_look(due, account)
+      put_ticket(guard, args.process, place, reply.seconds_until_due * SECOND + TICKET_GRACE, args.waiting - index + 1)
       break
     end
   end
