@@ -69,18 +69,20 @@ class Connection:
 
     def _evaluate_even_if_full(self, caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
         arguments.update(caller=caller.name, call_number=caller.calls, clock=self.clock and self.clock())
+        arguments["overfills"] = False
+        lua = script(name)
+        # An argument may be an iterator, so they are encoded only once.
+        call = lua.encode(arguments)
         try:
-            arguments["overfills"] = False
-            return self._evaluate_at_most_twice(caller, name, arguments)
+            return self._evaluate_at_most_twice(caller, lua, call)
         except redis.ResponseError as error:
             brings_job = name in _BRING_JOBS and not arguments.get("claim")
             if not is_full(error) or (brings_job and not may_add_job(caller, replaces_one=self.has_broker)):
                 raise
-        return self._evaluate_at_most_twice(caller, name, arguments | {"overfills": True})
+        call[lua.place_of("overfills")] = 1
+        return self._evaluate_at_most_twice(caller, lua, call)
 
-    def _evaluate_at_most_twice(self, caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
-        lua = script(name)
-        call = lua.encode(arguments)
+    def _evaluate_at_most_twice(self, caller: Caller, lua: Script, call: list[Argument]) -> Any:
         try:
             return self._evaluate(caller, lua, call)
         except redis.RedisError as error:

@@ -72,6 +72,9 @@ class Script:
             encoded[place] = "" if encoded[place] is None else encode(encoded[place])
         return encoded
 
+    def place_of(self, argument: str) -> int:
+        return list(self._names).index(argument)
+
 
 script = cache(Script)
 

@@ -1,11 +1,8 @@
 """A job that costs more than an operator's limit waits for a higher one, and holds up no other job."""
 
-import asyncio
-from contextlib import suppress
-
 import pytest
 
-from dq_middleware import FairShare, RateLimited, RateLimitExceededError
+from dq_middleware import FairShare, RateLimited
 
 from ..layers.timelines import actor_with
 
@@ -84,18 +81,3 @@ def test_a_pause_still_holds_it_when_it_fits_again(dq, control, declare):
     dq.advance(100)
 
     assert starts(dq) == [50]
-
-
-@pytest.mark.asyncio
-async def test_a_caller_that_costs_too_much_holds_up_no_other_caller(dq, control):
-    limit, entered = RateLimited(2000, 10, "tokens"), {}
-
-    async def call(cost, timeout=None):
-        with suppress(RateLimitExceededError):
-            async with limit.acquire(cost=cost, timeout=timeout):
-                entered[cost] = dq.now
-
-    control.set_limit("tokens", 100, duration=50)
-    await asyncio.gather(call(1024), call(900), call(500, timeout=5), call(60), call(70))
-
-    assert entered == {60: 0, 70: 10, 900: 50, 1024: 50}

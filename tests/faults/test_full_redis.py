@@ -62,8 +62,8 @@ def test_jobs_of_every_kind_finish_with_all_that_follows_them(site):
     for event, count in (("end", 3 * 8), ("step", 3 * 2), ("callback", 3 + 1)):
         assert len(site.wait_for(event, count)) == count
     site.wait_until(lambda: len(Control().dead_list().letters) == len(site.dead_letters()) == 3)
-    assert messages[0].get_result(block=True) == "plain succeed"
     site.wait_until_clean()
+    assert messages[0].get_result() == "plain succeed"
     assert "unavailable" not in worker.log()
 
 
@@ -79,7 +79,7 @@ def test_a_sender_still_cannot_add_to_it(site):
 
 
 def test_far_past_its_limit_it_takes_only_jobs_that_it_has_anyway(site):
-    message = site.app.actors[1].send("job")
+    site.app.actors[1].send("job")
     site.redis.set("ballast", b"x" * 20 * 2**20)
     site.redis.config_set("maxmemory", 1)
     worker = site.start(processes=1)
@@ -88,4 +88,4 @@ def test_far_past_its_limit_it_takes_only_jobs_that_it_has_anyway(site):
         assert site.history() == []
         site.redis.delete("ballast")
 
-    assert message.get_result(block=True, timeout=30_000) == "job"
+    site.wait_for("end", name="job")

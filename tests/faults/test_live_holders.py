@@ -57,13 +57,12 @@ def test_no_job_starts_beside_a_holder_after_an_outage_of_twice_the_lease(redis_
     assert "lost its lock" not in holders.log()
 
 
-def test_the_lock_of_a_worker_that_died_in_an_outage_skips_no_job_and_passes_on(redis_rig):
+def test_the_lock_of_a_holder_that_died_in_an_outage_skips_no_job_and_passes_on(redis_rig):
     rig = redis_rig
-    rig.deploy(lease=LEASE, heartbeat_timeout=LEASE)
-    holder = rig.start()
-    rig.wait_for("start", n=rig.send("unique", gate="killed"))
-    rig.kill(holder)
-    rig.open_gate("killed")
+    rig.deploy(lease=LEASE)
+    holder = rig.run_python("with UniqueJob('unique-a').acquire(): note('held'); time.sleep(600)")
+    rig.wait_for("held")
+    holder.kill()
     # Part of the fault: nobody calls Redis for longer than the lease.
     time.sleep(LEASE + 0.5)
     rig.start()

@@ -40,8 +40,7 @@ def steady_traffic(dq, actor, seconds):
     return delays
 
 
-@by_layer
-@pytest.mark.parametrize("hopeless", [1, 3])
+@pytest.mark.parametrize(("how", "hopeless"), [("layer", 1), ("layer", 3), ("scheduled", 3), ("acquire", 1)])
 def test_hopeless_jobs_stop_holding_the_key_and_end_as_dead_letters(dq, how, hopeless):
     actor = calling(refusing_the_bad, how, max_retries=2, min_backoff=1000, max_backoff=1000)
     bad = [actor.send(f"bad {n}") for n in range(hopeless)]

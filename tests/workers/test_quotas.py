@@ -4,10 +4,11 @@ import asyncio
 import json
 import signal
 import time
+from contextlib import suppress
 
 import pytest
 
-from dq_middleware import LockHeldError, RateLimitExceededError
+from dq_middleware import Control, LockHeldError, RateLimited, RateLimitExceededError
 
 from ..metrics.scraping import page_with
 from ..support.history import most_at_once, most_in_any_window
@@ -337,3 +338,26 @@ def test_callers_wait_out_a_pause(redis_site):
     assert site.history("start") == []
     site.dqm("resume", "--key", "api")
     site.wait_for("start")
+
+
+def test_a_caller_that_costs_more_than_an_operators_limit_holds_up_no_other_caller(redis_site):
+    redis_site.load("")
+    limit, entered, control = RateLimited(2000, 60, "tokens"), [], Control()
+
+    async def call(cost, timeout=60):
+        with suppress(RateLimitExceededError):
+            async with limit.acquire(cost=cost, timeout=timeout):
+                entered.append(cost)
+
+    async def main():
+        large = asyncio.gather(call(1024), call(500))
+        await asyncio.gather(call(700, timeout=0.2), call(30), call(20))
+        await call(10, timeout=0)
+        assert entered == [30, 20, 10]
+        control.clear_limit("tokens")
+        await large
+
+    control.set_limit("tokens", 100)
+    asyncio.run(main())
+
+    assert entered == [30, 20, 10, 500, 1024]

@@ -18,8 +18,9 @@
 local MOST_JOBS_READ = 200
 local is_suspect = args.number >= Refusals.SUSPECT
 
--- A line that is too long to read is taken to have one.
+-- A caller of `acquire` counts as one, and a line that is too long to read is taken to have one.
 local function has_untried_job(guard)
+  if count_callers(guard.resource) > 0 then return true end
   local line, ids = get_line(guard.resource), {}
   if not line or line.jobs > MOST_JOBS_READ then return line and true end
   for _, entry in ipairs(entries_with(line.id .. ' ', int(MOST_JOBS_READ))) do
