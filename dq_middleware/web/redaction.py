@@ -16,7 +16,7 @@ _IS_SECRET = re.compile(rf"{_SECRET_NAME}$|passw(?:or)?d", re.IGNORECASE)
 _SECRET_VALUE = re.compile(
     rf"""({_SECRET_NAME}(?:=|(?:["']|%22): ?))(?:"(?:\\.|[^"\\])*"?|'[^']*'?|[^\s&,;)}}]+)""", re.IGNORECASE
 )
-# `Deduplicate()` makes its key from all the arguments.
+# Stored jobs and logs may have a default `Deduplicate` key that spells out all the arguments.
 _ARGUMENTS_IN_KEY = re.compile(r'(?:\{"|%7B%22).*', re.DOTALL)
 
 _LONGEST_VALUE, _LONGEST_ARGUMENTS, _MOST_ITEMS, _DEEPEST = 2000, 20_000, 100, 10

@@ -101,9 +101,9 @@ def test_a_retry_that_is_interrupted_loses_nothing(site, dqm, how):
     worker.stop()
     stops_halfway = site.run_python(f"""
         from dq_middleware.cli import commands
-        from dq_middleware.control.letter_choice import LetterChoice
+        from dq_middleware.control.letter_work import LetterWork
 
-        revived, left = LetterChoice._revived, iter(range(70))
+        revived, left = LetterWork._revived, iter(range(70))
 
         def counted(self, message):
             if next(left, None) is None:
@@ -111,7 +111,7 @@ def test_a_retry_that_is_interrupted_loses_nothing(site, dqm, how):
                 time.sleep(60)
             return revived(self, message)
 
-        LetterChoice._revived = counted
+        LetterWork._revived = counted
         commands.run(["dead", "retry", "--yes"])
     """)
     assert stops_halfway.process.wait(60) in (-signal.SIGKILL, 130)

@@ -36,7 +36,7 @@ def test_every_layer_shows_with_what_holds_its_jobs(redis_site, dqm):
         @waits(ThrottlesExceptions(1, 10, key="carrier", on_blocked="wait"))
         def ship(): raise OSError
 
-        @waits(Debounce(600))
+        @waits(Debounce(600, "reindex"))
         def reindex(): pass
 
         @waits(Deduplicate("nightly"))

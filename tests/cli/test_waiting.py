@@ -101,7 +101,7 @@ def test_discard_needs_no_worker_and_leaves_nothing(redis_server, dqm):
     for _ in range(4):
         job = room.present(unique._replace(max=0), rate("a", 1))
     for stage in ("sending", "sent"):
-        room.store.announce(stage, job_id(job), [unique.encode()], 0, None, None, None)
+        room.store.announce(stage, job_id(job), [unique.encode()], 0, None)
     assert dqm.at(room).limits()["deduplicate", "once"]["holders"][0]["message_id"] == job
     # One is cancelled already, and one was woken by a worker that died.
     dqm("waiting", "cancel", job, "--yes")

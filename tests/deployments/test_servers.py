@@ -33,11 +33,19 @@ def replay_and_delete_dead_letters(site):
     assert "Deleted 3 dead letters." in site.dqm("--app", site.module, "dead", "delete", "--all", "--yes")
 
 
+def check_that_the_companion_connects(site):
+    """It builds a client of its own from the app's."""
+    caller = site.run_python("import ctypes\nwith UniqueJob('gil').acquire(): ctypes.PyDLL(None).sleep(600)")
+    site.wait_until(lambda: site.redis.exists(site.store_key("room:vouched")))
+    caller.kill()
+
+
 def test_sentinel(tmp_path, own_redis):
     with SentinelServer(tmp_path / "sentinel", own_redis) as sentinel, Site(tmp_path, *[own_redis.url] * 2) as site:
         examples = '[("sentinel-1", 26379), ("sentinel-2", 26379), ("sentinel-3", 26379)]'
         workload.run(site, recipe("Sentinel", {examples: repr([("127.0.0.1", sentinel.port)])}))
         replay_and_delete_dead_letters(site)
+        check_that_the_companion_connects(site)
 
 
 def test_cluster(tmp_path):
@@ -90,6 +98,7 @@ def test_tls_and_the_least_rights_with_redis_as_the_broker(tmp_path, tls_redis, 
         assert {"workers", "dead", "controls", "delete?all=1"} <= {path.rstrip("&") for path in pages}
         assert {path: page.status for path, page in pages.items() if page.status >= 400} == {}
         replay_and_delete_dead_letters(site)
+        check_that_the_companion_connects(site)
     assert refusals(tls_redis) == []
 
 
@@ -115,6 +124,7 @@ def test_the_least_rights_in_a_cluster(tmp_path):
                 grant(node, rights, site.namespace)
         address = f'"127.0.0.1", {cluster.nodes[0].port}, username="worker", password="{PASSWORD}"'
         workload.run(site, recipe("Cluster", {'"cluster-1", 6379': address, "{dramatiq}": f"{{{site.namespace}}}"}))
+        check_that_the_companion_connects(site)
         assert [refusals(node) for node in cluster.nodes] == [[], []]
 
 

@@ -127,12 +127,13 @@ class Checker:
         others = (run for run in self.runs_on[job.kind, job.key] if run.n != n)
         if ALL_KINDS[job.kind].refuses == "fail":
             return n in self.dead and any(others)
+        # The waiting room replaces a job without its layers, so the history may have no skip for it.
+        if job.kind == "debounced":
+            return any(run.started > job.began and run.outcome == "done" for run in others)
         if n not in self.skips:
             return False
         if job.kind == "deduplicated":
             return any(run.n == self.numbers.get(self.skips[n].duplicate_of) for run in others)
-        if job.kind == "debounced":
-            return any(run.started > job.began and run.outcome == "done" for run in others)
         return ALL_KINDS[job.kind].refuses == "skip" and any(others)
 
     def _holders(self):

@@ -9,7 +9,7 @@ import pytest
 from ..support.history import most_at_once
 from ..support.servers import RabbitServer, RedisServer
 from ..support.site import Site
-from .outages import REDIS_OUTAGES, rabbit_down, redis_down
+from .outages import REDIS_OUTAGES, rabbit_down, redis_down, redis_full
 from .rig import Rig
 
 APP = """
@@ -76,7 +76,8 @@ def test_after_max_stuck(site):
     check_they_took_turns(site)
 
 
-@pytest.mark.parametrize("outage", REDIS_OUTAGES)
+# A full Redis piles nothing up, since workers go on.
+@pytest.mark.parametrize("outage", [outage for outage in REDIS_OUTAGES if outage is not redis_full])
 def test_after_an_outage_of_the_store(tmp_path, server, outage):
     with RedisServer(tmp_path / "broker") as broker, Rig(tmp_path, server, None) as rig:
         rig.env["DQ_BROKER_URL"] = broker.url

@@ -284,7 +284,7 @@ NEW_DATA = """
     def work(name):
         note("start", name=name)
 
-    aged = actor(work, actor_name="aged", middleware=[Deduplicate(), UniqueJob("k")], max_age=600_000)
+    aged = actor(work, actor_name="aged", middleware=[Deduplicate("aged"), UniqueJob("k")], max_age=600_000)
     debounced = actor(work, actor_name="debounced", middleware=[Debounce(0.2)])
 """
 

@@ -35,7 +35,7 @@ def test_ten_tabs_ask_redis_what_one_does(serve, own_redis, control, monkeypatch
         own_redis.client.config_resetstat()
         with ThreadPoolExecutor(tabs) as threads:
             assert all("api" in page.text for page in threads.map(console.get, [""] * tabs))
-        return own_redis.client.info("commandstats")["cmdstat_evalsha"]["calls"]
+        return own_redis.client.info("commandstats")["cmdstat_evalsha_ro"]["calls"]
 
     scripts_run_by(1)
     assert scripts_run_by(10) == scripts_run_by(1) > 0

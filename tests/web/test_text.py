@@ -95,7 +95,8 @@ def test_no_page_shows_a_password(dq, serve):
 
 def test_hidden_arguments_are_on_no_page_and_cannot_be_searched(dq, serve):
     failed, waiting = fail_then_wait(dq, "plain", "ada@example.com")
-    mail = dramatiq.actor(lambda to: None, actor_name="mail", middleware=[Deduplicate()])
+    stored_default = Deduplicate(lambda job: 'mail:{"to":"ada@example.com"}')
+    mail = dramatiq.actor(lambda to: None, actor_name="mail", middleware=[stored_default])
     for _ in range(2):
         mail.send_with_options(args=("ada@example.com",), delay=60_000)
     dq.drain()

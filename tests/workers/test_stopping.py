@@ -303,3 +303,23 @@ def test_a_stop_does_not_wait_for_a_frozen_redis_once_per_queue(tmp_path, own_re
         worker.process.terminate()
 
         assert exit_code(site, worker) == 0
+
+
+@pytest.mark.parametrize("layers", ["[]", "[UniqueJob(), Timeout(60)]", "[Timeout(60, isolation='process')]"])
+def test_a_job_that_a_shutdown_interrupts_runs_again_with_no_retry_spent(site, layers):
+    app = site.load(f"""
+        @actor(middleware={layers}, notify_shutdown=True, max_retries=0)
+        def job():
+            note("start", attempt=current_job().attempt)
+            wait_for_gate("deployed")
+            note("end")
+    """)
+    worker = site.start(processes=1)
+    app.job.send()
+    site.wait_for("start")
+    assert worker.stop() == 0
+    site.open_gate("deployed")
+    site.start(processes=1)
+    site.wait_for("end")
+
+    assert ([start.attempt for start in site.history("start")], site.dead_letters()) == ([1, 1], [])
