@@ -76,6 +76,7 @@ nav:
       - runbook.md
       - deploying.md
       - upgrading.md
+      - changelog.md
   - Background:
       - guarantees.md
       - performance.md

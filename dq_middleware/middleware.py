@@ -56,7 +56,7 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
             spends no retry. With `"fail"`, the attempt fails. With `"run"`, it runs without its guards. The option also
             applies to `acquire`.
         lease: A dead worker keeps its locks, and the jobs that it took from the waiting room, for this long. Give
-            seconds or a `timedelta`. The minimum is 0.5 seconds, and it must be longer than any job holds the GIL.
+            seconds or a `timedelta`. The minimum is 0.5 seconds.
         max_waiting: At most this many jobs may wait per key, or per tenant. A further job that must wait fails with
             `WaitingLimitError`.
         max_message_bytes: A job may wait only if its encoded message has at most this many bytes. A larger job that
