@@ -56,3 +56,5 @@ def rabbit_down(rig):
 
 
 REDIS_OUTAGES = [redis_down, redis_frozen, redis_full, redis_read_only]
+#: A full Redis keeps starting jobs and giving permits.
+STOPPING_OUTAGES = [redis_down, redis_frozen, redis_read_only]

@@ -9,7 +9,7 @@ import pytest
 from dq_middleware import LockHeldError, RateLimited, RateLimitExceededError, UniqueJob
 from dq_middleware.errors import StoreError
 
-from .outages import REDIS_OUTAGES, redis_down, redis_frozen
+from .outages import STOPPING_OUTAGES, redis_down, redis_frozen, redis_full
 
 TOKENS, LEDGER = RateLimited(100, 3600, "tokens", cost=40), UniqueJob("ledger")
 
@@ -23,7 +23,7 @@ def used(rig, key="tokens"):
     return sum(limit["used"] for limit in json.loads(rig.dqm("status", key, "--json"))["limits"])
 
 
-@pytest.mark.parametrize("outage", REDIS_OUTAGES)
+@pytest.mark.parametrize("outage", STOPPING_OUTAGES)
 def test_by_default_a_caller_waits_for_redis_until_its_timeout(redis_rig, outage):
     redis_rig.deploy(kinds=())
     take(LEDGER)
@@ -37,6 +37,17 @@ def test_by_default_a_caller_waits_for_redis_until_its_timeout(redis_rig, outage
         patient.result()
 
     assert used(redis_rig) == 40
+
+
+def test_a_full_redis_gives_permits_up_to_the_limit(redis_rig):
+    redis_rig.deploy(kinds=())
+    take(LEDGER)
+    with redis_full(redis_rig):
+        take(TOKENS, timeout=0), take(TOKENS, timeout=0)
+        with pytest.raises(RateLimitExceededError) as refused:
+            take(TOKENS, timeout=0)
+
+    assert (refused.value.__cause__, used(redis_rig)) == (None, 80)
 
 
 @pytest.mark.parametrize("outage", [redis_down, redis_frozen])

@@ -9,7 +9,7 @@ import pytest
 from ..support.history import most_at_once
 from ..support.servers import RabbitServer, RedisServer
 from ..support.site import Site
-from .outages import REDIS_OUTAGES, rabbit_down, redis_down, redis_full
+from .outages import STOPPING_OUTAGES, rabbit_down, redis_down
 from .rig import Rig
 
 APP = """
@@ -77,7 +77,7 @@ def test_after_max_stuck(site):
 
 
 # A full Redis piles nothing up, since workers go on.
-@pytest.mark.parametrize("outage", [outage for outage in REDIS_OUTAGES if outage is not redis_full])
+@pytest.mark.parametrize("outage", STOPPING_OUTAGES)
 def test_after_an_outage_of_the_store(tmp_path, server, outage):
     with RedisServer(tmp_path / "broker") as broker, Rig(tmp_path, server, None) as rig:
         rig.env["DQ_BROKER_URL"] = broker.url

@@ -7,11 +7,11 @@ import time
 import dramatiq
 import pytest
 
-from .outages import REDIS_OUTAGES, redis_down, redis_full
+from .outages import STOPPING_OUTAGES, redis_down, redis_full
 from .rig import Rig, complaints
 
 
-@pytest.mark.parametrize("outage", [each for each in REDIS_OUTAGES if each is not redis_full])
+@pytest.mark.parametrize("outage", STOPPING_OUTAGES)
 def test_an_outage_loses_no_job_and_logs_one_line_a_service(rig, outage):
     rig.deploy(lease=3)
     worker = rig.start(env=rig.redis_at(f"{rig.server.url}?socket_timeout=1"))

@@ -267,6 +267,12 @@ def test_an_old_backlog_runs_in_order_and_before_newer_jobs(redis_rig, release):
         assert (started[:400], sorted(started)) == ([*range(400)], [*range(420)])
 
 
+def has_only_lapsed_leases(rig, key):
+    if not str(key).startswith((rig.store_key("l:"), rig.store_key("c:"))) or rig.redis.pttl(key) == -1:
+        return False
+    return not rig.redis.zcount(key, rig.redis.time()[0] * 1_000_000, "+inf")
+
+
 @pytest.mark.timeout(400)
 def test_the_promises_hold_through_every_fault_with_both_versions_at_work(rig, proxy, release):
     checker = Storm(rig, proxy, seed=2, restarts_rabbit=False, release=release).run(jobs=800, faults=16)
@@ -274,6 +280,8 @@ def test_the_promises_hold_through_every_fault_with_both_versions_at_work(rig, p
     findings = checker.findings()
     # The release skips or fails the jobs that a pause has piled up.
     findings.pop("dropped", None)
+    # It also leaves a lapsed lease in its key, which holds nothing and expires.
+    assert [key for key in findings.pop("leftover", ()) if not has_only_lapsed_leases(rig, key)] == []
     assert findings == {}
     old_pids = {pid for worker in rig.workers if release.runs_in(worker) for pid in worker.pids()}
     assert {start.pid in old_pids for start in rig.history("start")} == {True, False}

@@ -60,8 +60,8 @@ def test_a_key_with_several_limits_asks_which(dq, serve):
         ("pause?key=api", {"reason": "x" * 501}, "500 characters"),
         ("pause?actor=cal", {}, "Did you mean 'call'?"),
         ("pause?key=api&actor=call", {}, "one actor, key or tenant"),
-        ("cancel-waiting?key=", {"confirmed": "10"}, "Choose the jobs"),
-        ("delete?actor=", {"confirmed": "10"}, "Choose some dead letters"),
+        ("cancel-waiting", {"confirmed": "10"}, "Choose the jobs"),
+        ("delete", {"confirmed": "10"}, "Choose some dead letters"),
     ],
     ids=lambda value: str(value)[:24],
 )

@@ -43,7 +43,7 @@ def test_flush_drops_the_waiting_jobs_of_its_queue_and_frees_the_keys_of_all_tha
     assert worker.stop() == 0
     app.held.send("queued"), app.debounced.send("queued")
     app.held.send_with_options(args=("delayed",), delay=600_000)
-    assert len(site.redis.keys(site.store_key("[ud]:*"))) == 4
+    assert len(site.redis.keys(site.store_key("[ud]:*"))) == 5
     app.broker.flush(site.queue)
 
     assert (site.waiting(), site.redis.keys(site.store_key("[ud]:*"))) == (1, [])

@@ -107,7 +107,8 @@ local function explain(job, row, guard)
     local line = lane and get_line(lane.line)
     row.place, row.more_urgent, row.gives_up_in = ahead + 1, urgent, deadline < NEVER and seconds_until(deadline) or nil
     due = job.old and tonumber(call('ZSCORE', PREFIX .. 'agenda:' .. job.route, guard.resource))
-      or line and line.offer and tonumber(match(line.offer, '(%S+) %S+$')) or scheduled(line and line.id or guard.resource) or NEVER
+      or line and line.offer and tonumber(match(line.offer, '(%S+) %S+$'))
+      or scheduled(line and line.id or guard.resource) or NEVER
   elseif lane then
     local ahead, urgent = count_ahead(add_lanes({}, lane.line), job, true)
     row.place, row.more_urgent, due = ahead + 1, urgent, open_line(lane.line).served_at or now
@@ -129,14 +130,16 @@ for _, id in ipairs(args.ids) do
       id = id, route = job.route, state = old and old.state or job.state, waited = max(0, now - job.since) / SECOND,
       is_claimed = old and old.is_claimed or is_claimed(job) or false,
       is_cancelled = has_mark(job, Mark.CANCELLED) or old ~= nil and old.state == 'x',
-      resource = guard and guard.resource or job.state == State.BEHIND_PREDECESSOR and 'order:' .. order_key(job) or nil,
+      resource = guard and guard.resource
+        or job.state == State.BEHIND_PREDECESSOR and 'order:' .. order_key(job) or nil,
       tenant = job.tenant, level = tonumber(match(job.rank, '^%S+')), sent = int(job.sent),
     }
     update_maxima(job)
     if args.explains then explain(job, row, guard) end
     local size = job.tail == '' and call('HSTRLEN', (old and PREFIX or ROOM) .. 'messages', id) or 0
     rows[#rows + 1] = row
-    reply[#rows + 1] = (args.any_size or size <= LARGEST_MESSAGE_SHOWN) and (old and format_1_message or message_of)(job)
+    reply[#rows + 1] = (args.any_size or size <= LARGEST_MESSAGE_SHOWN)
+      and (old and format_1_message or message_of)(job)
       or ''
   end
 end

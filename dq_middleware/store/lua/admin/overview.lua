@@ -22,7 +22,9 @@ local function due_at(route)
   for index = 1, #items, 2 do
     local item = items[index]
     local job = get_job(string.sub(item, 2))
-    if job and job.route == route or has_lane_near_front(item, route) then due = min(due, tonumber(items[index + 1])) end
+    if job and job.route == route or has_lane_near_front(item, route) then
+      due = min(due, tonumber(items[index + 1]))
+    end
   end
   for _, id in ipairs({queue_of(route), route}) do
     local pool = get_line(id)

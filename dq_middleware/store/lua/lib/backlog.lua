@@ -10,7 +10,8 @@ local function append_to_lane(is_refused)
   if not lane or lane.identity ~= string.sub(args.lane, 9) or digits < lane.place then return nil end
   local job = new_job(args.id, args.route, place)
   job.state, job.lane, job.blocked = State.IN_LINE, id, is_refused and now or nil
-  job.code, job.marks, job.rules, job.tail = args.code, args.marks, args.rules, #message <= 512 and '\n' .. message or ''
+  job.code, job.marks, job.rules = args.code, args.marks, args.rules
+  job.tail = #message <= 512 and '\n' .. message or ''
   set_rank(job, args.rank)
 
   local tenant, line = job.tenant ~= NONE and tenant_of(job.tenant), not is_pool(lane.line) and get_line(lane.line)

@@ -18,8 +18,11 @@ local function hold_time(key)
 end
 
 local function read_refusals(key)
-  local at, by, other_at, succeeded_at = unpack(call('HMGET', refusals_key(key), 'at', 'by', 'other_at', 'succeeded_at'))
-  return {at = tonumber(at) or 0, by = by, other_at = tonumber(other_at) or 0, succeeded_at = tonumber(succeeded_at) or 0}
+  local fields = call('HMGET', refusals_key(key), 'at', 'by', 'other_at', 'succeeded_at')
+  local at, by, other_at, succeeded_at = unpack(fields)
+  return {
+    at = tonumber(at) or 0, by = by, other_at = tonumber(other_at) or 0, succeeded_at = tonumber(succeeded_at) or 0,
+  }
 end
 
 local function note_success(key, granted_at)

@@ -4,7 +4,9 @@ local function step_timer(id)
   local job = get_or_rebuild_job(id)
   local claimed_until = job and job.live and claim_lapses_at(job, worker.due_at)
   schedule('#' .. id, claimed_until or false)
-  if claimed_until or not job or not (job.live or job.state == State.SNOOZING or job.state == State.DELAYED) then return end
+  if claimed_until or not job or not (job.live or job.state == State.SNOOZING or job.state == State.DELAYED) then
+    return
+  end
   leave_lane(job)
   if job.live then
     add_mark(job, Mark.REDELIVERED)

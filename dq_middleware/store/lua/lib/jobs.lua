@@ -17,8 +17,8 @@
 -- room:messages  hash of `JOB_ID -> message`, for the larger ones
 -- room:resent    sorted set, in their order, of the ids that have `+SENT` in them (arrival.lua)
 -- room:waiting   hash of `ROUTE -> count`. `room:claimed` and `room:delayed` count the other jobs.
--- room:age-counts  hash of `ROUTE SECOND -> count` (no space), by the second of the waiting jobs' SINCE. `room:ages` has
---                  its fields in their order.
+-- room:age-counts  hash of `ROUTE SECOND -> count` (no space), by the second of the waiting jobs' SINCE. `room:ages`
+--                  has its fields in their order.
 
 local JOBS, MESSAGES = new_table('jobs'), ROOM .. 'messages'
 local NONE = '*'

@@ -8,7 +8,9 @@ local PAUSE_TIMES = PREFIX .. Key.ROOM .. 'pause-times'
 local MOST_PAUSE_TIMES = 50
 
 local function add_pause_times(times, text)
-  for began, ended in string.gmatch(text or '', '(%d+)%-(%d+)') do times[#times + 1] = {tonumber(began), tonumber(ended)} end
+  for began, ended in string.gmatch(text or '', '(%d+)%-(%d+)') do
+    times[#times + 1] = {tonumber(began), tonumber(ended)}
+  end
   return times
 end
 

@@ -27,7 +27,9 @@ local function read_pulse()
   pulse.silent_since, pulse.grace_ends = tonumber(silent_since), tonumber(grace_ends)
   if pulse.lease == 0 or not is_silence(now - pulse.at, pulse.lease) then return end
   local since = pulse.at < pulse.grace_ends and pulse.silent_since or pulse.at
-  if has_holders_after(since) then pulse.silent_since, pulse.grace_ends = since, now + max(pulse.lease, args.lease or 0) end
+  if has_holders_after(since) then
+    pulse.silent_since, pulse.grace_ends = since, now + max(pulse.lease, args.lease or 0)
+  end
   pulse.lease = 0
 end
 

@@ -18,7 +18,9 @@ local from = args.passed + 1
 -- A new job that finds room, and no line, on all its keys.
 local function admit_unopposed()
   if args.claim ~= '' or args.give_back[1] or from > 1 or match(args.marks, Mark.REDELIVERED) then return nil end
-  if args.lane ~= '' and call('HEXISTS', PREFIX .. Key.ROOM .. 'lanes', string.sub(args.lane, 1, 8)) == 1 then return end
+  if args.lane ~= '' and call('HEXISTS', PREFIX .. Key.ROOM .. 'lanes', string.sub(args.lane, 1, 8)) == 1 then
+    return
+  end
   local job = {id = args.id, route = args.route, guards = read_guards(args.rules, from)}
   if not is_quiet(job.guards, PREFIX .. Key.ROOM .. 'pooled:' .. job.route) or is_paused(job) then return nil end
   for _, guard in ipairs(job.guards) do
