@@ -45,7 +45,8 @@ class Backlog:
         app = app_of(rig.app.broker)
         self.message_bytes = 0
         self.spec, self.route = app.actors[job], route_id("default", job)
-        self.store = Store(SimpleNamespace(run=self._queue_call, held_up_at=0.0), "benchmark", 600, 2_000_000)
+        connection = SimpleNamespace(run=self._queue_call, held_up_at=0.0, clock=None, client=rig.redis)
+        self.store = Store(connection, "benchmark", 600, 2_000_000)
         self._root, self._rig = app.connection.root, rig
         self._socket = rig.redis.connection_pool.get_connection()
         self._batch: list[bytes] = []
@@ -97,8 +98,7 @@ class Backlog:
 
     def _queue_call(self, name: str, **arguments: object) -> object:
         self._calls += 1
-        encoded = script(name).encode(
-            arguments | {"caller": "benchmark", "call_number": self._calls, "clock": self._clock}
-        )
+        common = {"caller": "benchmark", "call_number": self._calls, "clock": self._clock, "overfills": False}
+        encoded = script(name).encode(arguments | common)
         self._batch.append(hiredis.pack_command(("EVALSHA", script(name).sha, 1, self._root, *encoded)))
         return _REPLIES[name]
