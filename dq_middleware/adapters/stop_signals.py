@@ -20,6 +20,8 @@ from types import FrameType
 _SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 # The wait for copies is counted in steps, not by the clock: while a job holds the GIL, no handler can run.
 _STEP_SECONDS, _STEPS = 0.05, 5
+# Dramatiq's main thread sleeps for a second at a time.
+_STEPS_FOR_MAIN_THREAD = 40
 _LONGEST_WAIT_FOR_MAIN = 60.0
 _LONGEST_WAIT_AT_SHUTDOWN = 1.0
 
@@ -29,7 +31,7 @@ class StopSignals:
         #: Whether the process is known to belong to the `dramatiq` command. Other programs keep their own handlers.
         self.is_in_command = False
         self._pid = 0
-        self._is_stopping = self._expects_copies = False
+        self._is_stopping = self._expects_copies = self._have_copies_arrived = False
 
     def install(self) -> None:
         """Puts a filter in front of Dramatiq's handlers. Call it before the worker takes its first job."""
@@ -42,10 +44,17 @@ class StopSignals:
                 signal.signal(number, partial(self._receive, handler))
 
     def wait_for_copies(self) -> None:
-        """Returns once a further signal counts as a second one, as it must when Dramatiq logs that it shuts down."""
+        """Returns once a further signal counts as a second one, as it must when Dramatiq logs that it shuts down.
+
+        A copy that the kernel gives to another thread is handled only when the main thread wakes. That thread calls
+        this method, so it has handled them all.
+        """
         deadline = time.monotonic() + _LONGEST_WAIT_AT_SHUTDOWN
         while self._expects_copies and time.monotonic() < deadline:
+            has_all = self._have_copies_arrived
             time.sleep(0.01)
+            if has_all:
+                self._expects_copies = False
 
     def _receive(self, handler: Callable[..., object], number: int, frame: FrameType | None) -> None:
         # A process that a job has forked inherits the filter, but nothing passes signals on to it.
@@ -62,6 +71,10 @@ class StopSignals:
         steps, deadline = 0, time.monotonic() + _LONGEST_WAIT_FOR_MAIN
         while steps < _STEPS:
             steps = 0 if _has_main_yet_to_handle_a_signal() and time.monotonic() < deadline else steps + 1
+            time.sleep(_STEP_SECONDS)
+        self._have_copies_arrived = True
+        # The main thread may be stuck, and never get to `wait_for_copies`. A second signal must work then too.
+        for _ in range(_STEPS_FOR_MAIN_THREAD):
             time.sleep(_STEP_SECONDS)
         self._expects_copies = False
 

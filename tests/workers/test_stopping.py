@@ -126,7 +126,7 @@ def test_a_signal_after_sigterm_to_every_process_ends_the_worker(site):
     """As systemd sends it. The main process passes its own on, so a worker process gets two."""
     worker = start_hanging(site, kinds=["isolated", "in_thread"], processes=2)
     processes = descendants(worker.process.pid, with_companions=True)
-    for pid in processes:
+    for pid in [*processes, worker.process.pid]:
         os.kill(pid, signal.SIGTERM)
     site.wait_until(lambda: worker.log().count("Shutting down") == 2)
     worker.process.terminate()
@@ -181,6 +181,28 @@ def test_one_signal_to_every_process_lets_running_jobs_finish(redis_site, number
     assert sorted(entry.kind for entry in site.history("end")) == sorted(kinds)
     assert app.broker.do_qsize(site.queue) == 0
     assert number == signal.SIGHUP or exit_code(site, worker) == 0
+
+
+def test_a_copy_that_the_kernel_gives_to_another_thread_is_still_the_first_signal(redis_site):
+    site = redis_site
+    app = site.load("""
+        import os, signal, threading, time
+
+        @actor
+        def job():
+            os.kill(os.getppid(), signal.SIGTERM)
+            time.sleep(0.1)
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+            wait_for_gate("end")
+            note("end")
+    """)
+    # Sent first, so that it runs early in the main thread's sleep of one second.
+    app.job.send()
+    worker = site.start(processes=1)
+    site.wait_until(lambda: "Shutting down" in worker.log() or "Killing" in worker.log())
+    site.open_gate("end")
+
+    assert (exit_code(site, worker), len(site.history("end"))) == (0, 1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux shows another process's pending signals.")
