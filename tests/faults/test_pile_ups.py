@@ -76,7 +76,6 @@ def test_after_max_stuck(site):
     check_they_took_turns(site)
 
 
-# A full Redis piles nothing up, since workers go on.
 @pytest.mark.parametrize("outage", STOPPING_OUTAGES)
 def test_after_an_outage_of_the_store(tmp_path, server, outage):
     with RedisServer(tmp_path / "broker") as broker, Rig(tmp_path, server, None) as rig:

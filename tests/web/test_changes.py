@@ -136,7 +136,17 @@ def test_a_key_in_order_goes_on_past_its_dead_letter(dq, serve):
     assert states(dq) == {"failed": 1, "completed": 1}
 
 
-@pytest.mark.parametrize("path", ["cancel?id=&actor=call", "cancel?actor=call&tenant=", "delete?id=&actor=call"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "cancel?id=&actor=call",
+        "cancel?actor=call&tenant=",
+        "cancel-waiting?key=",
+        "cancel-waiting?actor=call&tenant=",
+        "delete?actor=",
+        "delete?id=&actor=call",
+    ],
+)
 def test_a_blank_filter_does_not_widen_a_change(dq, serve, call, path):
     console = serve()
     for reply in (console.get(path), console.post(path, confirmed=10)):

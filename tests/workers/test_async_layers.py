@@ -148,7 +148,9 @@ def test_an_interrupt_lets_the_job_and_its_layer_clean_up(redis_site, layers, ho
     site.wait_for("start")
     Control().cancel(message.message_id) if how == "cancel" else worker.stop()
     site.wait_for("closed")
-    site.wait_until(lambda: not site.redis.keys(site.store_key("l:*")))
-    site.wait_until(lambda: site.waiting() == (1 if how == "shutdown" else 0))
+    if how == "shutdown":
+        # The job waits for the next worker.
+        assert Control().waiting_cancel([message.message_id], discard=True).done == 1
+    site.wait_until_clean()
 
     assert [each.event for each in site.history()] == ["start", "cleaned up", "end", "closed"]

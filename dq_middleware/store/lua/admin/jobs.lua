@@ -138,9 +138,8 @@ for _, id in ipairs(args.ids) do
     if args.explains then explain(job, row, guard) end
     local size = job.tail == '' and call('HSTRLEN', (old and PREFIX or ROOM) .. 'messages', id) or 0
     rows[#rows + 1] = row
-    reply[#rows + 1] = (args.any_size or size <= LARGEST_MESSAGE_SHOWN)
-      and (old and format_1_message or message_of)(job)
-      or ''
+    local is_shown = args.any_size or size <= LARGEST_MESSAGE_SHOWN
+    reply[#rows + 1] = is_shown and (old and format_1_message or message_of)(job) or ''
   end
 end
 reply[1] = cjson.encode(rows)
