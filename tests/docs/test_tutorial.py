@@ -76,7 +76,7 @@ def test_the_tutorial_works_as_written(tmp_path, source):
     package = (repository_of_the_working_tree if source == "REPOSITORY" else wheel_in)(tmp_path / "package")
     web_port, app = free_port(), tmp_path / "greeter"
     terminal = Terminal(tmp_path, {source: package, "6390": free_port(), "8390": web_port})
-    console = Client(f"http://127.0.0.1:{web_port}/")
+    console, console_log = Client(f"http://127.0.0.1:{web_port}/"), app / "console.log"
 
     def greetings():
         return (app / "worker.log").read_text().count("Hello, guest")
@@ -86,7 +86,8 @@ def test_the_tutorial_works_as_written(tmp_path, source):
             terminal.paste(block)
         (app / "tasks.py").write_text(tasks)
         terminal.paste(start)
-        wait_until(lambda: "http://" in (app / "console.log").read_text(), 60, (app / "console.log").read_text)
+        wait_until(console_log.exists)  # The shell goes on before a background command has opened its log.
+        wait_until(lambda: "http://" in console_log.read_text(), 60, console_log.read_text)
         console.sees("", "2 workers")
         terminal.paste(send)
         wait_until(lambda: greetings() >= 3)
