@@ -122,6 +122,26 @@ def test_a_second_signal_ends_a_worker_that_is_waiting_for_its_only_job(redis_si
     assert exit_code(redis_site, worker) == 1
 
 
+def test_a_second_signal_ends_a_worker_whose_main_thread_is_stuck(redis_site):
+    site = redis_site
+    site.load("""
+        class Stuck(dramatiq.Middleware):
+            def before_worker_shutdown(self, broker, worker):
+                note("stuck")
+                time.sleep(300)
+
+        broker.middleware.insert(0, Stuck())
+    """)
+    worker = site.start(processes=1)
+    worker.process.terminate()
+    site.wait_for("stuck")
+    (pid,) = worker.pids()
+    # The earliest of these still count as copies of the first.
+    site.wait_until(lambda: "Killing" in worker.log() or os.kill(pid, signal.SIGTERM), 30)
+
+    assert exit_code(site, worker) == 1
+
+
 def test_a_signal_after_sigterm_to_every_process_ends_the_worker(site):
     """As systemd sends it. The main process passes its own on, so a worker process gets two."""
     worker = start_hanging(site, kinds=["isolated", "in_thread"], processes=2)
