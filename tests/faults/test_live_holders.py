@@ -4,10 +4,11 @@ import os
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dq_middleware import Control
+from dq_middleware import Control, LockHeldError
 
 from ..support.site import Site
 from .outages import redis_down, redis_frozen, redis_read_only
@@ -29,6 +30,19 @@ HOLDING_THE_GIL = """
     brief = actor(busy, actor_name="brief", middleware=[WithoutOverlapping("k", 3, on_blocked="wait")])
     fair = actor(busy, actor_name="fair", middleware=[FairShare("t")])
     broker.heartbeat_timeout = 2000
+"""
+
+BREAKER = """
+    import ctypes
+
+    @actor(middleware=[ThrottlesExceptions(1, 0.01, "service", on_blocked="wait")], max_retries=0)
+    def call(name, gil_seconds=0):
+        if name == "failing":
+            raise OSError
+        note("start", name=name)
+        ctypes.PyDLL(None).sleep(gil_seconds)
+        wait_for_gate("answered")
+        note("end", name=name)
 """
 
 
@@ -69,6 +83,43 @@ def test_the_lock_of_a_holder_that_died_in_an_outage_skips_no_job_and_passes_on(
 
     rig.wait_for("end", n=rig.send("unique"))
     rig.wait_until_clean()
+
+
+def start_a_probe(rig, gil_seconds=0):
+    """Trips a breaker. Its probe then runs in one worker, while a job and another worker wait."""
+    rig.deploy(lease=LEASE, kinds=(), more=BREAKER)
+    prober = rig.start(threads=1)
+    rig.app.call.send("failing")
+    rig.wait_until(rig.dead_letters)
+    rig.app.call.send("probe", gil_seconds)
+    rig.wait_for("start")
+    rig.start()
+    rig.app.call.send("next")
+    return prober
+
+
+def check_that_the_probe_ran_alone(rig):
+    rig.open_gate("answered")
+    rig.wait_for("end", 2)
+    rig.wait_until_clean()
+    assert events(rig) == [("start", "probe"), ("end", "probe"), ("start", "next"), ("end", "next")]
+
+
+def test_a_probe_that_holds_the_gil_runs_alone(redis_rig):
+    start_a_probe(redis_rig, gil_seconds=4 * LEASE)
+    redis_rig.wait_until(lambda: time.monotonic() > redis_rig.history()[0].at + 4 * LEASE)
+
+    check_that_the_probe_ran_alone(redis_rig)
+
+
+def test_a_probe_runs_alone_after_an_outage_of_three_times_the_lease(redis_rig):
+    start_a_probe(redis_rig)
+    with redis_frozen(redis_rig):
+        time.sleep(3 * LEASE)
+    # Time in which a second probe would start.
+    time.sleep(2 * LEASE)
+
+    check_that_the_probe_ran_alone(redis_rig)
 
 
 @pytest.fixture
@@ -117,6 +168,42 @@ def test_a_caller_that_holds_the_gil_keeps_its_permit(site):
     site.wait_for("end", 2)
 
     assert events(site)[1] == ("end", "caller")
+
+
+def test_a_lock_outlasts_a_jump_of_rediss_clock(site):
+    site.load(HOLDING_THE_GIL, "broker = setup(lease=60)", module="with_a_long_lease")
+    jump = 29 * 86_400 * 1_000_000
+    with site.app.lock.acquire():
+        # Redis's clock cannot be set. To move the stored times back has the same effect.
+        for key in map(site.store_key, ("l:k", "held")):
+            (member,) = site.redis.zrange(key, 0, -1)
+            site.redis.zincrby(key, -jump, member)
+        at, rest = site.redis.get(site.store_key("room:pulse")).decode().split(maxsplit=1)
+        site.redis.set(site.store_key("room:pulse"), f"{int(at) - jump} {rest}", keepttl=True)
+
+        with ThreadPoolExecutor(1) as other_thread, pytest.raises(LockHeldError):
+            other_thread.submit(lambda: site.app.lock.acquire(timeout=0).__enter__()).result()
+
+
+def test_a_worker_says_once_that_its_companion_cannot_use_its_connection_class(site):
+    setup = f"""
+        import redis
+        from dramatiq.brokers.redis import RedisBroker
+
+        class Tunnel(redis.Connection): ...
+
+        client = redis.Redis.from_url(os.environ["DQ_BROKER_URL"], connection_class=Tunnel)
+        broker = RedisBroker(client=client, namespace=os.environ["DQ_NAMESPACE"])
+        broker.add_middleware(JobMiddleware(lease={LEASE}))
+        dramatiq.set_broker(broker)
+    """
+    app = site.load(HOLDING_THE_GIL, setup, module="through_a_tunnel")
+    worker = site.start(processes=1)
+    for name in ("first", "second"):
+        app.locked.send(name, 0)
+    site.wait_for("end", 2)
+
+    assert worker.log().count("cannot connect through a Tunnel") == 1
 
 
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL])

@@ -1,5 +1,6 @@
 -- Leases, which lapse unless their worker renews them. A guard's leases are a sorted set of holders, by expiry.
 -- A holder is `FENCE JOB_ID ROUTE WORKER`. `held` lists those of exclusive guards as `RESOURCE MAX HOLDER`, by expiry.
+-- `room:probes` lists the leases of circuit breakers' probes in the same way. Operators do not see those as locks.
 -- `room:caller-leases:RESOURCE` repeats the slots that were taken with `acquire`.
 -- `room:lease-ends` has the members of `held` that have a release_after, by when that passes.
 
@@ -22,6 +23,10 @@ local function holders_key(guard)
   return own_prefix and PREFIX .. own_prefix .. guard.key or guard.state
 end
 
+local function listing_key(guard)
+  return KINDS[guard.kind].is_exclusive and HELD or PROBES
+end
+
 local function held_member(guard, holder)
   return guard.resource .. (guard.max == 1 and ' 1 ' or format(' %d ', guard.max)) .. holder
 end
@@ -38,16 +43,13 @@ local function outlive(key, span)
 end
 
 local function set_lease(guard, holder, span)
-  local key, expiry = holders_key(guard), int(now + span)
+  local key, listing, expiry = holders_key(guard), listing_key(guard), int(now + span)
+  -- Redis's own expiry goes on during a silence, so `drop_lapsed_leases` tidies up instead.
+  local kept_for = ttl(span + LONGEST_SILENCE)
   call('ZADD', key, expiry, holder)
-  if KINDS[guard.kind].is_exclusive then
-    -- Redis's own expiry goes on during a silence, so `drop_lapsed_leases` tidies up instead.
-    call('PEXPIRE', key, ttl(span + LONGEST_SILENCE))
-    call('ZADD', HELD, expiry, held_member(guard, holder))
-    call('PEXPIRE', HELD, ttl(span + LONGEST_SILENCE))
-  else
-    outlive(key, span)
-  end
+  call('PEXPIRE', key, kept_for)
+  call('ZADD', listing, expiry, held_member(guard, holder))
+  call('PEXPIRE', listing, kept_for)
   if guard.kind == Kind.SLOTS and is_callers(holder) then
     call('ZREMRANGEBYSCORE', caller_leases_key(guard), '-inf', int(lease_time))
     call('ZADD', caller_leases_key(guard), expiry, holder)
@@ -61,7 +63,7 @@ end
 
 local function remove_lease(guard, holder)
   call('ZREM', holders_key(guard), holder)
-  if KINDS[guard.kind].is_exclusive then call('ZREM', HELD, held_member(guard, holder)) end
+  call('ZREM', listing_key(guard), held_member(guard, holder))
   if guard.kind == Kind.LOCK and guard.span > 0 then call('ZREM', LEASE_ENDS, held_member(guard, holder)) end
   if guard.kind == Kind.SLOTS and is_callers(holder) then call('ZREM', caller_leases_key(guard), holder) end
 end
@@ -75,10 +77,12 @@ local function end_lease(guard, holder)
 end
 
 local function drop_lapsed_leases()
-  for _, member in ipairs(call('ZRANGEBYSCORE', HELD, '-inf', int(lease_time), 'LIMIT', '0', '200')) do
-    local guard, holder = parse_held(member)
-    if guard then call('ZREM', holders_key(guard), holder) end
-    call('ZREM', HELD, member)
+  for _, listing in ipairs({HELD, PROBES}) do
+    for _, member in ipairs(call('ZRANGEBYSCORE', listing, '-inf', int(lease_time), 'LIMIT', '0', '200')) do
+      local guard, holder = parse_held(member)
+      if guard then call('ZREM', holders_key(guard), holder) end
+      call('ZREM', listing, member)
+    end
   end
 end
 

@@ -7,7 +7,7 @@
 --             seldom as they like, and must not keep a dead holder's lease alive.
 
 local PULSE_INTERVAL = SECOND / 5
-local HELD = PREFIX .. 'held'
+local HELD, PROBES = PREFIX .. 'held', PREFIX .. Key.ROOM .. 'probes'
 local pulse = {at = 0, lease = 0, silent_since = 0, grace_ends = 0}
 
 -- It is longer than a worker's poll, and shorter than what a holder always has left of its lease.
@@ -16,7 +16,10 @@ local function is_silence(span, lease)
 end
 
 local function has_holders_after(time)
-  return call('ZCOUNT', HELD, '(' .. int(time), '+inf') > 0 or call('EXISTS', PREFIX .. Key.ROOM .. 'claimed') == 1
+  for _, listing in ipairs({HELD, PROBES}) do
+    if call('ZCOUNT', listing, '(' .. int(time), '+inf') > 0 then return true end
+  end
+  return call('EXISTS', PREFIX .. Key.ROOM .. 'claimed') == 1
 end
 
 local function read_pulse()

@@ -16,12 +16,14 @@ call('ZADD', VOUCHED, int(now + args.lease), args.worker)
 call('PEXPIRE', VOUCHED, ttl(LONGEST_SILENCE))
 
 -- Processes that renew their own leases seldom let them come this close to their end.
-local ending_soon = call('ZRANGEBYSCORE', HELD, '(' .. int(lease_time), int(now + args.lease * 0.7))
-for _, member in ipairs(ending_soon) do
-  if match(member, '%S+$') == args.worker then
-    local guard, holder = parse_held(member)
-    local span = min(args.lease, (tonumber(call('ZSCORE', LEASE_ENDS, member)) or NEVER) - now)
-    if span > 0 and holds_lease(guard, holder) then set_lease(guard, holder, span) end
+local soon = int(now + args.lease * 0.7)
+for _, listing in ipairs({HELD, PROBES}) do
+  for _, member in ipairs(call('ZRANGEBYSCORE', listing, '(' .. int(lease_time), soon)) do
+    if match(member, '%S+$') == args.worker then
+      local guard, holder = parse_held(member)
+      local span = min(args.lease, (tonumber(call('ZSCORE', LEASE_ENDS, member)) or NEVER) - now)
+      if span > 0 and holds_lease(guard, holder) then set_lease(guard, holder, span) end
+    end
   end
 end
 return 'OK'
