@@ -20,8 +20,8 @@ from .execution.actor_spec import ActorSpec
 from .quotas.background import Background
 from .quotas.permit_keeper import PermitKeeper
 from .quotas.process_quotas import ProcessQuotas
-from .store.caller import Client
 from .store.connection import Connection
+from .store.link import Client
 from .store.operations import NO_REDIS, Store
 from .worker import queues
 from .worker.deliveries import ThisThread

@@ -35,7 +35,7 @@ from .core.settings import (
 )
 from .execution.actor_spec import ActorSpec, ThroughLayers, actors_in_process
 from .store.admin.data_loss import check_keeps_data
-from .store.caller import Client
+from .store.link import Client
 from .store.operations import NO_REDIS
 from .store.urls import checked_client, redis_client
 from .worker.process import WorkerProcess

@@ -11,7 +11,7 @@ from docket import ConcurrencyLimit, Docket, RateLimit, Worker
 from .probe import record, wait_for_the_gun
 
 POLL = timedelta(milliseconds=10)
-_HUNDRED_A_SECOND = RateLimit(100, per=timedelta(seconds=1))
+_HUNDRED_PER_SECOND = RateLimit(100, per=timedelta(seconds=1))
 _ONE, _THREE = ConcurrencyLimit(max_concurrent=1), ConcurrencyLimit(max_concurrent=3)
 
 
@@ -22,7 +22,7 @@ async def _work(n: int, seconds: float) -> None:
     record("ends", n)
 
 
-async def rate(n: int, seconds: float = 0, limit: RateLimit = _HUNDRED_A_SECOND) -> None:
+async def rate(n: int, seconds: float = 0, limit: RateLimit = _HUNDRED_PER_SECOND) -> None:
     await _work(n, seconds)
 
 

@@ -11,8 +11,8 @@ from dramatiq import Consumer, Message, MessageProxy
 from dramatiq.errors import BrokerConnectionError, DecodeError
 
 from ..core.outage import Outage
-from ..store.caller import Client
 from ..store.companion import ScriptCall
+from ..store.link import Client
 from .admin import BrokerAdmin
 from .failures import describe_failure
 from .worker import plain_message

@@ -6,7 +6,7 @@ from dramatiq.brokers.redis import RedisBroker
 from dramatiq.brokers.stub import StubBroker
 
 from ..core.outage import Outage
-from ..store.caller import Client
+from ..store.link import Client
 from ..store.urls import AMQP_SCHEMES, REDIS_SCHEMES, checked_scheme, redis_client, tidy_url
 from .broker import BrokerAdapter
 from .generic import GenericAdapter

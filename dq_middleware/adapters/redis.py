@@ -16,8 +16,8 @@ from ..core.errors import ConfigurationError
 from ..core.logs import logger
 from ..core.message_options import REDELIVERED, SENT
 from ..core.outage import Outage
-from ..store.caller import Client, describe
 from ..store.companion import ScriptCall
+from ..store.link import Client, describe
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
 from .failures import BROKER_ERRORS
 from .redis_admin import REDIS_ID, RedisAdmin

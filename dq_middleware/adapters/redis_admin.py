@@ -12,7 +12,7 @@ from .admin import BrokerAdmin, StoredLetter
 
 REDIS_ID = "redis_message_id"
 
-_LETTERS_A_CALL = 20
+_LETTERS_PER_CALL = 20
 _MOST_PEEKED = 250
 # One atomic step, so that two operators cannot both replay a dead letter. Without the last two keys, it only deletes.
 _REPLAY = """
@@ -47,7 +47,7 @@ class RedisAdmin(BrokerAdmin):
     def dead_letters(self, queue: str) -> Iterator[StoredLetter]:
         ids, messages = self._keys(xq_name(queue))
         died_at = dict(self._client.zscan_iter(ids, count=250))
-        for batch in batches(sorted(died_at, key=died_at.__getitem__), _LETTERS_A_CALL):
+        for batch in batches(sorted(died_at, key=died_at.__getitem__), _LETTERS_PER_CALL):
             for redis_id, body in zip(batch, self._client.hmget(messages, batch), strict=True):
                 yield StoredLetter(queue, body or b"", died_at[redis_id] / 1000, redis_id)
 

@@ -15,8 +15,8 @@ from dramatiq.brokers.redis import RedisBroker
 from redis.exceptions import MaxConnectionsError, NoScriptError
 
 from ..core.outage import note_wait
-from ..store.caller import NO_ANSWER, CallerPool, drop_idle_connections, seconds_left_to_send
 from ..store.failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, redirection
+from ..store.link import NO_ANSWER, LinkPool, drop_idle_connections, seconds_left_to_send
 from ..store.overfill import is_full, may_add_job
 from ..store.sends import current_send
 
@@ -88,7 +88,7 @@ def _call(
 class _Evaluator:
     def __init__(self, client: Any, namespace: str) -> None:
         self.client = client
-        self._callers = CallerPool(client, namespace)
+        self._links = LinkPool(client, namespace)
 
     def evaluate(self, script: Any, keys: Sequence[Any], args: Sequence[Any]) -> Any:
         """Runs a script. A worker's calls go through even if Redis is full, since they are what frees memory."""
@@ -128,20 +128,20 @@ class _Evaluator:
         return False
 
     def _send(self, *command: Any) -> Any:
-        caller = self._callers.take()
+        link = self._links.take()
         try:
-            caller.close_if_hung_up()
-            return caller.send(command)
+            link.close_if_hung_up()
+            return link.send(command)
         finally:
-            self._callers.put_back(caller)
+            self._links.put_back(link)
 
     def _may_add_job(self) -> bool:
-        caller = self._callers.take()
+        link = self._links.take()
         try:
             # Without a send, this is an operator's command, or the broker has no JobMiddleware.
-            return may_add_job(caller, replaces_one=current_send.get() is not None)
+            return may_add_job(link, replaces_one=current_send.get() is not None)
         finally:
-            self._callers.put_back(caller)
+            self._links.put_back(link)
 
 
 def _is_pool_full(error: BaseException) -> bool:

@@ -92,11 +92,12 @@ def _timing_traps(app: App, spec: ActorSpec) -> Iterator[Trap]:
         )
     longest_run = min(filter(None, (timeout, time_limit)), default=0)
     for guard in spec.fixed.guards:
-        if guard.rule.kind == LOCK and 0 < guard.rule.span / 1e6 < longest_run:
+        if guard.rule.kind == LOCK and 0 < guard.rule.release_after / 1e6 < longest_run:
             yield Trap(
                 "release-after",
                 f"{spec.name} may run for {longest_run:g} s, but lets go of its lock after "
-                f"{guard.rule.span / 1e6:g} s, so two jobs can overlap. Raise release_after, or set it to None.",
+                f"{guard.rule.release_after / 1e6:g} s, so two jobs can overlap. Raise release_after, or set it to "
+                "None.",
             )
 
 
@@ -113,6 +114,7 @@ def _disagreements(specs: list[ActorSpec]) -> Iterator[Trap]:
                 shape = re.sub(r"\{[^{}]+\}", "{}", key) if isinstance(key, str) else id(key)
                 users[guard.rule._replace(key="").resource, shape].append((spec, guard))
     for sharing in users.values():
-        if len({(guard.rule.max, guard.rule.span, getattr(guard.layer, "adaptive", 0)) for _, guard in sharing}) > 1:
+        rules = [guard.rule for _, guard in sharing]
+        if len({(rule.max, rule.decay, rule.quiet_time, rule.longest_burst, rule.is_adaptive) for rule in rules}) > 1:
             uses = "; ".join(f"{spec.name} has {as_written(guard.layer)}" for spec, guard in sharing)
             yield Trap("key-conflict", f"One key has different limits, which share one count: {uses}.")

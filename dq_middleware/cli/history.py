@@ -5,7 +5,7 @@ from typing import Annotated, cast
 import typer
 
 from ..phrases import cause_phrase, rough
-from ..store.admin.views import EndState
+from ..records.jobs import EndState
 from .options import ActorOption, Json, Rows, control_of, text_option
 from .terminal import out, print_ids, print_json, say, table
 

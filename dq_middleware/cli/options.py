@@ -14,7 +14,7 @@ from ..adapters.django import set_up_django
 from ..adapters.worker import import_app
 from ..app import App
 from ..control import Control
-from ..control.place import default_client
+from ..control.location import default_client
 from ..core.errors import ConfigurationError
 from ..core.values import LARGEST_COUNT
 from ..middleware import app_of

@@ -17,7 +17,7 @@ from . import tables
 from .options import Json, OptionalKeyArgument, control_of
 from .terminal import out, plain, print_json, warn
 
-_ROWS_A_TABLE = 30
+_ROWS_PER_TABLE = 30
 _HOLDS_SHOWN = 5
 _REFRESH_SECONDS = 1
 
@@ -36,7 +36,7 @@ def status(
     if as_json:
         print_json(found)
     else:
-        out.print(report(control, found, rows=None if everything else _ROWS_A_TABLE))
+        out.print(report(control, found, rows=None if everything else _ROWS_PER_TABLE))
 
 
 def top(context: typer.Context, as_json: Json = False) -> None:
@@ -58,7 +58,7 @@ def top(context: typer.Context, as_json: Json = False) -> None:
     if as_json:
         return watch(print_json, warn)
     if not out.is_terminal or out.is_dumb_terminal:
-        return watch(lambda found: out.print(report(control, found, rows=_ROWS_A_TABLE), ""), warn)
+        return watch(lambda found: out.print(report(control, found, rows=_ROWS_PER_TABLE), ""), warn)
     with Live(console=out, screen=True, auto_refresh=False) as live:
         watch(
             lambda found: live.update(report(control, found, height=out.height), refresh=True),

@@ -1,30 +1,18 @@
 """`Control`, the Python API for everything that `dqm` does, and the classes of the records that it returns."""
 
-from ..store.admin.views import (
-    Action,
-    ActiveControl,
-    ActivityStep,
-    ActorInfo,
-    Backlog,
+from ..records.changes import Action, Tally
+from ..records.fleet import ActivityStep, ActorInfo, KeyTemplate, QueueStatus, RunningJobs, WorkerStatus
+from ..records.jobs import (
     CancelledJob,
     DeadLetterGroup,
     DeadLetters,
     EndedJob,
     Explanation,
-    Holder,
     JobDetails,
-    KeyTemplate,
-    Limit,
-    QueueStatus,
-    Resumed,
-    RunningJobs,
-    Status,
-    Tally,
-    Tenant,
     WaitingJob,
     WaitingJobs,
-    WorkerStatus,
 )
+from ..records.limits import ActiveControl, Backlog, Holder, Limit, Resumed, Status, Tenant
 from .dead_letters import DeadLetterCommands
 from .fleet import FleetCommands
 from .jobs import JobCommands

@@ -15,14 +15,14 @@ from ..adapters import generic
 from ..adapters.broker import BrokerAdapter
 from ..core.errors import ConfigurationError, NotFoundError, StoreError
 from ..core.failure_text import LONGEST_TEXT, failure_text, shortened
+from ..records.changes import Action
 from ..store import logs
 from ..store.admin import history
 from ..store.admin.directory import Directory
-from ..store.admin.views import Action
-from ..store.caller import Client, describe
+from ..store.link import Client, describe
 from .arguments import checked_key, page_of
 from .change import Change, Progress
-from .place import Place
+from .location import Location
 
 T = TypeVar("T")
 #: A callback that gets what is about to change. It can raise an exception to stop the change.
@@ -33,7 +33,7 @@ class Commands:
     def __init__(
         self, redis: str | Client | None = None, *, namespace: str | None = None, broker: str | Broker | None = None
     ) -> None:
-        self._place = Place(redis, namespace, broker)
+        self._location = Location(redis, namespace, broker)
         self._operator = _this_user()
 
     def acting_as(self, name: str) -> Self:
@@ -56,17 +56,17 @@ class Commands:
     @property
     def namespace(self) -> str:
         """The namespace that this object works on."""
-        return self._place.connection.namespace
+        return self._location.connection.namespace
 
     @property
     def server(self) -> str:
         """The address of the Redis that this object works on, without its password."""
-        return describe(self._place.connection.client)
+        return describe(self._location.connection.client)
 
     @property
     def broker(self) -> str:
         """The address of the broker that holds dead letters and receives requeued jobs, without its password."""
-        return self._place.adapter(self._look().settings).describe()
+        return self._location.adapter(self._look().settings).describe()
 
     def is_in_use(self) -> bool:
         """Returns whether any worker, sender or caller of `acquire` has used the namespace.
@@ -99,7 +99,7 @@ class Commands:
         return found and history.action(directory, found)
 
     def _look(self) -> Directory:
-        return Directory(self._place.connection)
+        return Directory(self._location.connection)
 
     @contextmanager
     def _logged(
@@ -109,7 +109,7 @@ class Commands:
         if not isinstance(reason, str) or len(reason) > LONGEST_TEXT:
             raise ConfigurationError(f"The reason must be text of {LONGEST_TEXT} characters at most.")
         texts = {"command": command, "subject": shortened(subject), "by": self._operator, "reason": reason}
-        change = Change(self._place.connection, texts, total, progress)
+        change = Change(self._location.connection, texts, total, progress)
         try:
             yield change
         except Exception as error:
@@ -119,14 +119,14 @@ class Commands:
         change.record(result=change.result)
 
     def _queues(self, directory: Directory) -> list[str]:
-        app = self._place.app
+        app = self._location.app
         return sorted({*directory.queues(), *(map(q_name, app.broker.get_declared_queues()) if app else ())})
 
     def _workers_broker(self, directory: Directory) -> BrokerAdapter:
         used = {each.broker for each in directory.outlines.values()}
         if used == {generic.KIND}:
             raise ConfigurationError(generic.NO_DEAD_LETTERS)
-        adapter = self._place.adapter(directory.settings)
+        adapter = self._location.adapter(directory.settings)
         if used and adapter.kind not in used:
             raise ConfigurationError(
                 f"The workers have a {min(used)} broker, and the one given is {adapter.describe()}."
@@ -135,7 +135,7 @@ class Commands:
 
     def _check_actor(self, directory: Directory, name: str) -> bool:
         """Raises `NotFoundError` for an unknown actor. Returns False if it cannot check, since no actor is known."""
-        app = self._place.app
+        app = self._location.app
         actors = {*directory.actors(), *(app.actors if app else ())}
         if actors and name not in actors:
             hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, actors, 1))

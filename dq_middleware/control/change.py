@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import TypeAlias, TypeVar
 
 from ..core.errors import ScriptError, StoreError
+from ..records.changes import Action
 from ..store import logs
-from ..store.admin.views import Action
 from ..store.connection import Connection
 
 T = TypeVar("T")

@@ -6,13 +6,14 @@ from typing import Literal, Unpack
 
 from ..core.errors import ConfigurationError, StoreError
 from ..core.failure_text import error_type
-from ..store.admin.views import DeadLetterGroup, DeadLetters, EndedJob, Tally
+from ..records.changes import Tally
+from ..records.jobs import DeadLetterGroup, DeadLetters, EndedJob
 from .arguments import page_of
 from .base import Commands, Confirm
 from .change import Progress
 from .letter_choice import Filters, LetterChoice, has_filter
 from .letter_work import LetterWork
-from .place import opened
+from .location import opened
 
 
 class DeadLetterCommands(Commands):

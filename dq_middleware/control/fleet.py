@@ -2,12 +2,12 @@
 
 from ..adapters import generic
 from ..core.kinds import KINDS
+from ..records.fleet import ActivityStep, ActorInfo, KeyTemplate, QueueStatus, WorkerStatus
 from ..store.admin.activity import read_activity, read_workers
 from ..store.admin.directory import window_of
-from ..store.admin.views import ActivityStep, ActorInfo, KeyTemplate, QueueStatus, WorkerStatus
 from ..store.outlines import ActorOutline
 from .base import Commands
-from .place import opened
+from .location import opened
 
 
 class FleetCommands(Commands):
@@ -38,7 +38,7 @@ class FleetCommands(Commands):
 
     def activity(self) -> list[ActivityStep]:
         """Returns what all workers did in the last five minutes, in steps of five seconds, oldest first."""
-        return read_activity(self._place.connection)
+        return read_activity(self._location.connection)
 
 
 def _actor(name: str, outline: ActorOutline | None) -> ActorInfo:

@@ -9,17 +9,17 @@ from dramatiq import Message
 
 from ..core.errors import ConfigurationError, NotFoundError, StoreError
 from ..core.kinds import KINDS
+from ..records.jobs import CancelledJob, EndedJob, EndState, Explanation, JobDetails, WaitingJob
 from ..store import logs
 from ..store.admin import history, notices, waiting
 from ..store.admin.directory import Directory
 from ..store.admin.finding import ids_of, resent_ids
-from ..store.admin.views import CancelledJob, EndedJob, EndState, Explanation, JobDetails, WaitingJob
 from ..store.ids import job_id
 from ..store.payload import decoded_message
 from .arguments import described, optional_text, page_of
 from .base import Commands
+from .location import opened
 from .message_ids import completed, is_start_of_uuid, is_uuid, starting_with, typed_id
-from .place import opened
 
 _UNREADABLE = "The message could not be decoded. For the app's own encoder, use --app."
 
@@ -153,7 +153,7 @@ class JobCommands(Commands):
         is_in_room, is_running = cancel_waiting()
         if is_in_room and not is_running:
             return "cancelled"
-        connection = self._place.connection
+        connection = self._location.connection
         number = notices.request_cancel(connection, job, self._operator, reason)
         is_interrupted = notices.wait_until_heard(connection, number, job)
         # The job may have entered the waiting room in the meantime.

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from ..core.keys import readable_key
 from ..core.kinds import DEBOUNCE, LOCK, SLOTS
+from ..records.limits import Holder, Limit, Status
 from ..store.admin.controls import clear
 from ..store.admin.directory import HOLD
 from ..store.admin.survey import Survey
-from ..store.admin.views import Holder, Limit, Status
 from .arguments import checked_count, checked_key, described
 from .base import Commands, Confirm
 
@@ -26,7 +26,7 @@ class KeyCommands(Commands):
             key: Return only the limits on this key. This searches the names of all keys in Redis.
             everything: Search all of Redis instead of taking a sample.
         """
-        survey = Survey(self._place.connection, is_exhaustive=everything)
+        survey = Survey(self._location.connection, is_exhaustive=everything)
         return survey.look(self._look(), None if key is None else checked_key(key))
 
     def limits(self, key: str) -> list[Limit]:
@@ -112,7 +112,7 @@ class Watch(Iterator[Status]):
 
     def __init__(self, commands: Commands, sample: int | None) -> None:
         self._look = commands._look
-        self._survey = Survey(commands._place.connection, sample=sample)
+        self._survey = Survey(commands._location.connection, sample=sample)
 
     def __next__(self) -> Status:
         return self._survey.look(self._look())

@@ -12,10 +12,10 @@ from dramatiq import Message
 from ..adapters.admin import BrokerAdmin, StoredLetter
 from ..core.errors import ConfigurationError
 from ..core.failure_text import error_type
+from ..records.jobs import EndedJob
 from ..store import logs
 from ..store.admin import history
 from ..store.admin.directory import Directory
-from ..store.admin.views import EndedJob
 from ..store.ids import job_id
 from .arguments import described, optional_list, optional_seconds, optional_text
 from .message_ids import completed, is_start_of_uuid, typed_id

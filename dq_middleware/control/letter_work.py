@@ -12,9 +12,9 @@ from ..adapters.broker import BrokerAdapter
 from ..adapters.other_middleware import message_clock
 from ..core.message_options import DUPLICATE_OF, FIRST_TICKET, HELD_UP, REPLAYED, SENT, TICKET
 from ..execution.delivery import sent_at
+from ..records.changes import Tally
 from ..store import logs
 from ..store.admin import history, orders
-from ..store.admin.views import Tally
 from ..store.ids import job_id
 from ..store.paging import batches
 from ..store.payload import decoded_message

@@ -7,10 +7,10 @@ from datetime import timedelta
 from ..core.errors import ConfigurationError
 from ..core.keys import readable_key
 from ..core.kinds import SLOTS
+from ..records.limits import ActiveControl, Resumed
 from ..store.admin import controls
 from ..store.admin.directory import Directory, window_of
 from ..store.admin.finding import count_of_tenant
-from ..store.admin.views import ActiveControl, Resumed
 from .arguments import checked_count, checked_key, checked_text, described, key_or_pattern, optional_seconds, page_of
 from .base import Commands
 from .key_use import KeyUse, use_of, with_max
@@ -191,7 +191,7 @@ class LimitCommands(Commands):
         return Resumed(lifted, readable_key(checked_key(key)) if is_released else None)
 
     def _use_of(self, directory: Directory, key: str) -> KeyUse:
-        app = self._place.app
+        app = self._location.app
         own = {name: spec.outline for name, spec in app.actors.items()} if app else {}
         return use_of(directory, (own | directory.outlines).values(), key)
 

@@ -15,7 +15,7 @@ from .arguments import checked_text
 
 _EXAMPLE_UUID = "00000000-0000-0000-0000-000000000000"
 # Redis only compares ids here, so each call can cover more of them than usual.
-_IDS_A_CALL = 1000
+_IDS_PER_CALL = 1000
 
 
 def typed_id(text: object) -> str:
@@ -57,7 +57,7 @@ def _candidates(directory: Directory, start: str, logs: list[str], is_live: bool
         # A base64 character needs six bits, so a last character with fewer known bits is left out.
         beginning = urlsafe_b64encode(bytes.fromhex(digits.ljust(32, "0")))[: len(digits) * 4 // 6].decode()
     for name in names:
-        yield from (job for job, _ in Scan(directory.connection, name, f"{literal(beginning)}*", page=_IDS_A_CALL))
+        yield from (job for job, _ in Scan(directory.connection, name, f"{literal(beginning)}*", page=_IDS_PER_CALL))
     if is_live:
-        held = Scan(directory.connection, "held", f"* {literal(beginning)}*", page=_IDS_A_CALL)
+        held = Scan(directory.connection, "held", f"* {literal(beginning)}*", page=_IDS_PER_CALL)
         yield from (member.split(" ")[3] for member, _ in held)

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from ..core.errors import ConfigurationError, NotFoundError
+from ..records.changes import Tally
+from ..records.jobs import WaitingJobs
 from ..store.admin import moving, waiting
 from ..store.admin.directory import Directory
 from ..store.admin.finding import Finder, Found, Selection, count_of_tenant, ids_of
-from ..store.admin.views import Tally, WaitingJobs
 from .arguments import checked_key, described, optional_list, optional_text, page_of
 from .base import Commands, Confirm
 from .change import Progress
+from .location import opened
 from .message_ids import completed, is_start_of_uuid, typed_id
-from .place import opened
 
 
 class WaitingCommands(Commands):
@@ -188,9 +189,11 @@ class WaitingCommands(Commands):
         """
         directory = self._look()
         finder = Finder(directory, _selection(key, actor, tenant, queue))
-        adapter = self._place.adapter(directory.settings)
+        adapter = self._location.adapter(directory.settings)
         jobs = _in_order(finder)
-        for name in () if self._place.is_broker_chosen else {directory.actor_and_queue(job.route)[0] for job in jobs}:
+        for name in (
+            () if self._location.is_broker_chosen else {directory.actor_and_queue(job.route)[0] for job in jobs}
+        ):
             if (outline := directory.outlines.get(name)) and outline.broker != adapter.kind:
                 raise ConfigurationError(
                     f"The workers of {name!r} have a {outline.broker} broker, and not {adapter.describe()}. "

@@ -182,7 +182,7 @@ class Acquirable(Guard):
                 layer._check_without_job()
             filled = _with_arguments(job, arguments)
             guard = layer._bind(filled.name, filled.arguments)
-            rule = guard.rule_for(filled)[0]._replace(action=Action.WAIT, max_wait=0, is_looked_up=0)
+            rule = guard.rule_for(filled)[0]._replace(action=Action.WAIT, max_wait=0, is_looked_up=False)
         except (ValueError, InvalidJobError) as error:
             fix = "; pass its value in `arguments`" if "which is not a parameter" in str(error) else ""
             raise ConfigurationError(f"{type(self).__name__}.acquire: {error}{fix}.") from error.__cause__

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, ClassVar, TypeAlias, get_args
+from typing import Any, ClassVar, TypeAlias, cast, get_args
 
 from .costs import RateStart
 from .errors import InvalidJobError, LockHeldError, RefusalError
@@ -93,7 +93,7 @@ class Guard(BuiltIn):
         key = default if self._key is None else key_maker(self._key, parameters)
         if isinstance(key, str):
             return BoundGuard(self, rule._replace(key=key))
-        before, after = rule[:2], rule[3:]
+        before, after = rule[:2], cast(Any, rule[3:])
         return BoundGuard(self, rule, lambda job: Rule(*before, key(job), *after))
 
     def _check_beside(self, rule: Rule, other: "BoundGuard") -> None:
@@ -122,12 +122,12 @@ class BlockingGuard(Guard):
     on_blocked: OnBlocked = "wait"
     max_wait: Duration | None = None
 
-    def _blocking_rule(self, kind: str, **numbers: int) -> Rule:
+    def _blocking_rule(self, kind: str, **fields: Any) -> Rule:
         check_choice(self.on_blocked, "on_blocked", get_args(OnBlocked))
         if self.max_wait is not None and self.on_blocked != "wait":
             raise ValueError(f'max_wait needs on_blocked="wait", and it is {self.on_blocked!r}')
         max_wait = microseconds(optional_seconds_of(self.max_wait, "max_wait"))
-        return Rule(kind, getattr(Action, self.on_blocked.upper()), "", max_wait, **numbers)
+        return Rule(kind, getattr(Action, self.on_blocked.upper()), "", max_wait, **fields)
 
 
 Max: TypeAlias = int | Callable[[Job], int]
@@ -163,8 +163,8 @@ class BoundGuard:
 
     def looked_up(self) -> "BoundGuard":
         """Returns a copy of this guard whose rule says that its `max` may differ for the next job."""
-        make_rule = self.make_rule and (lambda job: self.rule_for(job)[0]._replace(is_looked_up=1))
-        return BoundGuard(self.layer, self.rule._replace(is_looked_up=1), make_rule)
+        make_rule = self.make_rule and (lambda job: self.rule_for(job)[0]._replace(is_looked_up=True))
+        return BoundGuard(self.layer, self.rule._replace(is_looked_up=True), make_rule)
 
     def rate_start(self, rule: Rule, granted_at: int, number: int = 0) -> RateStart:
         key, has_cost = self.layer._key, getattr(self.layer, "cost", 1) != 1

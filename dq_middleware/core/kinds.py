@@ -1,4 +1,4 @@
-"""Registers each kind of guard. A kind's Lua code is `store/lua/guards/NAME.lua`, and its layers are in `layers/`."""
+"""Registers each kind of guard. A kind's Lua is `store/lua/lib/kinds/NAME.lua`, and its layers are in `layers/`."""
 
 from typing import NamedTuple
 
@@ -6,15 +6,24 @@ from typing import NamedTuple
 class Kind(NamedTuple):
     #: The name that `dqm` shows.
     name: str
-    #: Whether it counts starts in a window of time. Each length of window has its own count.
-    has_window: bool = False
+    #: The fields of `Rule` that the kind has, in their stored order. New ones go at the end of each list.
+    numbers: tuple[str, ...]
+    flags: tuple[str, ...] = ()
+    #: Whether the window is part of the resource's name, so that each length of window has its own count.
+    is_named_by_window: bool = False
+    #: Whether a job uses it up by starting, by the job's cost. The others are in use for as long as the job runs.
+    counts_starts: bool = False
+    #: Whether `RetryAfter` puts its key on hold.
+    obeys_holds: bool = False
+    #: Whether it can tell when it will next have capacity.
+    has_known_wait: bool = False
     #: Whether its leases keep other jobs out. If so, a holder gets a fence, is listed, and is told if it loses a lease.
     is_exclusive: bool = False
     #: Whether it also acts when a job is sent (execution/announcing.py). If so, its default key is made from the
     #: job's arguments, and not only from the actor's name.
     acts_at_send: bool = False
-    #: Whether its key often differs per job. If so, it moves a job to a separate lane only after it has refused that
-    #: job (room.lua).
+    #: Whether its key often differs per job. If so, it moves a job to a separate cohort only after it has refused that
+    #: job.
     is_often_per_job: bool = False
 
 
@@ -27,9 +36,24 @@ def _register(letter: str, kind: Kind) -> str:
     return letter
 
 
-RATE = _register("r", Kind("rate", has_window=True))
-LOCK = _register("l", Kind("lock", is_exclusive=True, is_often_per_job=True))
-SLOTS = _register("c", Kind("slots", is_exclusive=True))
-THROTTLE = _register("t", Kind("throttle"))
-DEBOUNCE = _register("d", Kind("debounce", acts_at_send=True, is_often_per_job=True))
-DEDUPLICATE = _register("u", Kind("deduplicate", acts_at_send=True))
+RATE = _register(
+    "r",
+    Kind(
+        "rate",
+        ("max", "window", "cost", "max_wait"),
+        ("is_smooth", "is_adaptive", "is_looked_up"),
+        is_named_by_window=True,
+        counts_starts=True,
+        obeys_holds=True,
+        has_known_wait=True,
+    ),
+)
+LOCK = _register("l", Kind("lock", ("max", "release_after", "max_wait"), is_exclusive=True, is_often_per_job=True))
+SLOTS = _register("c", Kind("slots", ("max", "max_wait"), ("is_looked_up",), is_exclusive=True))
+THROTTLE = _register("t", Kind("throttle", ("max", "decay", "max_wait")))
+DEBOUNCE = _register(
+    "d", Kind("debounce", ("quiet_time", "ticket", "longest_burst"), acts_at_send=True, is_often_per_job=True)
+)
+DEDUPLICATE = _register(
+    "u", Kind("deduplicate", ("expires_at", "ttl", "copy"), ("frees_at_start", "had_key"), acts_at_send=True)
+)

@@ -34,7 +34,7 @@ def key_release(message: Message[Any]) -> list[Settlement]:
     """The settlement that frees the message's `Deduplicate` key, if it has one."""
     if (key := message.options.get(UNIQUE_KEY)) is None:
         return []
-    rule = Rule(DEDUPLICATE, Action.SKIP, key, cost=message.options.get(COPY, 0))
+    rule = Rule(DEDUPLICATE, Action.SKIP, key, copy=message.options.get(COPY, 0))
     return [settlement(rule.encode(), "ended", job_id(message.message_id))]
 
 
@@ -72,7 +72,7 @@ def announcing(
         yield False
         return
     if is_new and DEDUPLICATE in rules:
-        rules[DEDUPLICATE] = rules[DEDUPLICATE]._replace(cost=message.options[SENT], max=int(had_key))
+        rules[DEDUPLICATE] = rules[DEDUPLICATE]._replace(copy=message.options[SENT], had_key=had_key)
 
     def announce(stage: Literal["sending", "sent", "failed"]) -> Announcement:
         job, encoded = job_id(message.message_id), map(Rule.encode, rules.values())
@@ -89,12 +89,12 @@ def announcing(
 
     ticket, copy = answer.ticket, answer.copy
     if unique := rules.get(DEDUPLICATE):
-        ends = answer.now + microseconds(delay) + (unique.span or Pending.LOST_AFTER)
+        ends = answer.now + microseconds(delay) + (unique.ttl or Pending.LOST_AFTER)
         message.options.update({UNIQUE_KEY: unique.key, UNIQUE_UNTIL: ends} | ({COPY: copy} if copy else {}))
-        rules[DEDUPLICATE] = unique._replace(max=ends, cost=copy)
+        rules[DEDUPLICATE] = unique._replace(expires_at=ends, copy=copy, had_key=False)
     if debounced := rules.get(DEBOUNCE):
         message.options[TICKET] = ticket
-        rules[DEBOUNCE] = debounced._replace(extra=ticket)
+        rules[DEBOUNCE] = debounced._replace(ticket=ticket)
     stage: Literal["sent", "failed"] = "failed"
     try:
         yield True
@@ -112,7 +112,7 @@ def keep_key_through_backoff(
     if seconds < _LONG_BACKOFF or UNIQUE_KEY not in message.options:
         return
     for guard in actor.sender_guards:
-        if guard.rule.kind == DEDUPLICATE and not guard.rule.span:
+        if guard.rule.kind == DEDUPLICATE and not guard.rule.ttl:
             job, rule = job_id(message.message_id), guard.rule_for(Job(message, actor.bind))[1]
             # If this call is lost, at worst a duplicate runs.
             with suppress(StoreError, ScriptError), store.tracking_outages():

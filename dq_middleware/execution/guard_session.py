@@ -89,7 +89,7 @@ class GuardSession:
             answer = self._ask(rules, encoded, is_in_function)
         except StoreError:
             for guard, rule in zip(guards, rules, strict=True):
-                if guard.kind.has_window:
+                if guard.kind.counts_starts:
                     self._note_rate_start(guard, rule, 0)
             return self.without_store()
         if isinstance(answer, Refusal):
@@ -135,7 +135,7 @@ class GuardSession:
         with shielded():
             del self._passed[since.passed :]
             for permit in self._held.permits[since.permits :] if is_refused and not self._held.keeps_starts else ():
-                if permit.guard.kind.has_window:
+                if permit.guard.kind.counts_starts:
                     self._note_rate_start(permit.guard, permit.rule, 0)
             self._held.release(since.permits, ending, error, is_last)
 
@@ -204,9 +204,9 @@ class GuardSession:
             if delivery.waited_for and delivery.waited_for == rule.resource:
                 delivery.waited_for = ""
                 self._emit(guard, "wait", rule.key)
-            if taken == "start" and guard.kind.has_window:
+            if taken == "start" and guard.kind.counts_starts:
                 self._note_rate_start(guard, rule, int(grant.granted_at))
-            if rule.kind == DEDUPLICATE and rule.extra:
+            if rule.frees_at_start:
                 delivery.deduplication_key.is_freed_at_start = True
             elif taken != "nothing" or rule.kind == DEDUPLICATE:
                 holder = grant.holder if taken == "lease" else ""
@@ -215,7 +215,7 @@ class GuardSession:
                     delivery.job.fence = grant.fence
 
     def _note_rate_start(self, guard: BoundGuard, rule: Rule, granted_at: int) -> None:
-        self._rate_starts[rule.key, rule.span] = guard, rule, granted_at, self._starts
+        self._rate_starts[rule.key, rule.window] = guard, rule, granted_at, self._starts
 
     def _refused(self, refusal: Refusal, guard: BoundGuard, rule: Rule, was_in_line: bool) -> Skipped | Waiting:
         self.note_refusal()

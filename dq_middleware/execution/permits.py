@@ -50,7 +50,7 @@ class Permit:
     @property
     def allowed_delay(self) -> float:
         """How long after its grant a job may start without being reported as late: half of rate_log.lua's margin."""
-        return max(0.005, self.rule.span / 2000e6) / 2
+        return max(0.005, self.rule.window / 2000e6) / 2
 
     @property
     def is_late(self) -> bool:
@@ -65,7 +65,7 @@ def is_stale(grant: Grant, rules: Iterable[Rule], lease: float) -> bool:
     """
     age = time.monotonic() - grant.asked_at
     return age > _ALWAYS_FRESH_SECONDS and (
-        age > lease / 3 or any(KINDS[rule.kind].has_window and age > rule.span / 4e6 for rule in rules)
+        age > lease / 3 or any(KINDS[rule.kind].counts_starts and age > rule.window / 4e6 for rule in rules)
     )
 
 
@@ -137,7 +137,7 @@ class HeldPermits:
                 holder
                 or own_ending == "failed"
                 or (permit.taken == "start" and ending == "unused" and not self.keeps_starts)
-                or (permit.guard.kind.has_window and ending == "succeeded" and permit.grant.is_watched)
+                or (permit.guard.kind.counts_starts and ending == "succeeded" and permit.grant.is_watched)
             ):
                 granted_at = permit.grant.granted_at
                 now.append((permit, settlement(permit.encoded, own_ending, holder, granted_at, cause=permit.failure)))

@@ -50,6 +50,6 @@ class ConcurrencyLimit(BlockingGuard, Acquirable):
             return keyed.looked_up() if parameters is None else keyed
 
         def make_rule(job: Job) -> Rule:
-            return keyed.rule_for(job)[0]._replace(max=max_for(self, self.max, job), is_looked_up=1)
+            return keyed.rule_for(job)[0]._replace(max=max_for(self, self.max, job), is_looked_up=True)
 
         return BoundGuard(self, keyed.rule, make_rule)

@@ -46,12 +46,12 @@ class Debounce(Guard):
         quiet, longest = seconds_of(self.seconds, "seconds"), optional_seconds_of(self.max_wait, "max_wait")
         if 0 < longest < quiet:
             raise ValueError(f"max_wait must be at least seconds ({quiet:g}), not {longest:g}")
-        return Rule(DEBOUNCE, Action.WAIT, "", max=microseconds(longest), span=microseconds(quiet))
+        return Rule(DEBOUNCE, Action.WAIT, "", longest_burst=microseconds(longest), quiet_time=microseconds(quiet))
 
     def _bind(self, actor_name: str, parameters: Collection[str] | None) -> BoundGuard:
         keyed = super()._bind(actor_name, parameters)
 
         def make_rule(job: Job) -> Rule:
-            return keyed.rule_for(job)[0]._replace(extra=int(job.message.options.get(TICKET, 0)))
+            return keyed.rule_for(job)[0]._replace(ticket=int(job.message.options.get(TICKET, 0)))
 
         return BoundGuard(self, keyed.rule, make_rule)

@@ -47,7 +47,7 @@ class Deduplicate(Guard):
     def _rule(self) -> Rule:
         check_choice(self.until, "until", ("start", "finish"))
         ttl = microseconds(optional_seconds_of(self.ttl, "ttl"))
-        return Rule(DEDUPLICATE, Action.SKIP, "", span=ttl, extra=int(self.until == "start"))
+        return Rule(DEDUPLICATE, Action.SKIP, "", ttl=ttl, frees_at_start=self.until == "start")
 
     def _bind(self, actor_name: str, parameters: Collection[str] | None) -> BoundGuard:
         keyed = super()._bind(actor_name, parameters)
@@ -56,6 +56,8 @@ class Deduplicate(Guard):
             options = job.message.options
             # Prefer the key that the message took when it was sent, since a deploy may have changed the template.
             key = options.get(UNIQUE_KEY) or keyed.rule_for(job)[0].key
-            return keyed.rule._replace(key=key, max=int(options.get(UNIQUE_UNTIL, 0)), cost=int(options.get(COPY, 0)))
+            return keyed.rule._replace(
+                key=key, expires_at=int(options.get(UNIQUE_UNTIL, 0)), copy=int(options.get(COPY, 0))
+            )
 
         return BoundGuard(self, keyed.rule, make_rule)

@@ -74,9 +74,10 @@ class RateLimited(BlockingGuard, Acquirable):
         return self._blocking_rule(
             RATE,
             max=most * COST_SCALE,
-            span=microseconds(seconds_of(self.window, "window")),
+            window=microseconds(seconds_of(self.window, "window")),
             cost=0 if callable(self.cost) else scaled_cost(self.cost, most or LARGEST_COUNT),
-            extra=self.smooth + 2 * self.adaptive,
+            is_smooth=self.smooth,
+            is_adaptive=self.adaptive,
         )
 
     def _bind(self, actor_name: str, parameters: Collection[str] | None) -> BoundGuard:
@@ -91,7 +92,7 @@ class RateLimited(BlockingGuard, Acquirable):
                 cost = scaled_cost(cost_of(job) if callable(cost_of) else cost_of, most)
             except Exception as error:
                 raise InvalidJobError(f"RateLimited has no cost for this job of {job.name!r}: {error!r}") from error
-            return keyed.rule_for(job)[0]._replace(max=most * COST_SCALE, cost=cost, is_looked_up=int(is_looked_up))
+            return keyed.rule_for(job)[0]._replace(max=most * COST_SCALE, cost=cost, is_looked_up=is_looked_up)
 
         return BoundGuard(self, keyed.rule, make_rule)
 
@@ -102,7 +103,7 @@ class RateLimited(BlockingGuard, Acquirable):
         return costed
 
     def _check_beside(self, rule: Rule, other: BoundGuard) -> None:
-        if (other.layer._key, other.rule.span) == (self.key, rule.span) and getattr(
+        if (other.layer._key, other.rule.window) == (self.key, rule.window) and getattr(
             other.layer, "cost", 1
         ) != self.cost:
             raise ValueError("two limits with one key and window would mix their costs; give each its own key")

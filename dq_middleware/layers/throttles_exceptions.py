@@ -68,7 +68,7 @@ class ThrottlesExceptions(BlockingGuard):
         return self._blocking_rule(
             THROTTLE,
             max=count_of(self.max_attempts, "max_attempts"),
-            span=microseconds(seconds_of(self.decay_minutes, "decay_minutes", unit=60)),
+            decay=microseconds(seconds_of(self.decay_minutes, "decay_minutes", unit=60)),
         )
 
     def _counts(self, error: BaseException) -> bool:

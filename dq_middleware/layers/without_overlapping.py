@@ -46,11 +46,11 @@ class WithoutOverlapping(BlockingGuard, Acquirable):
 
     def _rule(self) -> Rule:
         lifetime = optional_seconds_of(self.release_after, "release_after")
-        return self._blocking_rule(LOCK, max=1, span=microseconds(lifetime))
+        return self._blocking_rule(LOCK, max=1, release_after=microseconds(lifetime))
 
     def _merged(self, rule: Rule, same: list[Rule], job: Job) -> Rule:
-        lifetimes = [other.span for other in same]
-        return rule._replace(span=max(lifetimes) if all(lifetimes) else 0)
+        lifetimes = [other.release_after for other in same]
+        return rule._replace(release_after=max(lifetimes) if all(lifetimes) else 0)
 
     def _lifetime(self, rule: Rule) -> float:
-        return rule.span / 1e6 or math.inf
+        return rule.release_after / 1e6 or math.inf

@@ -228,7 +228,7 @@ class CallerPermit:
             request.outage = StoreError(f"Redis has not answered in {_ANSWER_SECONDS:g} s.")
             failure = None if self._keeper.on_store_error == "wait" else request.outage
         if isinstance(failure, StoreError) and self._keeper.on_store_error == "run":
-            if self.guard.kind.has_window:
+            if self.guard.kind.counts_starts:
                 self._note_start(0)
             return
         if failure:

@@ -23,7 +23,7 @@ from ..store.quotas import PermitRequest, Requester
 from ..store.replies import Grant, NoRoom, Permits
 from .background import Background
 
-_MOST_A_CALL = 32
+_MOST_PER_CALL = 32
 _RETRY_SECONDS = 0.5
 _GATHER_SECONDS = 0.1
 
@@ -137,7 +137,7 @@ class CallerQueues:
             if queue.oversize:
                 # If the cheapest does not fit, none does.
                 _bring_back(queue, [min(queue.oversize, key=lambda each: (each.rule.cost, each.began))])
-            asked, waiting = list(islice(queue.requests, _MOST_A_CALL + 1)), len(queue.requests)
+            asked, waiting = list(islice(queue.requests, _MOST_PER_CALL + 1)), len(queue.requests)
             gave_up, queue.gave_up = queue.gave_up, 0
         now = self._background.now()
         first = [PermitRequest(each.rule, each.requester, now - each.began, each.deadline > now) for each in asked]

@@ -32,7 +32,7 @@ class CostReport:
         with self._sending:
             debt = self._cost - sum(charge.cost for charge in self._charges)
             # After a long outage, the provider has forgotten the cost too.
-            if debt > 0 and self._store.now() - self._reported_at < self._rule.span:
+            if debt > 0 and self._store.now() - self._reported_at < self._rule.window:
                 self._charges.append(Charge(self._call([], debt), debt))
             elif debt < 0:
                 # A call that fails may have reached Redis, and a second refund would let jobs past the limit.

@@ -116,7 +116,7 @@ class _PermitInJob(CallerPermit):
         self._subject, self._requester = job.subject, Requester(job.id, job.route, job.rank)
         if not is_in_async_task():
             self._owner.interruptible.add(self)
-        if self.guard.kind.has_window:
+        if self.guard.kind.counts_starts:
             yield from super()._waits()
             self._owner.latest[resource] = self
             return

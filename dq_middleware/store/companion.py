@@ -17,7 +17,7 @@ import redis
 
 from ..core.logs import logger
 from ..core.no_forks import no_forks
-from .caller import Client
+from .link import Client
 from .operations import Store
 from .scripts import script
 

@@ -11,9 +11,9 @@ from redis.exceptions import NoScriptError
 
 from ..core.errors import NewerFormatError, ScriptError, StoreError
 from ..core.outage import note_wait
-from .caller import Caller, CallerPool, Client, describe, drop_idle_connections
 from .failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, is_outage, redirection
 from .format import FORMAT, Format, Key
+from .link import Client, Link, LinkPool, describe, drop_idle_connections
 from .overfill import is_full, may_add_job
 from .scripts import Argument, Script, script
 
@@ -43,7 +43,7 @@ class Connection:
         self.check_in_at_once: Callable[[], None] | None = None
         #: Whether the broker's queues are on the same server.
         self.has_broker = False
-        self._callers = CallerPool(client, self.root)
+        self._links = LinkPool(client, self.root)
         self._failovers = 0
 
     @property
@@ -53,38 +53,38 @@ class Connection:
 
     def run(self, name: str, /, **arguments: Any) -> Any:
         """Runs `lua/NAME.lua` with the arguments that it declares, and returns its reply: bytes, or a list of bytes."""
-        caller = self._callers.take()
-        caller.calls += 1
+        link = self._links.take()
+        link.calls += 1
         began = time.monotonic()
         try:
-            return self._evaluate_even_if_full(caller, name, arguments)
+            return self._evaluate_even_if_full(link, name, arguments)
         except REDIS_ERRORS as error:
             if redirection(error) == "moving":
                 self.moving_at = time.monotonic()
             raise note_wait(self.explain(error), began) from None
         finally:
-            self._callers.put_back(caller)
+            self._links.put_back(link)
             if time.monotonic() - began > _STALL_SECONDS and self.clock is None:
                 self.held_up_at = time.time()
 
-    def _evaluate_even_if_full(self, caller: Caller, name: str, arguments: dict[str, Any]) -> Any:
-        arguments.update(caller=caller.name, call_number=caller.calls, clock=self.clock and self.clock())
+    def _evaluate_even_if_full(self, link: Link, name: str, arguments: dict[str, Any]) -> Any:
+        arguments.update(caller=link.name, call_number=link.calls, clock=self.clock and self.clock())
         arguments["overfills"] = False
         lua = script(name)
         # An argument may be an iterator, so they are encoded only once.
         call = lua.encode(arguments)
         try:
-            return self._evaluate_at_most_twice(caller, lua, call)
+            return self._evaluate_at_most_twice(link, lua, call)
         except redis.ResponseError as error:
             brings_job = name in _BRING_JOBS and not arguments.get("claim")
-            if not is_full(error) or (brings_job and not may_add_job(caller, replaces_one=self.has_broker)):
+            if not is_full(error) or (brings_job and not may_add_job(link, replaces_one=self.has_broker)):
                 raise
         call[lua.place_of("overfills")] = 1
-        return self._evaluate_at_most_twice(caller, lua, call)
+        return self._evaluate_at_most_twice(link, lua, call)
 
-    def _evaluate_at_most_twice(self, caller: Caller, lua: Script, call: list[Argument]) -> Any:
+    def _evaluate_at_most_twice(self, link: Link, lua: Script, call: list[Argument]) -> Any:
         try:
-            return self._evaluate(caller, lua, call)
+            return self._evaluate(link, lua, call)
         except redis.RedisError as error:
             if redirection(error) == "demoted":
                 self._failovers += 1
@@ -95,19 +95,19 @@ class Connection:
             ):
                 raise
         try:
-            return self._evaluate(caller, lua, call)
+            return self._evaluate(link, lua, call)
         except redis.ConnectionError:
             size = sum(len(argument) for argument in call if not isinstance(argument, int))
-            if size > SMALLEST_REDIS_LIMIT and caller.send(("PING",)):
+            if size > SMALLEST_REDIS_LIMIT and link.send(("PING",)):
                 raise TooLargeError(size) from None
             raise
 
-    def _evaluate(self, caller: Caller, lua: Script, call: list[Argument]) -> Any:
+    def _evaluate(self, link: Link, lua: Script, call: list[Argument]) -> Any:
         by_hash, by_source = ("EVALSHA_RO", "EVAL_RO") if lua.is_read_only else ("EVALSHA", "EVAL")
         try:
-            return caller.send((by_hash, lua.sha, 1, self.root, *call))
+            return link.send((by_hash, lua.sha, 1, self.root, *call))
         except NoScriptError:
-            return caller.send((by_source, lua.source, 1, self.root, *call))
+            return link.send((by_source, lua.source, 1, self.root, *call))
 
     def explain(self, error: BaseException) -> StoreError | ScriptError:
         text = str(error)
@@ -142,7 +142,7 @@ class Connection:
             raise self.explain(error) from None
 
     def close(self) -> None:
-        self._callers.close()
+        self._links.close()
 
 
 def is_same_database(client: Client, other: Client) -> bool:

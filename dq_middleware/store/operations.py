@@ -17,10 +17,10 @@ from ..core.placement import Placement
 from ..core.rules import Settlement, microseconds
 from ..core.values import LONGEST_SECONDS
 from . import replies
-from .caller import seconds_left_to_send
 from .connection import Connection
 from .ids import actor_id, queue_id, route_id
 from .lanes import lane_of
+from .link import seconds_left_to_send
 from .paging import batches
 from .replies import Announcement, Claim, Grant, Notice, Refusal, Registration, Woken
 

@@ -8,7 +8,7 @@ import re
 import redis
 
 from ..core.job import current_job
-from .caller import Caller
+from .link import Link
 from .sends import current_send
 
 # How far past `maxmemory` workers may take Redis with data that it did not have before.
@@ -19,21 +19,21 @@ def is_full(error: BaseException) -> bool:
     return isinstance(error, redis.exceptions.OutOfMemoryError) or "OOM command not allowed" in str(error)
 
 
-def may_add_job(caller: Caller, *, replaces_one: bool) -> bool:
+def may_add_job(link: Link, *, replaces_one: bool) -> bool:
     """Tells whether a call may give a full Redis a job that it would have to store.
 
     `replaces_one` means that the worker's jobs come from the same server, so one leaves for each that it adds.
     """
     send = current_send.get()
     if send is None or send.is_by_worker:
-        return replaces_one or _has_headroom(caller)
+        return replaces_one or _has_headroom(link)
     # A job that could not send would only fail and come back. Any other sender gets the error.
-    return current_job() is not None and _has_headroom(caller)
+    return current_job() is not None and _has_headroom(link)
 
 
-def _has_headroom(caller: Caller) -> bool:
+def _has_headroom(link: Link) -> bool:
     try:
-        facts = dict(re.findall(rb"(\w+):(\d+)\r", caller.send(("INFO", "memory"))))
+        facts = dict(re.findall(rb"(\w+):(\d+)\r", link.send(("INFO", "memory"))))
     except redis.ResponseError:
         # An ACL may forbid INFO.
         return False

@@ -30,7 +30,7 @@ class PermitRequest(NamedTuple):
 
     def encode(self) -> str:
         fields = {**self.requester._asdict(), "waited": microseconds(self.waited_seconds), "may_wait": self.may_wait}
-        return json.dumps({"rule": self.rule, **fields})
+        return json.dumps({"rule": json.loads(self.rule.encode()), **fields})
 
 
 class Charge(NamedTuple):
@@ -57,7 +57,7 @@ def acquire(
     """Asks Redis for permits for the first callers in a process's queue. acquire.lua explains the arguments."""
     asked_at = time.monotonic()
     reply = store.connection.run(
-        "worker/acquire", rule=rule, requests=map(PermitRequest.encode, first), waiting=waiting, guards=guards,
+        "worker/acquire", rule=json.loads(rule.encode()), requests=map(PermitRequest.encode, first), waiting=waiting, guards=guards,
         gave_up=gave_up, process=process, worker=store.worker, lease=store.lease,
     )  # fmt: skip
     return replies.decode_permits(reply, asked_at)
@@ -67,13 +67,20 @@ def report_cost(store: Store, rule: Rule, refunds: Iterable[Charge], debt: int, 
     """Applies refunds or a debt to a rate limit's count, and returns the time at which a debt is counted."""
     parts = [refund._asdict() for refund in refunds]
     return int(
-        store.connection.run("worker/report_cost", rule=rule, refunds=parts, debt=debt, rank=rank, is_caller=is_caller)
+        store.connection.run(
+            "worker/report_cost",
+            rule=json.loads(rule.encode()),
+            refunds=parts,
+            debt=debt,
+            rank=rank,
+            is_caller=is_caller,
+        )
     )
 
 
 def hold(store: Store, starts: Iterable[RateStart], seconds: float, refusal: JobRefusal = OUTSIDE_A_JOB) -> str:
     """Records that a provider has refused these starts, and returns hold.lua's verdict."""
-    items = [json.dumps({"rule": start.rule, "granted_at": start.granted_at}) for start in starts]
+    items = [json.dumps({"rule": json.loads(start.rule.encode()), "granted_at": start.granted_at}) for start in starts]
     with store.tracking_outages():
         verdict: bytes = store.connection.run("worker/hold", starts=items, span=seconds, **refusal._asdict())
     return verdict.decode()

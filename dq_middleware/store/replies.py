@@ -202,7 +202,7 @@ class TenantRow(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """The current use of one limit. `views.Limit` explains the fields."""
+    """The current use of one limit. `records.Limit` explains the fields."""
 
     resource: str
     state: str
@@ -232,7 +232,7 @@ class JobRow(NamedTuple):
     payload: bytes
     #: The resource of the line that the job is in.
     resource: str | None = None
-    #: This field and the later ones are for `views.Explanation`.
+    #: This field and the later ones are for `records.Explanation`.
     limits: Sequence[Usage] = ()
     place: int | None = None
     starts_in: float | None = None

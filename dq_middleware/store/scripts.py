@@ -138,6 +138,7 @@ def _called_functions(text: str) -> set[str]:
 
 def _registration(letter: str, kind: kinds.Kind) -> str:
     traits = "".join(f"{kind.name}.{trait} = true\n" for trait, value in kind._asdict().items() if value is True)
+    traits += f"{kind.name}.has_window = true\n" if kind.counts_starts else ""
     return f"KINDS.{letter} = {kind.name}\n{traits}"
 
 

@@ -95,7 +95,7 @@ class ClockedBackground(Background):
         return min(next_job, self._tasks[0][0] if self._tasks else math.inf)
 
     def _is_shared(self, waiter: object) -> bool:
-        if not isinstance(waiter, CallerPermit) or waiter.guard.kind.has_window:
+        if not isinstance(waiter, CallerPermit) or waiter.guard.kind.counts_starts:
             return False
         own = asyncio.current_task() if is_in_async_task() else threading.current_thread()
         self._users = {permit: user for permit, user in self._users.items() if permit.is_open} | {waiter: own}

@@ -25,7 +25,7 @@ from .trends import Trends
 P = ParamSpec("P")
 T = TypeVar("T")
 
-ROWS_A_PAGE = 25
+ROWS_PER_PAGE = 25
 
 _LAST_PAGE = 400
 _SAMPLED_LIMITS = 100
@@ -153,7 +153,7 @@ class Visit:
         page = self.query.get(name) or "1"
         if not (page.isascii() and page.isdigit() and 1 <= int(page) <= _LAST_PAGE):
             raise ConfigurationError(f"A list has pages 1 to {_LAST_PAGE}. To see other rows, narrow the list down.")
-        return (int(page) - 1) * ROWS_A_PAGE
+        return (int(page) - 1) * ROWS_PER_PAGE
 
     def ask(self, read: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Asked[T]:
         name = read.__qualname__, args, tuple(sorted(kwargs.items()))

@@ -38,7 +38,7 @@ _POLL_SECONDS = 0.6
 _LOSER_PAUSE = 0.01
 # A claimed job that no thread has started within this time is given back, for another process.
 _START_WITHIN = 0.25
-_MOST_CLAIMS_A_CALL = 16
+_MOST_CLAIMS_PER_CALL = 16
 # The end of a job that has no lock is reported with the next call, or after this long at the latest.
 _REPORT_WITHIN = 0.02
 # Long enough for a job that was just handed over to start first.
@@ -106,7 +106,7 @@ class Dispatcher:
         """Claims the waiting jobs that can start. The same call reports the jobs that have ended."""
         ended = self._ended.take()
         try:
-            return self._end_and_claim(ended, (), leaving, _MOST_CLAIMS_A_CALL)
+            return self._end_and_claim(ended, (), leaving, _MOST_CLAIMS_PER_CALL)
         except Exception as error:
             if ended and is_temporary(error):
                 self._pending.write_later([partial(self.end_claims, ended, ())])
@@ -155,7 +155,7 @@ class Dispatcher:
         self, ended: Sequence[EndedClaim], settlements: Sequence[Settlement], leaving: Delivery | None = None
     ) -> None:
         """Ends claims. The same call claims more jobs, unless one of the ended jobs goes back to waiting."""
-        most = 0 if any(each.ending in ("return", "move") for each in ended) else _MOST_CLAIMS_A_CALL
+        most = 0 if any(each.ending in ("return", "move") for each in ended) else _MOST_CLAIMS_PER_CALL
         with self._store.tracking_outages():
             self._end_and_claim(ended, settlements, leaving, most)
 

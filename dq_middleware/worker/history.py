@@ -20,7 +20,7 @@ from ..store.logs import Entry, Log
 from ..store.operations import Store
 from .deliveries import FollowUps, WorkerDelivery
 
-_RECORDS_A_CALL = 100
+_RECORDS_PER_CALL = 100
 # If an outage leaves more records unwritten than this, the oldest are dropped.
 _MOST_UNWRITTEN = 20_000
 # Skips are gathered into batches, since they can come by the thousand and nobody waits for their records.
@@ -84,7 +84,7 @@ class History:
 
     def write(self) -> None:
         while self._unwritten:
-            batch = [self._unwritten.popleft() for _ in range(min(len(self._unwritten), _RECORDS_A_CALL))]
+            batch = [self._unwritten.popleft() for _ in range(min(len(self._unwritten), _RECORDS_PER_CALL))]
             try:
                 logs.write(self._store.connection, batch)
             except StoreError:

@@ -27,9 +27,9 @@ from ..execution.guard_session import GuardSession
 from ..execution.permits import HeldPermits
 from ..execution.suspects import SuspectGate
 from ..execution.timeout_session import TimeoutSession
-from ..store.caller import describe
 from ..store.connection import is_same_database
 from ..store.format import Key
+from ..store.link import describe
 from ..store.operations import Store
 from ..store.outlines import WorkerSettings
 from ..store.scripts import build_job_scripts

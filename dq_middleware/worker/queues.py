@@ -21,7 +21,7 @@ from ..store.operations import Store
 from ..store.paging import batches
 
 _POLL_SECONDS = 0.05
-_KEYS_A_CALL = 50
+_KEYS_PER_CALL = 50
 
 
 def join(
@@ -58,7 +58,7 @@ def flush(
         for message in broker.messages_to_flush(queue_name):
             settlements += key_release(message) + _ticket_release(actors.get(message.actor_name), message)
     flush_broker(queue_name)
-    for batch in batches(settlements, _KEYS_A_CALL):
+    for batch in batches(settlements, _KEYS_PER_CALL):
         store.release(batch)
     if queue_name == q_name(queue_name):
         directory = Directory(store.connection)

@@ -26,7 +26,7 @@ class Successors:
         """Makes the next call to Redis ask for the job's successor, if a lock is the job's only guard."""
         rule = decode_rules(running.rules)[0] if running.grant and running.grant.taken == ["lease"] else None
         # The successor's `release_after` counts from when it gets its lease, so it must not be short.
-        if rule is None or rule.kind != LOCK or 0 < rule.span < 10_000_000:
+        if rule is None or rule.kind != LOCK or 0 < rule.release_after < 10_000_000:
             return False
         with self._lock:
             self._by_running[running.token] = None

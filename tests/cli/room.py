@@ -15,7 +15,9 @@ from ..store.model import CODE, served
 
 
 def rate(key, most, window=3600, cost=1, smooth=False):
-    return Rule("r", "w", stored_key(key), 0, most * 1000, microseconds(window), cost * 1000, int(smooth))
+    return Rule(
+        "r", "w", stored_key(key), max=most * 1000, window=microseconds(window), cost=cost * 1000, is_smooth=smooth
+    )
 
 
 def lock(key):

@@ -97,7 +97,7 @@ def test_a_running_job_is_left_alone(redis_server, dqm):
 
 def test_discard_needs_no_worker_and_leaves_nothing(redis_server, dqm):
     room = Room(redis_server, lease=0.01)
-    unique = Rule("u", "s", "once", max=room.store.now() + 10**9, span=10**9)
+    unique = Rule("u", "s", "once", expires_at=room.store.now() + 10**9, ttl=10**9)
     for _ in range(4):
         job = room.present(unique._replace(max=0), rate("a", 1))
     for stage in ("sending", "sent"):

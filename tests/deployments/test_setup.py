@@ -13,7 +13,7 @@ from dramatiq.middleware import AsyncIO
 from dq_middleware import ConfigurationError, JobMiddleware, Metrics, setup
 from dq_middleware.core.settings import Settings
 from dq_middleware.middleware import app_of
-from dq_middleware.store.caller import describe
+from dq_middleware.store.link import describe
 
 PASSWORD = "s3cret"
 

@@ -6,7 +6,7 @@ import time
 import pytest
 import redis
 
-from dq_middleware.store import caller
+from dq_middleware.store import link
 
 from .outages import redis_frozen
 
@@ -23,8 +23,8 @@ KINDS = ("plain", "deduplicated", "fair", "ordered")
 @pytest.fixture
 def timeouts(monkeypatch):
     """Shortens the timeout, and lists the calls that waited for it."""
-    monkeypatch.setattr(caller, "SOCKET_TIMEOUT", 0.3)
-    waits, exchange = [], caller.Caller._exchange
+    monkeypatch.setattr(link, "SOCKET_TIMEOUT", 0.3)
+    waits, exchange = [], link.Caller._exchange
 
     def counted(self, command, seconds):
         began = time.monotonic()
@@ -33,7 +33,7 @@ def timeouts(monkeypatch):
         finally:
             waits.extend([command[0]] if time.monotonic() - began > 0.25 else [])
 
-    monkeypatch.setattr(caller.Caller, "_exchange", counted)
+    monkeypatch.setattr(link.Caller, "_exchange", counted)
     return waits
 
 

@@ -44,7 +44,7 @@ def test_reading_takes_the_same_commands_whatever_the_backlog(own_redis):
         return {name: stats["calls"] for name, stats in own_redis.client.info("commandstats").items()}
 
     def one_of_each_pair_waits(number):
-        return Rule(RATE, "w", f"tenant{number // 2}", max=1000, span=3600 * SECOND, cost=1000)
+        return Rule(RATE, "w", f"tenant{number // 2}", max=1000, window=3600 * SECOND, cost=1000)
 
     room.send(4, one_of_each_pair_waits)
     few = commands_to_read(2)

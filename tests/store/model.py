@@ -30,11 +30,11 @@ def seeded(**options):
 
 
 def rate(key, most, seconds, cost=1, action="w"):
-    return Rule(RATE, action, key, max=most * 1000, span=int(seconds * SECOND), cost=cost * 1000)
+    return Rule(RATE, action, key, max=most * 1000, window=int(seconds * SECOND), cost=cost * 1000)
 
 
 def lock(key, action="w", release_after=0):
-    return Rule(LOCK, action, key, max=1, span=release_after * SECOND)
+    return Rule(LOCK, action, key, max=1, release_after=release_after * SECOND)
 
 
 def slots(key, most, action="w"):
@@ -42,7 +42,7 @@ def slots(key, most, action="w"):
 
 
 def throttle(key, most, seconds, action="f"):
-    return Rule(THROTTLE, action, key, max=most, span=seconds * SECOND)
+    return Rule(THROTTLE, action, key, max=most, decay=seconds * SECOND)
 
 
 def served(routes, code=CODE):
@@ -108,7 +108,7 @@ class Limits:
 
     def has_room(self, rule, now):
         if rule.kind == RATE:
-            used = sum(cost for at, cost in self.starts[rule.resource] if now - at < rule.span)
+            used = sum(cost for at, cost in self.starts[rule.resource] if now - at < rule.window)
             return used + rule.cost <= rule.max
         if rule.kind == THROTTLE:
             return self._failures(rule, now) < rule.max
@@ -119,7 +119,7 @@ class Limits:
             if rule.kind == RATE:
                 self.starts[rule.resource].append((now, rule.cost))
             elif rule.kind != THROTTLE:
-                self.leases[rule.resource][holder] = now + min(LEASE, rule.span or LEASE)
+                self.leases[rule.resource][holder] = now + min(LEASE, rule.release_after or LEASE)
 
     def holds(self, rule, holder, now):
         return self.leases[rule.resource].get(holder, 0) > now
@@ -127,7 +127,7 @@ class Limits:
     def settle(self, rule, holder, outcome, now):
         """Gives what the script should report."""
         if rule.kind == THROTTLE and outcome == "failed":
-            self.failures[rule.resource] = (self._failures(rule, now) + 1, now + rule.span)
+            self.failures[rule.resource] = (self._failures(rule, now) + 1, now + rule.decay)
             return "tripped" if self._failures(rule, now) == rule.max else ""
         is_lost = rule.kind in (LOCK, SLOTS) and not self.holds(rule, holder, now)
         self.leases[rule.resource].pop(holder, None)

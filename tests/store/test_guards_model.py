@@ -79,7 +79,7 @@ class Guards(RuleBasedStateMachine):
         """Each begins now, beside a job that needs no room and so opens a bucket of its own."""
         starts, now = defaultdict(list), self.redis.now
         for _, rules, _, granted_at in late:
-            for guard in (guard for guard in rules if guard.kind == RATE and now - granted_at < guard.span):
+            for guard in (guard for guard in rules if guard.kind == RATE and now - granted_at < guard.window):
                 assert self.redis.admit(self.redis.arrival(), [guard._replace(cost=0)]).verdict == "run"
                 starts[guard.encode()].append(LateStart(granted_at, now + errors[0], errors[1]))
                 self.limits.starts[guard.resource].remove((granted_at, guard.cost))

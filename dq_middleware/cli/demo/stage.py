@@ -18,8 +18,8 @@ from ...core.settings import from_environment
 from ...middleware import app_of
 from ...store import embedded
 from ...store.admin.server import check_reachable, remove_namespace
-from ...store.caller import describe
 from ...store.connection import Connection
+from ...store.link import describe
 from ...store.urls import redis_client
 from ..terminal import CommandError, Exit, say, warn
 from . import journal, scenes, shop

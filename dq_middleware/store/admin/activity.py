@@ -1,6 +1,7 @@
 """Reads what workers report as they check in."""
 
 from ...core.keys import readable_key
+from ...records.fleet import ActivityStep, RunningJobs, WorkerStatus
 from ..connection import Connection
 from ..format import Key
 from ..operations import CHECK_IN_SECONDS, REPORT_SECONDS
@@ -8,7 +9,6 @@ from ..paging import Scan
 from ..replies import decode_rows
 from . import history
 from .directory import Directory
-from .views import ActivityStep, RunningJobs, WorkerStatus
 
 _SILENT_SECONDS = CHECK_IN_SECONDS + 5
 _LISTED_SECONDS = 60

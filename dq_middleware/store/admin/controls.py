@@ -8,20 +8,20 @@ from urllib.parse import quote, unquote
 
 from ...core.keys import readable_key, stored_key
 from ...core.rules import microseconds
+from ...records.limits import ActiveControl
 from ..connection import Connection
 from ..ids import actor_id
 from ..paging import batches
 from ..replies import decode_flags, decode_pairs
 from . import notices
 from .directory import Directory
-from .views import ActiveControl
 
 #: The prefixes of the controls' fields in Redis, with those that matter most in an incident first.
 KINDS = ("actor:", "tenant:", "pause:", "max:")
 
 _NEVER = 9 * 10**15
-_CLEARED_A_CALL = 20
-_CONTROLS_A_CALL = 100
+_CLEARED_PER_CALL = 20
+_CONTROLS_PER_CALL = 100
 # Each job that a control applies to reads its record. The action log has the whole reason.
 _LONGEST_REASON = 120
 
@@ -80,7 +80,7 @@ def read_controls(directory: Directory, prefix: str) -> Iterator[tuple[str, Acti
     """Yields the field and the control for each control in force whose field begins with `prefix`."""
     after = b""
     while True:
-        after, *page = directory.connection.run("admin/controls", prefix=prefix, after=after, count=_CONTROLS_A_CALL)
+        after, *page = directory.connection.run("admin/controls", prefix=prefix, after=after, count=_CONTROLS_PER_CALL)
         for field, text in decode_pairs(page):
             with suppress(ValueError, LookupError, TypeError):
                 record = json.loads(text)
@@ -140,5 +140,5 @@ def clear(connection: Connection, items: Iterable[str]) -> list[bool]:
 
     Each item is a lease's `member` or a counter's resource.
     """
-    replies = (connection.run("admin/clear", items=batch) for batch in batches(items, _CLEARED_A_CALL))
+    replies = (connection.run("admin/clear", items=batch) for batch in batches(items, _CLEARED_PER_CALL))
     return [was_there for reply in replies for was_there in decode_flags(reply)]

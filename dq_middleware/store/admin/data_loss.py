@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from ...core.errors import ConfigurationError, ScriptError, StoreError
-from ..caller import Client, describe
 from ..connection import Connection, is_same_database
+from ..link import Client, describe
 from .server import server_facts
 
 

@@ -12,6 +12,7 @@ from ...core.keys import readable_key
 from ...core.kinds import KINDS, RATE
 from ...core.placement import NO_TENANT, level_of
 from ...core.values import LONGEST_SECONDS
+from ...records.limits import Holder, Limit, Tenant
 from ..connection import Connection
 from ..format import Key
 from ..ids import message_id_of, queue_id, split_route
@@ -19,7 +20,6 @@ from ..outlines import ActorOutline, WorkerSettings
 from ..paging import KEYSPACE, Scan, batches, literal
 from ..replies import TenantRow, Usage, decode_overview, decode_usages
 from .fleet import Fleet
-from .views import Holder, Limit, Tenant
 
 #: `hold:KEY`, `order:KEY` and the line of a paused tenant are not guards, but are shown like guards.
 HOLD = "h"
@@ -31,7 +31,7 @@ _STATE = re.compile(rf"(?:[{''.join(KINDS)}]\d*|a\d+|hold):\S+")
 # Its jobs are shown with those of their rate limit.
 _OVERSIZE_LINE = re.compile(rf"^{Key.OVERSIZE}(?=\d+:)")
 
-_LIMITS_A_CALL = 10
+_LIMITS_PER_CALL = 10
 
 
 class Lease(NamedTuple):
@@ -147,7 +147,7 @@ class Directory:
         """Returns the `Limit` of each resource, leaving out the resources that have nothing to show."""
         known_max = {lease.resource: lease.max for lease in leases}
         rows = []
-        for batch in batches(dict.fromkeys(_OVERSIZE_LINE.sub(RATE, each) for each in resources), _LIMITS_A_CALL):
+        for batch in batches(dict.fromkeys(_OVERSIZE_LINE.sub(RATE, each) for each in resources), _LIMITS_PER_CALL):
             limits = [{"resource": resource, "max": known_max.get(resource, 0)} for resource in batch]
             rows += decode_usages(self.connection.run("admin/limits", limits=limits, with_waits=with_waits))
         rows = [

@@ -15,7 +15,7 @@ from ..replies import JobRow, decode_jobs, decode_pairs
 from .controls import read_controls
 from .directory import Directory
 
-JOBS_A_CALL = 10
+JOBS_PER_CALL = 10
 #: The key prefixes of the first release's waiting room and of the current one.
 ROOMS = ("", Key.ROOM)
 
@@ -145,13 +145,13 @@ class Finder:
         lines += (field for field, _ in read_controls(directory, "tenant:"))
         fruitless = 0
         entries = (member.rpartition(" ")[2] for line in lines for member, _ in scan(f"{Key.ROOM}entries", f"{line} "))
-        for ids in batches((entry[17:] for entry in entries if entry[0] == "1"), 5 * JOBS_A_CALL):
+        for ids in batches((entry[17:] for entry in entries if entry[0] == "1"), 5 * JOBS_PER_CALL):
             owned = decode_pairs(directory.connection.run("admin/lanes", ids=ids, key=key))
             fields = ((lane, *text.split(" ")) for lane, text in owned)
             lanes = [_Lane(lane, route, tenant, int(jobs)) for lane, route, tenant, jobs in fields]
             lanes = [lane for lane in lanes if self._fits(Found("", lane.route, "", lane.tenant))]
             yield from lanes
-            fruitless += len(lanes) < JOBS_A_CALL
+            fruitless += len(lanes) < JOBS_PER_CALL
             if fruitless > _FEW_CALLS and not self._is_exhaustive:
                 self.has_given_up = True
                 break
@@ -208,5 +208,5 @@ def read_jobs(
     directory: Directory, jobs: Iterable[str], *, explains: bool = False, any_size: bool = False
 ) -> Iterator[JobRow]:
     # A message may be megabytes long.
-    for batch in batches(jobs, 1 if any_size else JOBS_A_CALL):
+    for batch in batches(jobs, 1 if any_size else JOBS_PER_CALL):
         yield from decode_jobs(directory.connection.run("admin/jobs", ids=batch, explains=explains, any_size=any_size))

@@ -7,14 +7,15 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from ...records.changes import Action
+from ...records.jobs import EndedJob
 from .. import logs
 from ..ids import message_id_of
 from ..paging import batches
 from .directory import Directory
 from .orders import end_holds
-from .views import Action, EndedJob
 
-_RECORDS_A_CALL = 100
+_RECORDS_PER_CALL = 100
 
 
 class Record(NamedTuple):
@@ -40,7 +41,7 @@ def size_of(directory: Directory, log: str) -> int:
 
 
 def look_up(directory: Directory, log: str, ids: Iterable[str]) -> dict[str, Record]:
-    pages = (_read(directory, log, batch, 0, 0)[1] for batch in batches(ids, _RECORDS_A_CALL))
+    pages = (_read(directory, log, batch, 0, 0)[1] for batch in batches(ids, _RECORDS_PER_CALL))
     return {record.id: record for page in pages for record in page}
 
 
@@ -49,7 +50,7 @@ def latest_first(directory: Directory, *names: str) -> Iterator[Record]:
 
     def pages(log: str) -> Iterator[Record]:
         before = directory.fence + 1
-        while page := _read(directory, log, [], before, _RECORDS_A_CALL)[1]:
+        while page := _read(directory, log, [], before, _RECORDS_PER_CALL)[1]:
             yield from page
             before = page[-1].time
 
@@ -58,7 +59,7 @@ def latest_first(directory: Directory, *names: str) -> Iterator[Record]:
 
 def forget(directory: Directory, names: Sequence[str], ids: Iterable[str]) -> None:
     """Removes these ids from the named logs, except for records that are newer than `directory`."""
-    for batch in batches(ids, _RECORDS_A_CALL):
+    for batch in batches(ids, _RECORDS_PER_CALL):
         directory.connection.run("admin/forget", names=names, ids=batch, until_at=directory.fence)
 
 

@@ -16,7 +16,7 @@ from ..paging import Scan
 from ..payload import pack
 from ..replies import decode_withdrawals
 from .directory import Directory
-from .finding import JOBS_A_CALL, read_jobs
+from .finding import JOBS_PER_CALL, read_jobs
 from .waiting import decoded
 
 # Longer than it takes to send one batch, unless the broker stalls. In that case a job may run twice.
@@ -60,7 +60,9 @@ def requeue(
 
     try:
         while remaining:
-            rows = decode_withdrawals(exchange([remaining.popleft() for _ in range(min(JOBS_A_CALL, len(remaining)))]))
+            rows = decode_withdrawals(
+                exchange([remaining.popleft() for _ in range(min(JOBS_PER_CALL, len(remaining)))])
+            )
             remaining.extendleft(row.id for row in reversed(rows) if row.state == "later")
             for row in rows:
                 if row.state != "taken":

@@ -9,7 +9,7 @@ from ..paging import batches
 from ..replies import LaneRoom, decode_rows
 from .fleet import Fleet
 
-_LANES_A_CALL = 8
+_LANES_PER_CALL = 8
 
 
 def count_runnable(connection: Connection, waiting: Mapping[str, int], fleet: Fleet) -> Counter[str]:
@@ -20,7 +20,7 @@ def count_runnable(connection: Connection, waiting: Mapping[str, int], fleet: Fl
     sample: dict[str, float] = dict(json.loads(connection.run("admin/runnable", lanes=[]))) if waiting else {}
     lanes = [
         lane
-        for batch in batches(sample, _LANES_A_CALL)
+        for batch in batches(sample, _LANES_PER_CALL)
         for lane in decode_rows(LaneRoom, connection.run("admin/runnable", lanes=batch))
         if fleet.is_empty or fleet.serves(lane.route)
     ]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import chain, islice, zip_longest
 
 from ...core.kinds import THROTTLE
+from ...records.limits import ActiveControl, Backlog, Limit, Status
 from ..connection import Connection
 from ..format import Key
 from ..paging import KEYSPACE, Scan, batches
@@ -16,10 +17,9 @@ from . import controls
 from .directory import CALLED, Directory, resources_in
 from .finding import ROOMS
 from .runnable import count_runnable
-from .views import ActiveControl, Backlog, Limit, Status
 
 _ROUTE_LENGTH = 10
-_ROUTES_A_CALL = 50
+_ROUTES_PER_CALL = 50
 # The most that one `look` reads from each source, unless the survey is exhaustive.
 _ENOUGH, _PAGES, _KEYSPACE_PAGES = 250, 8, 200
 _REMEMBERED = 200
@@ -125,7 +125,7 @@ class Survey:
 
     def _backlogs(self, directory: Directory, routes: list[str]) -> Iterator[Backlog]:
         replies = (
-            self._connection.run("admin/overview", routes=batch) for batch in batches(set(routes), _ROUTES_A_CALL)
+            self._connection.run("admin/overview", routes=batch) for batch in batches(set(routes), _ROUTES_PER_CALL)
         )
         rows = [row for reply in replies for row in decode_overview(reply).routes]
         runnable = count_runnable(self._connection, {row.route: row.waiting for row in rows}, directory.fleet)

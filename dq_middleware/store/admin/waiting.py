@@ -8,6 +8,7 @@ from dramatiq import Message
 
 from ...core.kinds import KINDS
 from ...core.placement import level_of
+from ...records.jobs import Explanation, WaitingJob
 from ..format import State
 from ..ids import job_id, message_id_of, queue_id, split_route
 from ..logs import ENDS, Log, encode_record
@@ -15,8 +16,7 @@ from ..paging import Scan, batches, literal
 from ..payload import decoded_message, unpack
 from ..replies import Cancellation, JobRow, decode
 from .directory import Directory, Lease, kind_and_key, limits_of, tenant_name, unless_endless
-from .finding import JOBS_A_CALL, all_jobs, ids_of, queue_ids, read_jobs
-from .views import Explanation, WaitingJob
+from .finding import JOBS_PER_CALL, all_jobs, ids_of, queue_ids, read_jobs
 
 _STATES = {State.SNOOZING: "snoozing", State.DELAYED: "delayed", State.BEHIND_PREDECESSOR: "waiting"}
 
@@ -74,7 +74,7 @@ def cancel(directory: Directory, jobs: Iterable[str], *, discard: bool, by: str 
     if by and log.most:
         history = log.encode() | {"record": encode_record({"state": "cancelled", "by": by, "reason": reason or None})}
     run = partial(directory.connection.run, "admin/cancel", until_at=directory.now, discards=discard, history=history)
-    parts = [decode(Cancellation, run(ids=batch)) for batch in batches(jobs, JOBS_A_CALL)]
+    parts = [decode(Cancellation, run(ids=batch)) for batch in batches(jobs, JOBS_PER_CALL)]
     return Cancellation(sum(part.ended for part in parts), sum(part.running for part in parts))
 
 

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from ...core.errors import NotFoundError
-from ..visit import ROWS_A_PAGE, Visit
+from ..visit import ROWS_PER_PAGE, Visit
 from .lists import Rows
 
 _PROGRESS_FRESH_SECONDS = 0.4
@@ -11,8 +11,8 @@ _PROGRESS_FRESH_SECONDS = 0.4
 
 def controls(visit: Visit) -> Response:
     first_control, first_action = visit.offset(), visit.offset("log_page")
-    in_force = visit.ask(visit.control.controls, limit=ROWS_A_PAGE + 1, offset=first_control)
-    actions = visit.ask(visit.control.actions, limit=ROWS_A_PAGE + 1, offset=first_action)
+    in_force = visit.ask(visit.control.controls, limit=ROWS_PER_PAGE + 1, offset=first_control)
+    actions = visit.ask(visit.control.actions, limit=ROWS_PER_PAGE + 1, offset=first_action)
     return visit.render(
         "controls.html",
         controls=Rows.of_rest(in_force.required(), first_control),

@@ -5,7 +5,7 @@ from typing import Any
 from starlette.responses import Response
 
 from ...core.errors import ConfigurationError
-from ..visit import ROWS_A_PAGE, Visit
+from ..visit import ROWS_PER_PAGE, Visit
 from .jobs import ask_details
 from .lists import Rows, ask_dead_groups
 
@@ -24,7 +24,7 @@ def dead_letters(visit: Visit) -> Response:
         found = ask_dead_groups(visit).required()
         total = sum(group.count for group in found.groups) + (found.unindexed or 0)
         return visit.render("dead_groups.html", found=found, groups=Rows.of_all(found.groups, offset), total=total)
-    found = visit.ask(control.dead_list, **filters, limit=ROWS_A_PAGE, offset=offset).required()
+    found = visit.ask(control.dead_list, **filters, limit=ROWS_PER_PAGE, offset=offset).required()
     first = found.letters[0] if found.letters else None
     return visit.render(
         "dead_letters.html",

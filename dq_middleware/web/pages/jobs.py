@@ -7,7 +7,7 @@ from starlette.responses import Response
 from ...control import JobDetails
 from ..redaction import redacted
 from ..rendering import url
-from ..visit import ROWS_A_PAGE, Asked, Visit
+from ..visit import ROWS_PER_PAGE, Asked, Visit
 from .lists import Rows, WaitingList
 
 WAITING_FILTERS = ("key", "actor", "tenant", "queue")
@@ -29,7 +29,9 @@ def tenant(visit: Visit) -> Response:
         "tenant.html",
         name=name,
         count=count.required(),
-        shares=[(limit, each) for limit in status.limits for each in limit.tenants if each.name == name][:ROWS_A_PAGE],
+        shares=[(limit, each) for limit in status.limits for each in limit.tenants if each.name == name][
+            :ROWS_PER_PAGE
+        ],
         controls=[each for each in status.controls if each.tenant == name],
         **listed.context(),
     )
@@ -65,5 +67,5 @@ def ask_details(visit: Visit, message_id: str, state: str) -> Asked[JobDetails]:
 def history(visit: Visit) -> Response:
     filters: dict[str, Any] = visit.chosen("actor", "state")
     offset = visit.offset()
-    ended = visit.ask(visit.control.history, **filters, limit=ROWS_A_PAGE + 1, offset=offset).required()
+    ended = visit.ask(visit.control.history, **filters, limit=ROWS_PER_PAGE + 1, offset=offset).required()
     return visit.render("history.html", ended=Rows.of_rest(ended, offset), filters=filters)

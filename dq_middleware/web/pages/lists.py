@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from ...control import ActorInfo, DeadLetters, QueueStatus, Status, WaitingJob, WaitingJobs, WorkerStatus
-from ..visit import ROWS_A_PAGE, Asked, Visit
+from ..visit import ROWS_PER_PAGE, Asked, Visit
 
 T = TypeVar("T")
 
@@ -27,11 +27,11 @@ class Rows(Generic[T]):
     @classmethod
     def of_rest(cls, rest: Sequence[T], offset: int) -> "Rows[T]":
         """Builds a page from the rows that start at `offset`. Pass one extra row to show that more rows follow."""
-        return cls(rest[:ROWS_A_PAGE], offset, len(rest) > ROWS_A_PAGE)
+        return cls(rest[:ROWS_PER_PAGE], offset, len(rest) > ROWS_PER_PAGE)
 
     @property
     def page(self) -> int:
-        return self.offset // ROWS_A_PAGE + 1
+        return self.offset // ROWS_PER_PAGE + 1
 
 
 class WaitingList:
@@ -41,7 +41,7 @@ class WaitingList:
         self.filters, self._offset = filters, visit.offset()
         self._actors = visit.ask(visit.control.actors)
         self._jobs: Asked[WaitingJobs] = visit.ask(
-            visit.control.waiting_list, **filters, limit=ROWS_A_PAGE, offset=self._offset, search=False
+            visit.control.waiting_list, **filters, limit=ROWS_PER_PAGE, offset=self._offset, search=False
         )
 
     @property

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from ...control.message_ids import is_uuid
 from ..redaction import Masked
 from ..rendering import url
-from ..visit import ROWS_A_PAGE, Visit
+from ..visit import ROWS_PER_PAGE, Visit
 
 _START_OF_ID = re.compile(r"[0-9a-f-]{6,}", re.IGNORECASE)
 # The search reads every id.
@@ -45,13 +45,13 @@ def search(visit: Visit) -> Response:
         return visit.redirect(url("job", id=ids[0]))
     if ids == [] and is_uuid(text.lower()) and not any(found.values()):
         return visit.redirect(url("job", id=text.lower()))
-    return visit.render("search.html", text=text, found=found, ids=ids, most=ROWS_A_PAGE, is_complete=status.complete)
+    return visit.render("search.html", text=text, found=found, ids=ids, most=ROWS_PER_PAGE, is_complete=status.complete)
 
 
 def _matching(text: str, names: Sequence[str | None]) -> list[str]:
     part = text.casefold()
     fitting = {name for name in names if name and not isinstance(name, Masked) and part in name.casefold()}
-    return sorted(fitting, key=lambda name: (len(name), name))[: ROWS_A_PAGE + 1]
+    return sorted(fitting, key=lambda name: (len(name), name))[: ROWS_PER_PAGE + 1]
 
 
 def _ids_for(visit: Visit, text: str) -> list[str] | None:
@@ -60,5 +60,5 @@ def _ids_for(visit: Visit, text: str) -> list[str] | None:
     if is_uuid(text.lower()):
         explained = visit.ask(control.why, text.lower()).required()
         return [explained.message_id] if explained.job else []
-    ids = visit.ask_as(("ids", text), lambda: control.message_ids(text, limit=ROWS_A_PAGE + 1), _IDS_FRESH_SECONDS)
+    ids = visit.ask_as(("ids", text), lambda: control.message_ids(text, limit=ROWS_PER_PAGE + 1), _IDS_FRESH_SECONDS)
     return ids.if_ready()

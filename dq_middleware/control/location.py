@@ -18,13 +18,13 @@ from ..core.events import Events
 from ..core.outage import Outage
 from ..core.settings import DEFAULT_NAMESPACE, checked_namespace, from_environment
 from ..middleware import JobMiddleware, app_of
-from ..store.caller import Client
 from ..store.connection import Connection
+from ..store.link import Client
 from ..store.outlines import WorkerSettings
 from ..store.urls import DEFAULT_REDIS_URL, checked_client, redis_client
 
 
-class Place:
+class Location:
     def __init__(self, redis: str | Client | None, namespace: str | None, broker: str | Broker | None) -> None:
         if not isinstance(broker, str | Broker | None):
             raise ConfigurationError(f"Control takes a Dramatiq broker or its URL, not a {type(broker).__name__}.")

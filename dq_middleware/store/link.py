@@ -25,7 +25,7 @@ NO_ANSWER = "Timeout: the server has not answered this send in time."
 _SLACK = 0.1
 
 
-class Caller:
+class Link:
     """Makes one call at a time, and numbers the calls so that a script can tell when a call is repeated.
 
     In a Cluster it never follows an ASK redirection. `key` never exists, so the old node answers ASK for as long as the
@@ -95,28 +95,28 @@ class Caller:
             socket.disconnect()
 
 
-class CallerPool:
-    """The idle callers for one key. A forked process starts with none."""
+class LinkPool:
+    """The idle links for one key. A forked process starts with none."""
 
     def __init__(self, client: Client, key: str) -> None:
         self._client, self._key = client, key
-        self._idle: list[Caller] = []
+        self._idle: list[Link] = []
         self._pid = os.getpid()
 
-    def take(self) -> Caller:
+    def take(self) -> Link:
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
         try:
             return self._idle.pop()
         except IndexError:
-            return Caller(self._client, self._key)
+            return Link(self._client, self._key)
 
-    def put_back(self, caller: Caller) -> None:
-        self._idle.append(caller)
+    def put_back(self, link: Link) -> None:
+        self._idle.append(link)
 
     def close(self) -> None:
-        for caller in list(self._idle):
-            caller.close()
+        for link in list(self._idle):
+            link.close()
 
 
 def describe(client: Client) -> str:

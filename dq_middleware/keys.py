@@ -1,3 +1,0 @@
-"""Keeps an import path working for programs that were written against the first release."""
-
-from .core.keys import *  # noqa: F403

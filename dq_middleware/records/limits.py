@@ -1,0 +1,194 @@
+"""The records of limits, of what waits for them, and of the controls on them."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A job that holds a lock, a slot or a `Deduplicate` key.
+
+    For a `Deduplicate` key, only `message_id` is known, and the other fields are None. For a permit that was acquired
+    outside a job, `message_id` and `actor` are `(caller)`.
+
+    Attributes:
+        worker: The process that runs the job, as `HOST:PID`.
+        age: How long the job has held the lock or slot, in seconds.
+    """
+
+    message_id: str
+    actor: str | None = None
+    worker: str | None = None
+    age: float | None = None
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """The jobs of one tenant that wait for a limit, at one level of priority.
+
+    Attributes:
+        name: The tenant's name, or None for the jobs without `FairShare`.
+        weight: The tenant's `FairShare` weight.
+        priority: The priority level of these jobs. A lower level goes first.
+        waiting: The number of these jobs.
+        share: The tenant's part of the limit while these tenants wait, from 0 to 1. It is 0 while jobs with a lower
+            level wait.
+        waited: How long the tenant's first job has waited, in seconds. Only `Control.limits` fills this in. Otherwise
+            it is None.
+        clears_in: The seconds until the tenant's last job should start. Only `Control.limits` fills this in. It is None
+            if there is no estimate.
+    """
+
+    name: str | None
+    weight: float
+    priority: int
+    waiting: int
+    share: float
+    waited: float | None = None
+    clears_in: float | None = None
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The current state of one limit on one key.
+
+    Attributes:
+        kind: One of `rate`, `lock`, `slots`, `throttle`, `debounce`, `deduplicate`, `retry_after` and `order`, or
+            `tenant` for a paused tenant.
+        window: The limit's window in seconds, or None if it has no window.
+        state: One of `open`, `full`, `tripped`, `probing`, `held`, `pending` and `paused`.
+        used: How much of the limit is in use: the cost in a rate limit's window, the locks or slots that are held, or a
+            throttle's failures. It is None if the limit counts nothing.
+        max: The maximum in force, after any live limit and any adaptive working limit. It is None if the limit has no
+            maximum.
+        configured_max: The maximum that your code sets, or None if the limit has no maximum.
+        waiting: The number of jobs that wait for the limit.
+        room_in: The seconds until the limit has capacity again. It is None if the limit has capacity now, or if the
+            time is not known.
+        holders: The jobs that hold the limit. For an `order`, that is its first job, or the dead letter that keeps it
+            `held`.
+        tenants: The waiting jobs, by tenant and priority. The list is empty unless a waiting job has `FairShare` or
+            `Priority`.
+        has_more_tenants: Whether there were too many tenants to read, so that `tenants` is a sample.
+        working_max: The working limit of an adaptive key, while a provider's refusals keep it below the configured
+            limit. Otherwise it is None.
+        waiting_callers: The number of callers that wait in `acquire`. They are not counted in `waiting`.
+        clears_in: For a rate limit, the seconds until its last waiting job should start, if no more jobs come and
+            nothing else blocks them. It is None if there is no estimate.
+    """
+
+    kind: str
+    key: str
+    window: float | None
+    state: str
+    used: float | None
+    max: float | None
+    configured_max: float | None
+    waiting: int
+    room_in: float | None
+    holders: list[Holder]
+    tenants: list[Tenant] = field(default_factory=list)
+    has_more_tenants: bool = False
+    working_max: float | None = None
+    waiting_callers: int = 0
+    clears_in: float | None = None
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """The waiting jobs of one actor on one queue.
+
+    Attributes:
+        waiting: The number of waiting jobs.
+        oldest: How long the oldest job has waited, in seconds.
+        overdue: How long a job has been due without a worker taking it, in seconds.
+        paused: Whether the actor is paused.
+        runnable: About how many of the jobs could start now if threads were free.
+        unserved: True if no live worker has this actor and this queue.
+    """
+
+    actor: str
+    queue: str
+    waiting: int
+    oldest: float
+    overdue: float
+    paused: bool
+    runnable: int = 0
+    unserved: bool = False
+
+
+@dataclass(frozen=True)
+class ActiveControl:
+    """A pause or a live limit that an operator has set.
+
+    Attributes:
+        kind: Either `pause` or `limit`.
+        actor: The paused actor, or None if the control is not for an actor.
+        key: The key or pattern that is paused or limited, or None if the control is not for a key.
+        window: The window, in seconds, of the rate limit that a live limit applies to. If this is None and `slots` is
+            false, the live limit applies to all the key's limits.
+        slots: Whether a live limit applies to the key's `ConcurrencyLimit`.
+        max: The maximum that a live limit sets, or None for a pause.
+        by: The operator who set the control.
+        ends_in: The seconds until the control ends, or None if it stays until it is lifted.
+        tenant: The paused tenant, or None if the control is not for a tenant.
+        reason: The operator's note.
+        warning: Why the control may have no effect, or None. Only a control that has just been set can have a warning.
+        windows: If a live limit has a `warning`, the windows of the key's known limits, in seconds. None in the list
+            stands for the key's slots.
+    """
+
+    kind: str
+    actor: str | None
+    key: str | None
+    window: float | None
+    slots: bool
+    max: int | None
+    by: str
+    ends_in: float | None
+    tenant: str | None = None
+    reason: str = ""
+    warning: str | None = None
+    windows: list[float | None] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """The result of `Control.resume`.
+
+    Attributes:
+        lifted: The pause that was ended. The list is empty if there was none.
+        released: The `InOrder` key that now continues past its dead letter, or None if no key was unblocked.
+    """
+
+    lifted: list[ActiveControl]
+    released: str | None
+
+
+@dataclass(frozen=True)
+class Status:
+    """An overview of the waiting jobs, limits and controls of one namespace.
+
+    Attributes:
+        waiting: The total number of waiting jobs.
+        locks: The number of locks that are held.
+        tripped: The number of throttles that have tripped.
+        actors: The waiting jobs per actor and queue, largest backlog first.
+        limits: The limits that are in use, most urgent first.
+        controls: The pauses and live limits that are in force.
+        complete: False if `limits` is only a sample.
+        runnable: About how many waiting jobs could start now if threads were free.
+        unserved: The number of waiting jobs whose actor and queue no live worker has.
+        has_all_controls: False if there are more controls than `controls` lists.
+    """
+
+    namespace: str
+    waiting: int
+    locks: int
+    tripped: int
+    actors: list[Backlog]
+    limits: list[Limit]
+    controls: list[ActiveControl]
+    complete: bool
+    runnable: int = 0
+    unserved: int = 0
+    has_all_controls: bool = True
