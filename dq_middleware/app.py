@@ -25,7 +25,7 @@ from .store.link import Client
 from .store.operations import NO_REDIS, Store
 from .worker import queues
 from .worker.deliveries import ThisThread
-from .worker.dispatcher import WorkerThreads
+from .worker.handover import WorkerThreads
 from .worker.joiner import Joiner
 from .worker.process import WorkerProcess
 from .worker.sender import Sender

@@ -13,6 +13,7 @@ from typing import Any
 from ..core.job import current_job
 from ..core.logs import logger
 from ..timeouts.threads import WAIT_SLICE
+from ..worker.loop import Loop
 
 Task = Callable[[], object]
 
@@ -28,12 +29,10 @@ class Background:
     """
 
     def __init__(self) -> None:
-        self.stopping = threading.Event()
         self._tasks: list[tuple[float, int, Task]] = []
         self._numbers = itertools.count()
         self._changed = threading.Condition()
         self._threads = self._idle = 0
-        self._loops: dict[str, threading.Thread] = {}
 
     def now(self) -> float:
         return time.monotonic()
@@ -43,12 +42,8 @@ class Background:
             heapq.heappush(self._tasks, (at, next(self._numbers), task))
             self._rouse_a_thread()
 
-    def keep_running(self, name: str, loop: Callable[[threading.Event], None]) -> None:
-        """Starts the loop on its own thread, unless a loop with that name is already running."""
-        if name not in self._loops:
-            thread = threading.Thread(target=self._persist, args=[loop], name=f"dq-{name}", daemon=True)
-            if self._loops.setdefault(name, thread) is thread:
-                thread.start()
+    def keep_running(self, loop: Loop) -> None:
+        loop.start()
 
     def wait(self, future: "Future[Any]", until: float, waiter: object = None) -> None:
         """Waits until the future is done, or until the time `until`. Only the test kit uses `waiter`."""
@@ -94,15 +89,6 @@ class Background:
             if self._tasks:
                 self._rouse_a_thread()
             return task
-
-    def _persist(self, loop: Callable[[threading.Event], None]) -> None:
-        """Runs the loop, and restarts it after an exception, since the locks that are held depend on it."""
-        while not self.stopping.is_set():
-            try:
-                return loop(self.stopping)
-            except Exception:
-                logger.exception("A background thread failed, and starts again.")
-                self.stopping.wait(1.0)
 
 
 def is_in_async_task() -> bool:

@@ -9,7 +9,6 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice, takewhile
@@ -21,6 +20,7 @@ from ..store.format import Key
 from ..store.operations import Store
 from ..store.quotas import PermitRequest, Requester
 from ..store.replies import Grant, NoRoom, Permits
+from ..worker.loop import Loop
 from .background import Background
 
 _MOST_PER_CALL = 32
@@ -82,6 +82,7 @@ class CallerQueues:
         self._process = secrets.token_urlsafe(9)
         self._queues: dict[str, _Queue] = {}
         self._lock = threading.Lock()
+        self._listener = Loop("caller-listener", self._listen)
 
     def add(self, request: Request) -> None:
         with self._lock:
@@ -191,7 +192,7 @@ class CallerQueues:
                 queue.is_blocked = is_waiting and not permits.has_more
                 self._refuse(queue, request)
         if queue.is_blocked:
-            self._background.keep_running("caller-listener", self._keep_listening)
+            self._background.keep_running(self._listener)
             self._refuse_all(queue)
         return unwanted
 
@@ -229,15 +230,11 @@ class CallerQueues:
         else:
             self._ask_by(queue, at)
 
-    def _keep_listening(self, stopping: threading.Event) -> None:
-        while not stopping.is_set():
-            with suppress(StoreError, ScriptError):
-                channel = Key.CALLER_NOTIFICATIONS + self._process
-                for number, news in enumerate(self._store.connection.notifications(1.0, channel)):
-                    # The first item means that the subscription has begun. Notifications from before that are lost.
-                    if news or number == 0:
-                        self.ask_again(news and news[0])
-                    if stopping.is_set():
-                        return
-            # Errors can be ignored here: the poll reports an outage, and works if Redis forbids the channel.
-            stopping.wait(2.0)
+    def _listen(self) -> float:
+        """Its errors are ignored, since the poll reports an outage, and works if Redis forbids the channel."""
+        channel = Key.CALLER_NOTIFICATIONS + self._process
+        for number, news in enumerate(self._store.connection.notifications(1.0, channel)):
+            # The first item means that the subscription has begun. Notifications from before that are lost.
+            if news or number == 0:
+                self.ask_again(news and news[0])
+        return 2.0

@@ -46,7 +46,7 @@ class PermitKeeper:
             self._renewer.report_late_start(permit)
         else:
             return
-        self.background.keep_running("permit-renewer", self._renewer.keep_renewing)
+        self.background.keep_running(self._renewer.loop)
 
     def release(self, permit: Permit, rank: str) -> "Future[None]":
         self._renewer.leases.discard(permit)
@@ -69,7 +69,7 @@ class PermitKeeper:
 
         def try_once() -> None:
             if not self._pending.write([step]):
-                self.background.keep_running("permit-writes", self._pending.keep_retrying)
+                self.background.keep_running(self._pending.loop)
             was_tried.set_result(None)
 
         if is_in_async_task():

@@ -12,6 +12,7 @@ from typing import Any
 from ..core.job import current_job
 from ..quotas.acquisition import CallerPermit
 from ..quotas.background import Background, Task, is_in_async_task
+from ..worker.loop import Loop
 
 _PAUSE_SECONDS = 0.001
 # Seconds are floats here, and microseconds in Redis.
@@ -42,7 +43,7 @@ class ClockedBackground(Background):
         with self._changed:
             heapq.heappush(self._tasks, (at, next(self._numbers), task))
 
-    def keep_running(self, name: str, loop: Callable[[threading.Event], None]) -> None:
+    def keep_running(self, loop: Loop) -> None:
         """Does nothing, since no lease expires and no server fails in the test kit."""
 
     def run_due_tasks(self) -> None:

@@ -21,7 +21,9 @@ from ..execution.delivery import sent_at
 from ..store import copies
 from ..store.operations import EndedClaim, Store
 from ..store.replies import Claim
-from .dispatcher import Dispatcher, WorkerThreads
+from .dispatcher import Dispatcher
+from .handover import WorkerThreads
+from .loop import Loop
 from .pending_writes import PendingWrites
 
 _COPY_AFTER = 1.0
@@ -50,8 +52,11 @@ class Custody:
     _worker: WorkerThreads
     _dispatcher: Dispatcher
     _pending: PendingWrites
-    #: By the identity of the message.
-    _held: dict[int, Held] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.loop = Loop("custody", self._copy_what_is_due)
+        # By the identity of the message.
+        self._held: dict[int, Held] = {}
 
     def receive(self, message: MessageProxy, consumer: BrokerConsumer) -> None:
         plain = plain_message(message)
@@ -85,12 +90,12 @@ class Custody:
             if held.consumer is consumer and not held.is_acknowledged and self._worker.take_back(held.message):
                 self.give_back(held.message)
 
-    def keep_copying(self, stopping: threading.Event) -> None:
-        while not stopping.wait(_CHECK_SECONDS):
-            now = time.monotonic()
-            for held in list(self._held.values()):
-                if held.copy_at <= now and not (held.is_acknowledged or self._store.outage.just_failed):
-                    self._copy_or_try_later(held)
+    def _copy_what_is_due(self) -> float:
+        now = time.monotonic()
+        for held in list(self._held.values()):
+            if held.copy_at <= now and not (held.is_acknowledged or self._store.outage.just_failed):
+                self._copy_or_try_later(held)
+        return _CHECK_SECONDS
 
     def _copy_or_try_later(self, held: Held) -> None:
         try:

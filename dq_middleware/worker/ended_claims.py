@@ -3,16 +3,17 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 
 from ..store.operations import EndedClaim
 
 
 class EndedClaims:
-    def __init__(self, has_news: threading.Event) -> None:
-        #: The latest time at which the dispatcher must call Redis, by `time.monotonic()`.
+    def __init__(self, notify_poller: Callable[[], None]) -> None:
+        #: The latest time at which the poller must call Redis, by `time.monotonic()`.
         self.report_at = math.inf
         self._ended: list[EndedClaim] = []
-        self._has_news = has_news
+        self._notify_poller = notify_poller
         self._lock = threading.Lock()
 
     def add(self, ended: EndedClaim) -> None:
@@ -25,7 +26,7 @@ class EndedClaims:
             is_sooner = report_at < self.report_at
             self.report_at = min(report_at, self.report_at)
         if is_sooner:
-            self._has_news.set()
+            self._notify_poller()
 
     def take(self) -> list[EndedClaim]:
         with self._lock:

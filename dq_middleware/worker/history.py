@@ -1,8 +1,8 @@
 """Records how jobs ended, unless they succeeded. Records are written in batches, and no job waits for that."""
 
 import hashlib
+import math
 import sys
-import threading
 from collections import deque
 from contextlib import suppress
 
@@ -19,6 +19,7 @@ from ..store.ids import job_id
 from ..store.logs import Entry, Log
 from ..store.operations import Store
 from .deliveries import FollowUps, WorkerDelivery
+from .loop import Loop
 
 _RECORDS_PER_CALL = 100
 # If an outage leaves more records unwritten than this, the oldest are dropped.
@@ -35,7 +36,7 @@ class History:
         self._ends = self._skips._replace(name=logs.ENDS)
         self._dead_letter_seconds = dead_letter_seconds
         self._unwritten: deque[Entry] = deque(maxlen=_MOST_UNWRITTEN)
-        self._has_news = threading.Event()
+        self.loop = Loop("history", self._gather_and_write, runs_at_stop=True)
 
     def note_failure(self, delivery: WorkerDelivery, outcome: Outcome | None, follow_ups: FollowUps) -> None:
         error = _cause_of_failure(delivery, outcome, follow_ups)
@@ -79,8 +80,7 @@ class History:
         record = {"actor": str(actor)[:LONGEST_TEXT], "queue": q_name(queue), **details}
         if self._store.has_redis:
             self._unwritten.extend(Entry(log, job_id(message_id), record) for log in wanted if log.most)
-            if not self._has_news.is_set():
-                self._has_news.set()
+            self.loop.notify()
 
     def write(self) -> None:
         while self._unwritten:
@@ -91,24 +91,17 @@ class History:
                 self._unwritten.extendleft(reversed(batch))
                 raise
 
-    def interrupt_wait(self) -> None:
-        self._has_news.set()
-
-    def keep_writing(self, stopping: threading.Event) -> None:
-        is_last = False
-        while not is_last:
-            self._has_news.wait(_RETRY_SECONDS if self._unwritten else None)
-            if self._unwritten and self._unwritten[-1].log is self._skips:
-                stopping.wait(_GATHER_SECONDS)
-            self._has_news.clear()
-            is_last = stopping.is_set()
-            try:
-                # The dispatcher reports outages. If Redis is merely full, a failed record must not delay jobs.
-                with suppress(StoreError):
-                    if not self._store.outage.just_failed:
-                        self.write()
-            except ScriptError as error:
-                self._store.note_failure(error)
+    def _gather_and_write(self) -> float:
+        if self._unwritten and self._unwritten[-1].log is self._skips:
+            self.loop.stopping.wait(_GATHER_SECONDS)
+        try:
+            # The poller reports outages. If Redis is merely full, a failed record must not delay jobs.
+            with suppress(StoreError):
+                if not self._store.outage.just_failed:
+                    self.write()
+        except ScriptError as error:
+            self._store.note_failure(error)
+        return _RETRY_SECONDS if self._unwritten else math.inf
 
 
 def _blocker(delivery: WorkerDelivery) -> dict[str, object]:

@@ -1,6 +1,5 @@
 """Renews all of a process's leases and claims in one call, and corrects the recorded times of late starts."""
 
-import threading
 import time
 from collections import defaultdict
 
@@ -12,6 +11,7 @@ from ..execution.permits import Permit
 from ..store.companion import Companion
 from ..store.operations import LateStart, Store
 from ..store.replies import Claim
+from .loop import Loop
 
 # Late starts are gathered for this long, so that a burst of them costs one call.
 _CORRECTION_DELAY = 0.02
@@ -27,12 +27,12 @@ class LeaseRenewer:
         self._store = store
         self._events = events
         self._late: list[Permit] = []
-        self._has_news = threading.Event()
+        self._renew_at = 0.0
+        self.loop = Loop("lease-renewer", self._renew_and_correct, runs_at_stop=True)
 
     def report_late_start(self, permit: Permit) -> None:
         self._late.append(permit)
-        if not self._has_news.is_set():
-            self._has_news.set()
+        self.loop.notify()
 
     def report_unheld_at_release(self, permit: Permit, ended_at: float) -> None:
         """Reports a lease that was gone at its release as lost.
@@ -53,26 +53,22 @@ class LeaseRenewer:
             key = readable_key(permit.rule.key)
             self._events.emit(LockLost(permit.job, permit.guard.name, key, "release_after" if is_spent else "lapsed"))
 
-    def interrupt_wait(self) -> None:
-        self._has_news.set()
-
-    def keep_renewing(self, stopping: threading.Event) -> None:
+    def _renew_and_correct(self) -> float:
         interval = self._store.lease / 3
-        renew_at = time.monotonic() + interval
-        while not stopping.is_set():
-            if self._has_news.wait(max(0.0, renew_at - time.monotonic())):
-                stopping.wait(_CORRECTION_DELAY)
-                self._has_news.clear()
-            try:
-                if time.monotonic() >= renew_at:
-                    renew_at = time.monotonic() + interval
-                    self._renew()
-                    self.companion.note_renewal()
-                self._correct_late_starts()
-            except (StoreError, ScriptError) as error:
-                self._store.note_failure(error)
-                if isinstance(error, StoreError):
-                    renew_at = min(renew_at, time.monotonic() + 0.25)
+        self._renew_at = self._renew_at or time.monotonic() + interval
+        if self._late:
+            self.loop.stopping.wait(_CORRECTION_DELAY)
+        try:
+            if time.monotonic() >= self._renew_at:
+                self._renew_at = time.monotonic() + interval
+                self._renew()
+                self.companion.note_renewal()
+            self._correct_late_starts()
+        except (StoreError, ScriptError) as error:
+            self._store.note_failure(error)
+            if isinstance(error, StoreError):
+                self._renew_at = min(self._renew_at, time.monotonic() + 0.25)
+        return self._renew_at - time.monotonic()
 
     def _renew(self) -> None:
         live = []

@@ -1,6 +1,5 @@
 """Checks a worker in with Redis: reports its activity, and fetches the paused actors and the cancelled jobs."""
 
-import threading
 import time
 from collections.abc import Mapping
 
@@ -9,6 +8,7 @@ from ..execution.cancellations import Cancellations
 from ..store.ids import actor_id
 from ..store.operations import CHECK_IN_SECONDS, REPORT_SECONDS, Store
 from .activity import Activity
+from .loop import Loop
 from .served_routes import ServedRoutes
 
 
@@ -21,7 +21,8 @@ class Notices:
         self._interval = min(store.lease, CHECK_IN_SECONDS)
         # A test's clock jumps, and its worker must not then look dead. So that worker does not report what it serves.
         self._lifetime = 0 if store.has_redis and store.connection.clock else 3 * self._interval
-        self._has_news = threading.Event()
+        self._due_at = time.monotonic() + self._interval
+        self.loop = Loop("notices", self._check_in_if_due)
         self._heard, self._served = "0", ""
         self._pause_ends: Mapping[str, str] = {}
 
@@ -29,7 +30,8 @@ class Notices:
         return bool(self._pause_ends) and int(self._pause_ends.get(actor_id(actor), 0)) > self._store.now()
 
     def check_in_soon(self) -> None:
-        self._has_news.set()
+        self._due_at = 0
+        self.loop.notify()
 
     def compare(self, latest_notice: str) -> None:
         """Asks for a check-in if a poll shows a new notice, or the routes have changed.
@@ -37,7 +39,7 @@ class Notices:
         This covers for a missed notification.
         """
         if latest_notice not in ("", self._heard) or self._served != self._routes.all_ids:
-            self._has_news.set()
+            self.check_in_soon()
 
     def check_in(self) -> None:
         """Checks in with Redis.
@@ -59,20 +61,13 @@ class Notices:
     def check_out(self) -> None:
         self._store.check_in("", 0, self._heard, [], {})
 
-    def keep_checking_in(self, stopping: threading.Event) -> None:
-        while not stopping.is_set():
-            self._wait_until_due()
-            self._has_news.clear()
-            # The dispatcher's poll finds out when an outage is over.
-            if stopping.is_set() or self._store.outage.just_failed:
-                continue
+    def _check_in_if_due(self) -> float:
+        if self._due_at <= time.monotonic() or self._activity.has_news():
+            self._due_at = time.monotonic() + self._interval
             try:
-                self.check_in()
+                # The poller finds out when an outage is over.
+                if not self._store.outage.just_failed:
+                    self.check_in()
             except (StoreError, ScriptError) as error:
                 self._store.note_failure(error)
-
-    def _wait_until_due(self) -> None:
-        due_at = time.monotonic() + self._interval
-        while (left := due_at - time.monotonic()) > 0:
-            if self._has_news.wait(min(left, REPORT_SECONDS)) or self._activity.has_news():
-                return
+        return min(self._due_at - time.monotonic(), REPORT_SECONDS)

@@ -1,12 +1,12 @@
 """Makes the calls that must reach Redis or the broker. Calls that fail in an outage are repeated in the background."""
 
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 
 from ..adapters.failures import is_temporary
 from ..core.errors import StoreError
 from ..core.logs import logger
+from .loop import Loop
 
 _RETRY_SECONDS = 0.5
 
@@ -15,6 +15,7 @@ Step = Callable[[], object]
 
 class PendingWrites:
     def __init__(self, note_broker_failure: Callable[[BaseException], None]) -> None:
+        self.loop = Loop("pending-writes", self._retry, runs_at_stop=True)
         self._note_broker_failure = note_broker_failure
         self._pending: deque[Sequence[Step]] = deque()
 
@@ -40,12 +41,8 @@ class PendingWrites:
     def write_later(self, steps: Sequence[Step]) -> None:
         self._pending.append(steps)
 
-    def keep_retrying(self, stopping: threading.Event) -> None:
-        while not stopping.wait(_RETRY_SECONDS):
-            self._retry()
-        self._retry()
-
-    def _retry(self) -> None:
+    def _retry(self) -> float:
         """Repeats the pending writes until one fails. That write goes to the back, so that it blocks no other."""
         while self._pending and self.write(self._pending.popleft()):
             pass
+        return _RETRY_SECONDS

@@ -1,6 +1,5 @@
 """Builds the parts of one worker process, each with what it needs, and starts and stops their threads."""
 
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -15,7 +14,6 @@ from ..adapters.worker import quieten_reconnects, worker_imports
 from ..core.acquiring import Quotas
 from ..core.errors import ConfigurationError, NewerFormatError, ScriptError, StoreError
 from ..core.events import Events
-from ..core.logs import logger
 from ..core.outcome import State
 from ..core.settings import Settings
 from ..execution.actor_spec import ActorSpec
@@ -28,7 +26,6 @@ from ..execution.permits import HeldPermits
 from ..execution.suspects import SuspectGate
 from ..execution.timeout_session import TimeoutSession
 from ..store.connection import is_same_database
-from ..store.format import Key
 from ..store.link import describe
 from ..store.operations import Store
 from ..store.outlines import WorkerSettings
@@ -39,11 +36,13 @@ from .activity import Activity
 from .completer import Completer
 from .custody import Custody
 from .deliveries import Resend, ThisThread
-from .dispatcher import Dispatcher, WorkerThreads
+from .dispatcher import Dispatcher
+from .handover import WorkerThreads
 from .history import History
 from .lease_renewer import LeaseRenewer
 from .notices import Notices
 from .pending_writes import PendingWrites
+from .poller import Poller
 from .runtime import WorkerConsumer, WorkerRuntime
 from .served_routes import ServedRoutes
 
@@ -79,8 +78,10 @@ class WorkerProcess:
         self.history = History(store, settings, broker.dead_letter_seconds)
         gate = SuspectGate(lambda: worker.load()[0] + len(threads.left_behind - threads.stuck))
         self.dispatcher = dispatcher = Dispatcher(
-            store, broker, worker, self.routes, notices, renewer.claims, gate, pending, events
-        )
+            store=store, broker=broker, worker=worker, routes=self.routes, claims=renewer.claims, gate=gate,
+            pending=pending, events=events, notify_poller=lambda: self._poller.loop.notify(),
+        )  # fmt: skip
+        self._poller: Poller = Poller(store, dispatcher, self.routes, notices)
         self._custody = (
             Custody(store, renewer.claims, worker, dispatcher, pending) if broker.takes_messages_back else None
         )
@@ -96,8 +97,12 @@ class WorkerProcess:
         executor = Executor(attempt, store, threads, settings, gate, cancellations, notices.is_paused, events, outcomes)
         completer = Completer(broker.broker, resend, pending, self.history)
         self.runtime = WorkerRuntime(actors, executor, completer, broker, dispatcher, pending.write, this_thread)
-        self._stopping = threading.Event()
-        self._loops: list[threading.Thread] = []
+
+        self._loops = [pending.loop]
+        if store.has_redis:
+            self._loops += [renewer.loop, self._poller.loop, self.history.loop, notices.loop]
+            if self._custody:
+                self._loops.append(self._custody.loop)
 
     def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 5000) -> Consumer:
         """Replaces the broker's `consume`."""
@@ -118,24 +123,17 @@ class WorkerProcess:
                 raise ConfigurationError(str(error)) from None
             except (StoreError, ScriptError) as error:
                 self._store.note_failure(error)
-            self._loops.append(self._start_loop("lease-renewer", partial(self._renewer.keep_renewing, self._stopping)))
-            self._loops.append(self._start_loop("dispatcher", self.dispatcher.keep_waking))
-            self._loops.append(self._start_loop("history", partial(self.history.keep_writing, self._stopping)))
-            self._loops.append(self._start_loop("notices", partial(self.notices.keep_checking_in, self._stopping)))
-            if self._custody:
-                self._loops.append(self._start_loop("custody", partial(self._custody.keep_copying, self._stopping)))
-            # `stop` does not wait for this thread, which has nothing to finish.
-            self._start_loop("listener", self._keep_listening)
-        self._loops.append(self._start_loop("pending-writes", partial(self._pending.keep_retrying, self._stopping)))
+            self._poller.listener.start()
+        for loop in self._loops:
+            loop.start()
 
     def stop(self) -> None:
-        self._stopping.set()
-        self._renewer.interrupt_wait()
-        self.history.interrupt_wait()
-        self.notices.check_in_soon()
+        for loop in [*self._loops, self._poller.listener]:
+            loop.stop()
         deadline = time.monotonic() + _STOP_SECONDS
-        for thread in self._loops:
-            thread.join(timeout=max(0, deadline - time.monotonic()))
+        # The listener has nothing to finish, so nobody waits for it.
+        for loop in self._loops:
+            loop.join(max(0, deadline - time.monotonic()))
         self._renewer.companion.stop()
         self.threads.close()
         self.processes.close()
@@ -153,34 +151,6 @@ class WorkerProcess:
         store.dead_letter_seconds = broker.dead_letter_seconds if broker.expires_dead_letters else None
         if heartbeat := broker.heartbeat():
             self._renewer.companion.other_calls.append(heartbeat)
-
-    def _keep_listening(self) -> None:
-        while not self._stopping.is_set():
-            try:
-                for due in self._store.connection.notifications(tick=1.0):
-                    if self._stopping.is_set():
-                        return
-                    if due is not None and due[0] == Key.NOTICE:
-                        self.notices.check_in_soon()
-                    elif due is not None and self.routes.may_serve(due[0]):
-                        self.dispatcher.expect(due[1])
-            except (StoreError, ScriptError):
-                # The poll reports outages, and still finds due jobs if Redis forbids the pub/sub channel.
-                self._stopping.wait(2.0)
-
-    def _start_loop(self, name: str, loop: Callable[[], None]) -> threading.Thread:
-        def persist() -> None:
-            """Restarts the loop after an error, since waiting jobs and held locks depend on these threads."""
-            while not self._stopping.is_set():
-                try:
-                    return loop()
-                except Exception:
-                    logger.exception("A background thread failed, and starts again.")
-                    self._stopping.wait(1.0)
-
-        thread = threading.Thread(target=persist, name=f"dq-{name}", daemon=True)
-        thread.start()
-        return thread
 
     def _end_timeout_thread(self) -> None:
         self._hooks.at_exit()
