@@ -1,17 +1,16 @@
-"""The permits that one job holds, from their grant until Redis has settled them."""
+"""The life of a permit, from its grant until Redis has settled it, and the permits that one job has."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 from dramatiq import RateLimitExceeded, Retry
 from dramatiq.middleware import Shutdown, SkipMessage
 
 from ..core.built_in import BoundGuard
 from ..core.errors import InvalidJobError, JobTimeoutError, JobWaits, RefusalError, ScriptError, StoreError
-from ..core.events import Events, Subject, ThrottleTripped
+from ..core.events import Events, LockLost, Subject, ThrottleTripped
 from ..core.failure_text import failure_text
 from ..core.keys import readable_key
 from ..core.kinds import DEDUPLICATE, KINDS
@@ -69,13 +68,65 @@ def is_stale(grant: Grant, rules: Iterable[Rule], lease: float) -> bool:
     )
 
 
-class Renewer(Protocol):
-    """The worker's `LeaseRenewer`."""
+class PermitLifecycle:
+    """Takes permits through their steps, for a job's guards and for `acquire` alike: keep, start and release.
 
-    leases: set[Permit]
+    The `LeaseRenewer` renews `leases`, and reports `late_starts` to Redis.
+    """
 
-    def report_late_start(self, permit: Permit) -> None: ...
-    def report_unheld_at_release(self, permit: Permit, ended_at: float) -> None: ...
+    def __init__(self, lease: float, events: Events, notify_renewer: Callable[[], None]) -> None:
+        self.leases: set[Permit] = set()
+        self.late_starts: list[Permit] = []
+        self._lease, self._events, self._notify_renewer = lease, events, notify_renewer
+
+    def keep(self, permit: Permit) -> None:
+        if permit.holder:
+            self.leases.add(permit)
+
+    def note_start(self, permits: Iterable[Permit]) -> None:
+        for permit in permits:
+            if permit.taken == "start" and not permit.started_at:
+                permit.started_at = time.monotonic()
+                if permit.is_late:
+                    self.late_starts.append(permit)
+                    self._notify_renewer()
+                    permit.started_at = time.monotonic()
+
+    def release(
+        self,
+        items: Iterable[tuple[Permit, Settlement]],
+        send: Callable[[Sequence[Settlement]], Sequence[Finding]],
+        *,
+        keeps_leases: bool = False,
+    ) -> Callable[[], None]:
+        """Stops renewing the permits, and returns the step that settles them. Repeat the step after an outage."""
+        ended_at = time.monotonic()
+        permits, settlements = zip(*items, strict=True)
+        if not keeps_leases:
+            self.leases.difference_update(permits)
+
+        def settle() -> None:
+            for permit, finding in zip(permits, send(settlements), strict=True):
+                if finding == "lost" and not self._has_lapsed_since(permit, ended_at):
+                    self.report_loss(permit)
+                elif finding == "tripped":
+                    self._events.emit(ThrottleTripped(permit.job, readable_key(permit.rule.key), permit.failure))
+
+        return settle
+
+    def report_loss(self, permit: Permit) -> None:
+        if permit.is_lost:
+            return
+        permit.is_lost = True
+        if permit.guard.kind.is_exclusive:
+            is_spent = permit.seconds_left <= 0
+            key = readable_key(permit.rule.key)
+            self._events.emit(LockLost(permit.job, permit.guard.name, key, "release_after" if is_spent else "lapsed"))
+
+    def _has_lapsed_since(self, permit: Permit, ended_at: float) -> bool:
+        """Tells whether a lease lapsed only after its user had ended, while the release was delayed."""
+        now = time.monotonic()
+        return ended_at < min(permit.renewed_at + self._lease, now + permit.seconds_left) < now
 
 
 #: The worker's `Dispatcher.release`.
@@ -89,7 +140,7 @@ _NOT_FAILURES = (
 
 @dataclass(eq=False, repr=False)
 class HeldPermits:
-    _renewer: Renewer
+    _lifecycle: PermitLifecycle
     _release: Release
     _write: Write
     _events: Events
@@ -107,22 +158,17 @@ class HeldPermits:
 
     def add(self, permit: Permit) -> None:
         self.permits.append(permit)
-        if permit.holder:
-            self._renewer.leases.add(permit)
+        self._lifecycle.keep(permit)
 
     def note_start(self) -> None:
-        for permit in self.permits:
-            if permit.taken == "start" and not permit.started_at:
-                permit.started_at = time.monotonic()
-                if permit.is_late:
-                    self._renewer.report_late_start(permit)
-                    permit.started_at = time.monotonic()
+        self._lifecycle.note_start(self.permits)
 
     def release(self, first: int, ending: Ending, error: BaseException | None = None, is_last: bool = False) -> None:
         """Settles the permits from index `first` on. A lease is kept while any part of the job is still running."""
         is_still_running = self._unfinished.is_running()
         now: list[tuple[Permit, Settlement]] = []
         later: list[tuple[Permit, Settlement]] = []
+        send = self._send
         for permit in self.permits[first:]:
             holder = permit.holder
             permit.failure = "" if error is None else _counted_failure(permit, error)
@@ -132,7 +178,9 @@ class HeldPermits:
                 holder = ""
             if permit.rule.kind == DEDUPLICATE:
                 # Freeing the key here saves the executor a separate call.
-                now += [(permit, each) for each in self._key.settlements() if is_last]
+                if is_last and (keys := self._key.settlements()):
+                    now += [(permit, each) for each in keys]
+                    send = self._send_with_key
             elif (
                 holder
                 or own_ending == "failed"
@@ -142,9 +190,10 @@ class HeldPermits:
                 granted_at = permit.grant.granted_at
                 now.append((permit, settlement(permit.encoded, own_ending, holder, granted_at, cause=permit.failure)))
         if later:
-            self._unfinished.when_ended(partial(self._settle, later))
+            self._unfinished.when_ended(lambda: self._write([self._lifecycle.release(later, self._send)]))
         if now:
-            self._settle(now, keeps_leases=is_still_running)
+            # A failure never fails the job: the call is repeated later, and leases expire anyway.
+            self._write([self._lifecycle.release(now, send, keeps_leases=is_still_running)])
         del self.permits[first:]
 
     def close(self) -> None:
@@ -153,26 +202,13 @@ class HeldPermits:
             self._unfinished.when_ended(partial(self.release, 0, "ended"))
         self._leaving = None
 
-    def _settle(self, items: list[tuple[Permit, Settlement]], *, keeps_leases: bool = False) -> None:
-        """Sends settlements to Redis.
+    def _send(self, settlements: Sequence[Settlement]) -> Sequence[Finding]:
+        return self._release(settlements, self._leaving)
 
-        A failure never fails the job: the call is repeated later, and leases expire anyway.
-        """
-        ended_at = time.monotonic()
-        permits, settlements = zip(*items, strict=True)
-        if not keeps_leases:
-            self._renewer.leases.difference_update(permits)
-
-        def call() -> None:
-            for permit, finding in zip(permits, self._release(settlements, self._leaving), strict=True):
-                if permit.rule.kind == DEDUPLICATE:
-                    self._key.is_freed = True
-                elif finding == "lost":
-                    self._renewer.report_unheld_at_release(permit, ended_at)
-                elif finding == "tripped":
-                    self._events.emit(ThrottleTripped(permit.job, readable_key(permit.rule.key), permit.failure))
-
-        self._write((call,))
+    def _send_with_key(self, settlements: Sequence[Settlement]) -> Sequence[Finding]:
+        findings = self._release(settlements, self._leaving)
+        self._key.is_freed = True
+        return findings
 
 
 def _counted_failure(permit: Permit, error: BaseException) -> str:

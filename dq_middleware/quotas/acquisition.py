@@ -208,7 +208,10 @@ class CallerPermit:
 
     def _keep(self, grant: Grant) -> None:
         rule, holder = self.rule, grant.holder
-        permit = Permit(self._subject, self.guard, rule, rule.encode(), grant.taken[0], grant, holder, grant.asked_at)
+        permit = Permit(
+            job=self._subject, guard=self.guard, rule=rule, encoded=rule.encode(), taken=grant.taken[0], grant=grant,
+            holder=holder, renewed_at=grant.asked_at,
+        )  # fmt: skip
         if holder:
             self.lease, self.fence = SharedLease(permit), grant.fence
         else:

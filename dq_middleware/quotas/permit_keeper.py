@@ -1,7 +1,6 @@
-"""Manages the permits that the callers in one process hold: renews them, settles them, and repeats failed writes."""
+"""Manages the permits of the callers in one process: renews them, settles them, and repeats failed writes."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 
@@ -11,7 +10,7 @@ from ..core.rules import Rule, Settlement, settlement
 from ..core.settings import OnStoreError
 from ..execution.permits import Permit
 from ..store.operations import Store
-from ..store.replies import Grant
+from ..store.replies import Finding, Grant
 from ..timeouts.interrupts import shielded
 from ..worker.lease_renewer import LeaseRenewer
 from ..worker.pending_writes import PendingWrites
@@ -37,21 +36,17 @@ class PermitKeeper:
 
     def keep(self, permit: Permit) -> None:
         """Records that the permit's block starts now, and begins to renew its lease or reports a late start."""
-        permit.started_at = time.monotonic()
+        self._renewer.permits.keep(permit)
+        self._renewer.permits.note_start([permit])
         if permit.holder:
-            self._renewer.leases.add(permit)
             # The block may take the GIL before the renewer's thread has run.
             self._renewer.companion.start()
-        elif permit.is_late:
-            self._renewer.report_late_start(permit)
-        else:
-            return
-        self.background.keep_running(self._renewer.loop)
+        if permit.holder or self._renewer.permits.late_starts:
+            self.background.keep_running(self._renewer.loop)
 
     def release(self, permit: Permit, rank: str) -> "Future[None]":
-        self._renewer.leases.discard(permit)
         item = settlement(permit.encoded, "ended", permit.holder, rank=rank)
-        return self.write(partial(self._release, permit, item, time.monotonic()))
+        return self.write(self._renewer.permits.release([(permit, item)], partial(self._settle, permit.rule)))
 
     def give_back(self, rule: Rule, grant: Grant) -> "Future[None]":
         return self.write(partial(self._settle, rule, grant.unused([rule.encode()])))
@@ -79,12 +74,8 @@ class PermitKeeper:
                 try_once()
         return was_tried
 
-    def _release(self, permit: Permit, item: Settlement, ended_at: float) -> None:
-        if self._settle(permit.rule, [item]) == ["lost"]:
-            self._renewer.report_unheld_at_release(permit, ended_at)
-
-    def _settle(self, rule: Rule, settlements: list[Settlement]) -> list[str]:
+    def _settle(self, rule: Rule, settlements: Sequence[Settlement]) -> Sequence[Finding]:
         with self.store.tracking_outages():
             findings = self.store.release(settlements).findings
         self.queues.ask_again(rule.resource)
-        return list(findings)
+        return findings

@@ -4,10 +4,9 @@ import time
 from collections import defaultdict
 
 from ..core.errors import ScriptError, StoreError
-from ..core.events import Events, LockLost
-from ..core.keys import readable_key
+from ..core.events import Events
 from ..core.rules import microseconds
-from ..execution.permits import Permit
+from ..execution.permits import PermitLifecycle
 from ..store.companion import Companion
 from ..store.operations import LateStart, Store
 from ..store.replies import Claim
@@ -19,44 +18,19 @@ _CORRECTION_DELAY = 0.02
 
 class LeaseRenewer:
     def __init__(self, store: Store, events: Events) -> None:
-        self.leases: set[Permit] = set()
         #: The claims to renew, by claim token.
         self.claims: dict[str, Claim] = {}
         #: It must be started before a job can take the GIL.
         self.companion = Companion(store)
         self._store = store
-        self._events = events
-        self._late: list[Permit] = []
         self._renew_at = 0.0
         self.loop = Loop("lease-renewer", self._renew_and_correct, runs_at_stop=True)
-
-    def report_late_start(self, permit: Permit) -> None:
-        self._late.append(permit)
-        self.loop.notify()
-
-    def report_unheld_at_release(self, permit: Permit, ended_at: float) -> None:
-        """Reports a lease that was gone at its release as lost.
-
-        It does not count as lost if it lapsed only after the job ended at `ended_at`, while the release was delayed.
-        """
-        now = time.monotonic()
-        lapses_at = min(permit.renewed_at + self._store.lease, now + permit.seconds_left)
-        if not ended_at < lapses_at < now:
-            self.report_loss(permit)
-
-    def report_loss(self, permit: Permit) -> None:
-        if permit.is_lost:
-            return
-        permit.is_lost = True
-        if permit.guard.kind.is_exclusive:
-            is_spent = permit.seconds_left <= 0
-            key = readable_key(permit.rule.key)
-            self._events.emit(LockLost(permit.job, permit.guard.name, key, "release_after" if is_spent else "lapsed"))
+        self.permits = PermitLifecycle(store.lease, events, self.loop.notify)
 
     def _renew_and_correct(self) -> float:
         interval = self._store.lease / 3
         self._renew_at = self._renew_at or time.monotonic() + interval
-        if self._late:
+        if self.permits.late_starts:
             self.loop.stopping.wait(_CORRECTION_DELAY)
         try:
             if time.monotonic() >= self._renew_at:
@@ -72,9 +46,9 @@ class LeaseRenewer:
 
     def _renew(self) -> None:
         live = []
-        for permit in self.leases.copy():
+        for permit in self.permits.leases.copy():
             if permit.seconds_left <= 0:
-                self.report_loss(permit)
+                self.permits.report_loss(permit)
             elif not permit.is_lost:
                 live.append(permit)
         claims = list(self.claims.values())
@@ -85,13 +59,13 @@ class LeaseRenewer:
         for permit, is_live in zip(live, self._store.renew(leases, claims), strict=True):
             if is_live:
                 permit.renewed_at = asked_at
-            elif permit in self.leases:
+            elif permit in self.permits.leases:
                 # A lease that was released meanwhile is not lost.
-                self.report_loss(permit)
+                self.permits.report_loss(permit)
 
     def _correct_late_starts(self) -> None:
         starts: defaultdict[str, list[LateStart]] = defaultdict(list)
-        late = self._late.copy()
+        late = self.permits.late_starts.copy()
         for permit in late:
             granted_at, counts_from = int(permit.grant.granted_at), permit.started_at - permit.allowed_delay
             by_grant = granted_at + microseconds(counts_from - permit.grant.asked_at)
@@ -102,4 +76,4 @@ class LeaseRenewer:
             except ScriptError as error:
                 self._store.note_failure(error)
             # Remove them only now, so that a call that failed in an outage is repeated.
-            del self._late[: len(late)]
+            del self.permits.late_starts[: len(late)]

@@ -89,7 +89,7 @@ class WorkerProcess:
 
         # Each job gets its own instance of these, when it first needs one.
         admission = partial(Admission, store, settings.max_message_bytes, set())
-        permits = partial(HeldPermits, renewer, dispatcher.release, pending.write, events)
+        permits = partial(HeldPermits, renewer.permits, dispatcher.release, pending.write, events)
         guards = partial(GuardSession, store, settings.on_store_error, events, pending.write, admission, permits)
         timeouts = partial(TimeoutSession, threads, self.processes, events)
         attempt = partial(Attempt, guards, timeouts, quotas, threads, events)
