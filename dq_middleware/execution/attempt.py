@@ -4,33 +4,27 @@ import inspect
 import operator
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeAlias, cast
 
 from dramatiq import Message
 from dramatiq.asyncio import get_event_loop_thread
 
-from ..core.acquiring import JobQuotas, Quotas
 from ..core.built_in import BoundGuard
-from ..core.costs import reported_cost, starts_on, starts_to_correct, unknown_key
 from ..core.errors import ConfigurationError, JobWaits, RetryAfter, Snooze
-from ..core.events import Events, Refused, WaitEnded
+from ..core.events import Refused, WaitEnded
 from ..core.job import Job, Next
 from ..core.outcome import Failed, PutBack, Skipped, Waiting
 from ..core.pipeline import NOT_IN_A_CHILD, AsyncStep, Step, name_of_layer
 from ..layers.skip import Skip
 from ..layers.timeout import Timeout
-from ..timeouts.async_work import AsyncWork, current_work, watch
 from ..timeouts.coroutines import is_inside_async_layer
-from ..timeouts.interrupts import Cancelled, Expired, JobScope, current_scope, shielded
-from ..timeouts.threads import TimeoutThreadPool, UnfinishedWork
+from ..timeouts.interrupts import Cancelled, Expired, current_scope, shielded
 from .actor_spec import ActorSpec
 from .async_layers import call_async_layer
 from .delivery import Delivery
-from .guard_session import GuardSession
+from .job_sessions import JobSessions, WorkerParts
 from .provider_refusals import Snoozed
-from .timeout_session import TimeoutSession
 from .waits import ended_wait
 
 
@@ -48,62 +42,23 @@ EarlyEnd: TypeAlias = Skipped | Failed | Snoozed | PutBack | Waiting
 _PRECEDENCE = (type(None), Skipped, Failed, Snoozed, PutBack, Waiting)
 
 
-@dataclass(eq=False, repr=False)
-class Attempt:
-    """The state of one job's run through its layers.
-
-    Only its own methods change that state. Its guard and timeout sessions are created when they are first needed.
-    """
-
-    _new_guards: Callable[[ActorSpec, Delivery, UnfinishedWork], GuardSession]
-    _new_timeouts: Callable[[ActorSpec, Delivery, UnfinishedWork], TimeoutSession]
-    _process_quotas: Callable[[], Quotas]
-    _threads: TimeoutThreadPool
-    _events: Events
-    actor: ActorSpec
-    delivery: Delivery
-    _call: Call
+class Attempt(JobSessions):
+    """The state of one job's run through its layers. Only its own methods change that state."""
 
     early_end: EarlyEnd | None = None
     is_in_function = False
-    #: Whether the job has raised `RetryAfter`.
-    was_refused = False
     #: Whether the worker's shutdown has interrupted the job.
     was_shut_down = False
     _began = _ended = 0.0
-    _is_closed = _has_reported_wait = False
+    _has_reported_wait = False
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None
-    _guards: GuardSession | None = None
-    _timeouts: TimeoutSession | None = None
-    _quotas: JobQuotas | None = None
 
-    def __post_init__(self) -> None:
-        self.job = self.delivery.job
-        self.scope = JobScope()
-        self._unfinished = UnfinishedWork(self._threads)
-        if not _are_the_messages_own(self._call.args, self._call.kwargs, self.job.message):
+    def __init__(self, parts: WorkerParts, actor: ActorSpec, delivery: Delivery, call: Call) -> None:
+        super().__init__(parts, actor, delivery)
+        self._call = call
+        if not _are_the_messages_own(call.args, call.kwargs, self.job.message):
             # The actor's class, or a hook, has changed the arguments on the way here.
-            self._arguments = self._call.args, self._call.kwargs
-
-    @property
-    def guards(self) -> GuardSession:
-        if self._guards is None:
-            self._guards = self._new_guards(self.actor, self.delivery, self._unfinished)
-        return self._guards
-
-    @property
-    def timeouts(self) -> TimeoutSession:
-        if self._timeouts is None:
-            self._timeouts = self._new_timeouts(self.actor, self.delivery, self._unfinished)
-        return self._timeouts
-
-    @property
-    def quotas(self) -> JobQuotas:
-        if self._quotas is None:
-            quotas = self._process_quotas().of_job(self.guards.running_job)
-            # Another of the job's threads may have been quicker.
-            self._quotas = self._quotas or quotas
-        return self._quotas
+            self._arguments = call.args, call.kwargs
 
     @property
     def run_seconds(self) -> float | None:
@@ -113,9 +68,9 @@ class Attempt:
     def report_wait(self, guards: Sequence[BoundGuard]) -> None:
         """Tells listeners, once, how long a job from the waiting room has waited."""
         seconds = self.delivery.waited_seconds
-        if seconds is not None and not self._has_reported_wait and self._events.has_listeners(WaitEnded):
+        if seconds is not None and not self._has_reported_wait and self._parts.events.has_listeners(WaitEnded):
             self._has_reported_wait = True
-            self._events.emit(ended_wait(self.delivery, seconds, guards))
+            self._parts.events.emit(ended_wait(self.delivery, seconds, guards))
 
     def run_steps(self, steps: Sequence[Step], index: int = 0) -> Any:
         """Runs the steps from `index` on.
@@ -190,35 +145,6 @@ class Attempt:
             self._record(Snoozed(type(snooze).__name__, snooze.seconds, "snooze"))
         raise JobWaits from None
 
-    def report_cost(self, cost: float, key: str | None) -> None:
-        scaled = reported_cost(cost)
-        starts = starts_to_correct(key, self.guards.running_job().starts, f"job {self.job.name!r}")
-        self.guards.keep_starts()
-        self.quotas.correct(starts, scaled)
-
-    def note_async_work(self, *, has_failed: bool) -> None:
-        """Keeps the job's locks until the tasks and executor calls that outlast its coroutine have ended."""
-        work, scope = current_work.get(), current_scope.get()
-        if not (self._guards or self._timeouts) or work is None or not work.is_running(has_failed=has_failed):
-            return
-        task = self._threads.start(partial(work.wait, has_failed=has_failed))
-        self._unfinished.add(task)
-        if scope is not None and (scope.has_expired or self.scope.has_expired):
-            self.timeouts.report_if_stuck(task, work.stack, self.scope.has_expired)
-
-    def close(self, *, has_succeeded: bool, was_interrupted: bool) -> None:
-        if self._quotas is not None:
-            if has_succeeded:
-                self._quotas.note_success()
-            self._quotas.close()
-            if was_interrupted:
-                self._unfinished.when_ended(self._quotas.release_abandoned)
-        if self._guards is not None:
-            self._guards.close()
-        if self._timeouts is not None:
-            self._timeouts.close()
-        self._is_closed = True
-
     @property
     def _will_be_back(self) -> bool:
         return self.early_end is not None and not isinstance(self.early_end, Skipped)
@@ -230,18 +156,6 @@ class Attempt:
             isinstance(step, list | AsyncStep) or (isinstance(step, Timeout) and step.isolation != "process")
             for step in steps
         )
-
-    def _hold_rate_keys(self, error: RetryAfter) -> Snoozed | Failed:
-        starts = self.guards.running_job().starts
-        named = starts if error._key is None else starts_on(error._key, starts)
-        is_acquired = self._quotas.hold_acquired_key(error) if self._quotas else error._has_held_key
-        is_unknown = error._key is not None and not (named or is_acquired)
-        # Even if the key is unknown, the provider has refused the job, so all the job's rate limit keys are held.
-        self.was_refused = True
-        end = self.guards.note_retry_after([*(starts if is_unknown else named), *error._permit_starts], error)
-        if is_unknown:
-            raise unknown_key("RetryAfter", error._key, starts, f"job {self.job.name!r}") from error
-        return end
 
     def _record(self, end: EarlyEnd) -> None:
         if _PRECEDENCE.index(type(end)) >= _PRECEDENCE.index(type(self.early_end)):
@@ -257,7 +171,7 @@ class Attempt:
         if self._guards is not None:
             self._guards.note_refusal()
         self.delivery.ended_by = type(layer).__name__, ""
-        self._events.emit(Refused(self.delivery.subject, type(layer).__name__, "skip", ""))
+        self._parts.events.emit(Refused(self.delivery.subject, type(layer).__name__, "skip", ""))
         self._stop(Skipped())
 
     def _through_guards(self, guards: list[BoundGuard], inner: Callable[[], Any], is_outermost: bool) -> Any:
@@ -299,21 +213,6 @@ class Attempt:
             self.delivery.ended_by = self.delivery.ended_by if self.early_end else (name_of_layer(layer), "")
             return self._stop(Skipped())
         return results[-1] if own is None else own
-
-    def _following_async_work(self, call: Callable[..., Any], *args: Any) -> Any:
-        if loop_thread := get_event_loop_thread():
-            watch(loop_thread.loop)
-        token, has_failed = current_work.set(AsyncWork()), True
-        try:
-            result, has_failed = call(*args), False
-            return result
-        except (Snooze, JobWaits):
-            has_failed = False
-            raise
-        finally:
-            with shielded():
-                self.note_async_work(has_failed=has_failed)
-                current_work.reset(token)
 
 
 def _are_the_messages_own(args: tuple[Any, ...], kwargs: dict[str, Any], message: Message[Any]) -> bool:

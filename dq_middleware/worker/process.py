@@ -22,6 +22,7 @@ from ..execution.attempt import Attempt
 from ..execution.cancellations import Cancellations
 from ..execution.executor import Executor
 from ..execution.guard_session import GuardSession
+from ..execution.job_sessions import WorkerParts
 from ..execution.permits import HeldPermits
 from ..execution.suspects import SuspectGate
 from ..execution.timeout_session import TimeoutSession
@@ -92,7 +93,8 @@ class WorkerProcess:
         permits = partial(HeldPermits, renewer.permits, dispatcher.release, pending.write, events)
         guards = partial(GuardSession, store, settings.on_store_error, events, pending.write, admission, permits)
         timeouts = partial(TimeoutSession, threads, self.processes, events)
-        attempt = partial(Attempt, guards, timeouts, quotas, threads, events)
+        parts = WorkerParts(new_guards=guards, new_timeouts=timeouts, quotas=quotas, threads=threads, events=events)
+        attempt = partial(Attempt, parts)
 
         executor = Executor(attempt, store, threads, settings, gate, cancellations, notices.is_paused, events, outcomes)
         completer = Completer(broker.broker, resend, pending, self.history)
