@@ -3,7 +3,6 @@
 import os
 import socket
 import time
-from collections.abc import Callable
 from urllib.parse import quote
 
 from dramatiq import Broker
@@ -37,7 +36,6 @@ class App:
         self.settings = settings
         self.actors: dict[str, ActorSpec] = {}
         self.this_thread = ThisThread()
-        self.new_background: Callable[[], Background] = Background
         self.events = Events()
         log_events(self.events)
         self._store_outage = Outage("store", self.events, self._note_hold_up)
@@ -49,10 +47,8 @@ class App:
         if client is None and adapter.needs_store:
             raise ConfigurationError(NO_REDIS)
         confirm_sends(broker)
-        has_subclass = take_over_base_enqueue(broker, lambda *send: self._joiner.take_over(*send))
+        self.has_subclass = take_over_base_enqueue(broker, lambda *send: self._joiner.take_over(*send))
         self.transport, join, flush = adapter.transport(), broker.join, broker.flush
-        # The test kit replaces the transport, and with it the subclass.
-        self._subclass_transport = self.transport if has_subclass else None
         self.connect(None if client is None else Connection(client, namespace))
         adapter.wrap("enqueue", lambda message, *, delay=None: self._sender.enqueue(message, delay=delay))
         adapter.wrap("join", lambda *args, **options: queues.join(join, adapter, self.store, *args, **options))
@@ -61,10 +57,10 @@ class App:
     def connect(self, connection: Connection | None) -> None:
         """Rebuilds the parts that depend on the connection, or on the process's id."""
         self.connection = connection
-        self.store = self._new_store()
+        self.store = self.new_store()
         self._quotas: dict[int, ProcessQuotas] = {}
         transport, adapter, store, events = self.transport, self.adapter, self.store, self.events
-        has_subclass, most_bytes = transport is self._subclass_transport, self.settings.max_message_bytes
+        has_subclass, most_bytes = self.has_subclass, self.settings.max_message_bytes
         self._joiner = Joiner(transport, has_subclass, adapter, store, self.actors, events, most_bytes)
         self._sender = Sender(transport, self._joiner, adapter, store, self.actors, self.this_thread, events)
 
@@ -74,7 +70,7 @@ class App:
         A forked process gets new ones, since it does not own its parent's threads and permits.
         """
         if (pid := os.getpid()) not in self._quotas:
-            keeper = PermitKeeper(self._new_store(), self.events, self.settings.on_store_error, self.new_background())
+            keeper = PermitKeeper(self.new_store(), self.events, self.settings.on_store_error, Background())
             self._quotas.setdefault(pid, ProcessQuotas(keeper))
         return self._quotas[pid]
 
@@ -84,7 +80,7 @@ class App:
             worker, self.adapter, self.store, self.actors, resend, here, self.events, self.settings, self.quotas
         )
 
-    def _new_store(self) -> Store:
+    def new_store(self) -> Store:
         worker = f"{quote(socket.gethostname(), safe='')}:{os.getpid()}"
         return Store(self.connection, worker, self.settings.lease, self.settings.max_waiting, self._store_outage)
 

@@ -75,10 +75,6 @@ class CallerPermit:
         self._subject, self._requester = Subject(CALLER, "", ""), Requester()
         self._writes: list[Future[None]] = []
 
-    @property
-    def is_waiting(self) -> bool:
-        return (request := self._request) is not None and not request.answer.done()
-
     def __del__(self) -> None:
         if not self._was_entered:
             text = f"{self.guard.name}.acquire() took no permit: use it in `with` or `async with`."
@@ -92,7 +88,7 @@ class CallerPermit:
                     f"`with {self.guard.name}.acquire()` would block the event loop: use `async with`."
                 )
             for answer, until in self._waits():
-                self._background.wait(answer, until, self)
+                self._background.wait(answer, until)
         except BaseException:
             self.close(None)
             raise
@@ -102,7 +98,7 @@ class CallerPermit:
         self._open()
         try:
             for answer, until in self._waits():
-                await self._background.wait_async(answer, until, self)
+                await self._background.wait_async(answer, until)
         except BaseException:
             self.close(None)
             raise

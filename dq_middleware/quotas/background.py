@@ -45,14 +45,14 @@ class Background:
     def keep_running(self, loop: Loop) -> None:
         loop.start()
 
-    def wait(self, future: "Future[Any]", until: float, waiter: object = None) -> None:
-        """Waits until the future is done, or until the time `until`. Only the test kit uses `waiter`."""
+    def wait(self, future: "Future[Any]", until: float) -> None:
+        """Waits until the future is done, or until the time `until`."""
         # A job's timeout reaches its thread only between waits.
         longest = WAIT_SLICE if current_job() else 3600
         while not future.done() and (left := until - self.now()) > 0:
             wait([future], min(left, longest))
 
-    async def wait_async(self, future: "Future[Any]", until: float, waiter: object = None) -> None:
+    async def wait_async(self, future: "Future[Any]", until: float) -> None:
         loop, is_done = asyncio.get_running_loop(), asyncio.Event()
         future.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(is_done.set))
         timer = None if until == math.inf else loop.call_later(until - self.now(), is_done.set)

@@ -7,7 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest.mock import patch
 
 from ..core.job import current_job
 from ..quotas.acquisition import CallerPermit
@@ -34,7 +36,20 @@ class ClockedBackground(Background):
         self._is_job_running = is_job_running
         # The task or thread that uses each permit for a lock or slot.
         self._users: dict[CallerPermit, object] = {}
+        # The permit that is about to wait for each future.
+        self._waiters: dict[Future[Any], CallerPermit] = {}
         self._running = threading.RLock()
+
+    def noting_waiters(self) -> AbstractContextManager[object]:
+        waits = CallerPermit._waits
+
+        def noted_waits(permit: CallerPermit) -> Iterator[tuple["Future[Any]", float]]:
+            for answer, until in waits(permit):
+                if permit._background is self:
+                    self._waiters[answer] = permit
+                yield answer, until
+
+        return patch.object(CallerPermit, "_waits", noted_waits)
 
     def now(self) -> float:
         return self._now()
@@ -51,20 +66,21 @@ class ClockedBackground(Background):
             while self._tasks and self._tasks[0][0] <= self.now() + _TICK:
                 heapq.heappop(self._tasks)[2]()
 
-    def wait(self, future: "Future[Any]", until: float, waiter: object = None) -> None:
-        for _ in self._pauses(future, until, waiter):
+    def wait(self, future: "Future[Any]", until: float) -> None:
+        for _ in self._pauses(future, until):
             time.sleep(_PAUSE_SECONDS)
 
-    async def wait_async(self, future: "Future[Any]", until: float, waiter: object = None) -> None:
-        for _ in self._pauses(future, until, waiter):
+    async def wait_async(self, future: "Future[Any]", until: float) -> None:
+        for _ in self._pauses(future, until):
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    def _pauses(self, future: "Future[Any]", until: float, waiter: object) -> Iterator[None]:
+    def _pauses(self, future: "Future[Any]", until: float) -> Iterator[None]:
         """Moves the test's clock until the wait is over.
 
         It yields while another task or thread holds the lock or slot, since only real time can end that hold.
         """
         began, real_deadline = self.now(), time.monotonic() + until - self.now()
+        waiter = self._waiters.pop(future, None)
         next_time: float | None = None
         while True:
             with self._running:
@@ -95,10 +111,14 @@ class ClockedBackground(Background):
         next_job = math.inf if current_job() else self._run_jobs()
         return min(next_job, self._tasks[0][0] if self._tasks else math.inf)
 
-    def _is_shared(self, waiter: object) -> bool:
-        if not isinstance(waiter, CallerPermit) or waiter.guard.kind.counts_starts:
+    def _is_shared(self, waiter: CallerPermit | None) -> bool:
+        if waiter is None or waiter.guard.kind.counts_starts:
             return False
         own = asyncio.current_task() if is_in_async_task() else threading.current_thread()
         self._users = {permit: user for permit, user in self._users.items() if permit.is_open} | {waiter: own}
-        others = (permit for permit, user in self._users.items() if user is not own and not permit.is_waiting)
+        others = (permit for permit, user in self._users.items() if user is not own and not _is_waiting(permit))
         return any(permit.rule.resource == waiter.rule.resource for permit in others)
+
+
+def _is_waiting(permit: CallerPermit) -> bool:
+    return (request := permit._request) is not None and not request.answer.done()

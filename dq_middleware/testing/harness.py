@@ -30,11 +30,11 @@ from ..store.operations import Arrival
 from ..store.replies import Refusal
 from ..timeouts.interrupts import shielded
 from ..worker.runtime import WorkerConsumer
+from . import stand_ins
 from .clocked_background import ClockedBackground
 from .event_loop import LoopOfTheTest
 from .quick_store import quick_client
 from .record import JobRecord, Recorder, State
-from .stand_ins import keep_jobs_on_this_thread, middleware_without_servers, use_event_loop
 from .transport import Transport
 
 _EPOCH = 1_700_000_000_000_000
@@ -74,25 +74,26 @@ class Harness:
             exits.callback(app.connect, app.connection)
             # No worker dies here, and no thread renews a lease while the clock jumps.
             exits.enter_context(patch.object(app, "settings", replace(app.settings, lease=LONGEST_SECONDS)))
-            exits.enter_context(patch.object(app, "transport", self._transport.enqueue))
+            exits.enter_context(patch.multiple(app, transport=self._transport.enqueue, has_subclass=False))
             # The harness keeps the records, so the broker need not.
             for name in ("count_waiting", "woken_job_ended"):
                 exits.enter_context(patch.object(app.adapter, name, lambda *_: None))
             for name in ("dead_letter", "open_admin"):
                 exits.enter_context(patch.object(app.adapter, name, getattr(self._transport, name)))
-            exits.enter_context(patch.object(app, "new_background", lambda: self._background))
+            stand_ins.use_background(app, self._background, exits)
             exits.enter_context(patch.object(HasQuotas, "_broker_under_test", self._broker))
             app.connect(Connection(quick_client(), "test", lambda: self._clock))
             self._worker = worker = app.new_process(self._transport)
+            stand_ins.ignore_real_time(worker, exits)
             exits.callback(worker.stop)
-            app.store.connection.check_in_at_once = self._check_in
+            stand_ins.check_in_on_notice(app.store.connection, self._check_in, exits)
             self._consumer = WorkerConsumer(BrokerConsumer(app.adapter, self._transport), worker.runtime.complete)
             exits.enter_context(patch.object(middleware, "_process", worker))
-            stack = [*middleware_without_servers(self._broker, exits), self._recorder]
+            stack = [*stand_ins.middleware_without_servers(self._broker, exits), self._recorder]
             exits.enter_context(patch.object(self._broker, "middleware", stack))
-            keep_jobs_on_this_thread(exits)
+            stand_ins.keep_jobs_on_this_thread(exits)
             self._event_loop = LoopOfTheTest()
-            use_event_loop(self._broker, self._event_loop, exits)
+            stand_ins.use_event_loop(self._broker, self._event_loop, exits)
             offset = message_clock() - self._clock // 1000
             exits.enter_context(message_clock_replaced(lambda: offset + self._clock // 1000))
             exits.callback(app.events.listen(Refused, self._recorder.note_refusal))

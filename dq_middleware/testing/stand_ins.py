@@ -1,7 +1,10 @@
 """What the harness puts in place of the parts of an app that need a server, another thread or another process."""
 
+import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
 from typing import Any, cast
 from unittest.mock import patch
 
@@ -12,10 +15,17 @@ from dramatiq.rate_limits.backends import StubBackend as StubRateLimits
 from dramatiq.results import Results
 from dramatiq.results.backends import StubBackend as StubResults
 
+from ..app import App
 from ..core.job import Job
 from ..core.pipeline import Pipeline
 from ..execution.actor_spec import ActorSpec
 from ..layers.timeout import Timeout
+from ..quotas.permit_keeper import PermitKeeper
+from ..quotas.process_quotas import ProcessQuotas
+from ..store.admin import notices
+from ..store.connection import Connection
+from ..worker.process import WorkerProcess
+from .clocked_background import ClockedBackground
 from .event_loop import LoopOfTheTest
 
 # Dramatiq's Prometheus works only under the `dramatiq` command. django-dramatiq's DbConnectionsMiddleware would close
@@ -33,6 +43,35 @@ def middleware_without_servers(broker: Broker, exits: ExitStack) -> list[Middlew
         elif isinstance(middleware, GroupCallbacks):
             exits.enter_context(patch.object(middleware, "rate_limiter_backend", StubRateLimits()))
     return [middleware for middleware in broker.middleware if type(middleware).__name__ not in _LEFT_OUT]
+
+
+def use_background(app: App, background: ClockedBackground, exits: ExitStack) -> None:
+    @cache
+    def quotas_in(pid: int) -> ProcessQuotas:
+        return ProcessQuotas(PermitKeeper(app.new_store(), app.events, app.settings.on_store_error, background))
+
+    exits.enter_context(patch.object(app, "quotas", lambda: quotas_in(os.getpid())))
+    exits.enter_context(background.noting_waiters())
+
+
+def ignore_real_time(worker: WorkerProcess, exits: ExitStack) -> None:
+    # The real lengths of jobs mean nothing on the test's clock.
+    exits.enter_context(patch.object(worker.dispatcher.claimer.pace, "note", lambda seconds: None))
+    # The clock jumps, and the worker must not then look dead. So it does not report what it serves or does.
+    exits.enter_context(patch.object(worker.notices, "_lifetime", 0))
+    exits.enter_context(patch.object(worker.notices._activity, "report", dict))
+
+
+def check_in_on_notice(own: Connection, check_in: Callable[[], None], exits: ExitStack) -> None:
+    """Makes the worker check in when an operator's command waits for it, since it has no thread that would."""
+    wait_until_heard = notices.wait_until_heard
+
+    def check_in_first(connection: Connection, *args: Any, **options: Any) -> bool:
+        if connection is own:
+            check_in()
+        return wait_until_heard(connection, *args, **options)
+
+    exits.enter_context(patch.object(notices, "wait_until_heard", check_in_first))
 
 
 def use_event_loop(broker: Broker, loop: LoopOfTheTest, exits: ExitStack) -> None:

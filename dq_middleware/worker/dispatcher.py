@@ -59,7 +59,7 @@ class Dispatcher:
     ) -> None:  # fmt: skip
         self._store, self._broker, self._worker, self._routes = store, broker, worker, routes
         self._pending, self._events = pending, events
-        self._pace = pace = Pace(worker.threads, is_real_time=store.has_redis and store.connection.clock is None)
+        self._pace = pace = Pace(worker.threads)
         self._handover = handover = Handover(worker=worker, claims=claims, read=self._read, give_back=self.give_back)
         self._successors = handover.successors
         self.forget = handover.forget

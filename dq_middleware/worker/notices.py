@@ -19,8 +19,7 @@ class Notices:
         self._routes = routes
         self._cancellations = cancellations
         self._interval = min(store.lease, CHECK_IN_SECONDS)
-        # A test's clock jumps, and its worker must not then look dead. So that worker does not report what it serves.
-        self._lifetime = 0 if store.has_redis and store.connection.clock else 3 * self._interval
+        self._lifetime = 3 * self._interval
         self._due_at = time.monotonic() + self._interval
         self.loop = Loop("notices", self._check_in_if_due)
         self._heard, self._served = "0", ""
@@ -49,7 +48,7 @@ class Notices:
         interrupted: list[str] = []
         while True:
             self._served = self._routes.all_ids
-            report = self._activity.report() if self._lifetime else {}
+            report = self._activity.report()
             notice = self._store.check_in(self._served, self._lifetime, self._heard, interrupted, report)
             self._pause_ends = dict(notice.paused_actors)
             requests = ((job, int(asked_at)) for job, asked_at in notice.cancels)

@@ -11,17 +11,14 @@ _GATHER_SECONDS = 0.008
 
 
 class Pace:
-    def __init__(self, threads: int, *, is_real_time: bool) -> None:
-        """Job lengths are ignored unless `is_real_time` is true, since they mean nothing on a test's clock."""
+    def __init__(self, threads: int) -> None:
         self.is_short = self.is_brief = False
         self._most_ahead = min(_MOST_AHEAD, _AHEAD_PER_THREAD * threads)
-        self._is_real_time = is_real_time
         self._seconds = 1.0
 
     def note(self, seconds: float) -> None:
-        if self._is_real_time:
-            self._seconds = mean = (min(self._seconds, 0.1) * 3 + seconds) / 4
-            self.is_short, self.is_brief = mean < _SHORT_SECONDS, _BRIEF_SECONDS[0] <= mean < _BRIEF_SECONDS[1]
+        self._seconds = mean = (min(self._seconds, 0.1) * 3 + seconds) / 4
+        self.is_short, self.is_brief = mean < _SHORT_SECONDS, _BRIEF_SECONDS[0] <= mean < _BRIEF_SECONDS[1]
 
     @property
     def ahead(self) -> int:
