@@ -38,8 +38,8 @@ class App:
         self.this_thread = ThisThread()
         self.events = Events()
         log_events(self.events)
-        self._store_outage = Outage("store", self.events, self._note_hold_up)
-        self.adapter = adapter = adapter_for(broker, Outage("broker", self.events, self._note_hold_up))
+        self._store_outage = Outage("store", self.events, self._note_pile_up)
+        self.adapter = adapter = adapter_for(broker, Outage("broker", self.events, self._note_pile_up))
 
         own_client, own_namespace = adapter.own_redis()
         client = client or own_client
@@ -75,15 +75,15 @@ class App:
         return self._quotas[pid]
 
     def new_process(self, worker: WorkerThreads) -> WorkerProcess:
-        resend, here = self._sender.put_back, self.this_thread
         return WorkerProcess(
-            worker, self.adapter, self.store, self.actors, resend, here, self.events, self.settings, self.quotas
-        )
+            worker=worker, broker=self.adapter, store=self.store, actors=self.actors, resend=self._sender.put_back,
+            this_thread=self.this_thread, events=self.events, settings=self.settings, quotas=self.quotas,
+        )  # fmt: skip
 
     def new_store(self) -> Store:
         worker = f"{quote(socket.gethostname(), safe='')}:{os.getpid()}"
         return Store(self.connection, worker, self.settings.lease, self.settings.max_waiting, self._store_outage)
 
-    def _note_hold_up(self) -> None:
+    def _note_pile_up(self) -> None:
         if self.connection is not None:
             self.connection.held_up_at = time.time()

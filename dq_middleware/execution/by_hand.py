@@ -18,7 +18,7 @@ from .guard_session import Checkpoint
 
 
 class _Skipped:
-    """Replaces None as a skipped job's result on an event loop, where the caller may await the result."""
+    """Replaces None as a skipped job's result on an event loop, where that result may be awaited."""
 
     def __await__(self) -> Generator[None, None, None]:
         yield from ()

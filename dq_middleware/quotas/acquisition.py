@@ -1,4 +1,4 @@
-"""The life of one permit from `acquire`: waiting for it, holding it and releasing it."""
+"""The life of one permit from `acquire`: waiting for it, using it and releasing it."""
 
 import itertools
 import os
@@ -41,14 +41,15 @@ class SharedLease:
         self._users = 1
         self._lock = threading.Lock()
 
-    def join(self) -> bool:
-        """Adds a user of the lease. Returns False if the lease has already been released."""
+    def add_user(self) -> bool:
+        """Returns False if the lease has already been released."""
         with self._lock:
-            self._users += self._users > 0
+            if self._users > 0:
+                self._users += 1
             return self._users > 0
 
-    def leave(self) -> bool:
-        """Removes a user of the lease, and returns whether that was the last user."""
+    def remove_user(self) -> bool:
+        """Returns whether that was the last user."""
         with self._lock:
             self._users -= 1
             return self._users == 0
@@ -141,7 +142,7 @@ class CallerPermit:
             self.is_open = False
 
     def leave_lease(self) -> None:
-        if self.lease and self.lease.leave():
+        if self.lease and self.lease.remove_user():
             self._writes.append(self._keeper.release(self.lease.permit, self._requester.rank))
 
     def _hold_other_key(self, error: RetryAfter) -> None:
@@ -173,7 +174,7 @@ class CallerPermit:
         """
         began = self._background.now()
         for tries in itertools.count():
-            request = self._request = Request(self.rule, self._requester, began, began + self._timeout)
+            request = self._request = Request(self.rule, self._requester, began, deadline=began + self._timeout)
             answer_by = self._background.now() + _ANSWER_SECONDS
             with shielded():
                 self._keeper.queues.add(request)
@@ -236,8 +237,8 @@ class CallerPermit:
             f"{self.guard.name} has given no permit on key {readable_key(self.rule.key)!r} within {self._timeout:g} s"
             f"{', since Redis is away' if request.outage else ''}."
         )
-        if request.room_at is not None:
-            error.retry_after = max(0.0, request.room_at - self._background.now())
+        if request.capacity_at is not None:
+            error.retry_after = max(0.0, request.capacity_at - self._background.now())
         raise error from request.outage
 
 

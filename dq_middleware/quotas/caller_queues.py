@@ -41,7 +41,7 @@ class Request:
     #: Whether Redis has refused the request at least once. Only then does its deadline apply.
     was_refused: bool = False
     #: Both are set when the request gives up: when there may be capacity, and the outage that the request met.
-    room_at: float | None = None
+    capacity_at: float | None = None
     outage: StoreError | None = None
 
 
@@ -58,7 +58,7 @@ class _Queue:
     is_asking: bool = False
     #: Whether Redis has refused the first request in the queue, so that a new request need not ask.
     is_blocked: bool = False
-    room_at: float | None = None
+    capacity_at: float | None = None
     outage: StoreError | None = None
     gave_up: int = 0
 
@@ -122,7 +122,7 @@ class CallerQueues:
         queue.requests.pop(request, None)
         queue.oversize.discard(request)
         queue.gave_up += 1
-        request.room_at, request.outage = queue.room_at, queue.outage
+        request.capacity_at, request.outage = queue.capacity_at, queue.outage
 
     def _ask_by(self, queue: _Queue, at: float) -> None:
         if at < queue.due_at:
@@ -161,7 +161,7 @@ class CallerQueues:
             elif queue.oversize and permits.seconds_until_due is None:
                 self._go_on(queue, queue.oversize_for)
             elif permits.seconds_until_due is not None:
-                # This call has left a ticket in Redis, which another call must remove.
+                # This call has put this process in Redis's queue of callers, from which another call must remove it.
                 self._go_on(queue, 0)
             else:
                 # Callers that gave up are reported with the next request, or else in a separate call.
@@ -180,7 +180,7 @@ class CallerQueues:
                 except InvalidStateError:
                     unwanted.append((request.rule, answer))
                 continue
-            queue.room_at = None if answer.retry_after is None else self._background.now() + answer.retry_after
+            queue.capacity_at = None if answer.retry_after is None else self._background.now() + answer.retry_after
             if request in queue.requests and answer.oversize_for is not None:
                 self._refuse(queue, request)
                 if request in queue.requests:
@@ -212,7 +212,7 @@ class CallerQueues:
         """Handles a failed call to Redis, and returns the seconds until the next try, or None if no caller is left."""
         _bring_back(queue, list(queue.oversize))
         if isinstance(error, StoreError) and self._waits_for_store():
-            queue.outage, queue.room_at = error, None
+            queue.outage, queue.capacity_at = error, None
             self._refuse_all(queue)
         else:
             while queue.requests:

@@ -35,7 +35,7 @@ class _Lender:
 
     def lend(self, resource: str) -> int | None:
         for permit in self._enclosing:
-            if permit.is_open and permit.rule.resource == resource and permit.lease and permit.lease.join():
+            if permit.is_open and permit.rule.resource == resource and permit.lease and permit.lease.add_user():
                 self._lent.append(permit)
                 return permit.fence
         return self._quotas.borrow(resource)

@@ -1,6 +1,6 @@
 """Permits and cost reports inside a job.
 
-They differ from those outside a job: the job's tenant is charged, the job may already hold the lock, and it reports the
+They differ from those outside a job: the job's tenant is charged, the job may already have the lock, and it reports the
 costs of its own layers.
 """
 
@@ -63,7 +63,7 @@ class QuotasOfJob:
         return tuple(each for each in _enclosing.get() if each.is_open and each._owner is self)
 
     def borrow(self, resource: str) -> int | None:
-        """Returns the fence of a lock or slot that the job's layers hold. Call `give_back` once it is not needed."""
+        """Returns the fence of a lock or slot that the job's layers have. Call `give_back` once it is not needed."""
         return self.job().fences.get(resource)
 
     def give_back(self, resource: str) -> None:
@@ -124,7 +124,7 @@ class _PermitInJob(CallerPermit):
         outer = next((each for each in enclosing if each.rule.resource == resource), None)
         if (fence := self._owner.borrow(resource)) is not None:
             self.fence, self._is_borrowed = fence, True
-        elif outer and outer.lease and outer.lease.join():
+        elif outer and outer.lease and outer.lease.add_user():
             self.lease, self.fence = outer.lease, outer.fence
         else:
             yield from super()._waits()

@@ -1,6 +1,6 @@
 """Lets a forked process call a function in the process that made it.
 
-A fork has a copy of its parent's permits. Only the parent knows which of them it still holds, and which costs have been
+A fork has a copy of its parent's permits. Only the parent knows which of them it still has, and which costs have been
 reported. Two copies of one refund would let jobs past the limit.
 """
 
@@ -76,12 +76,12 @@ def _listen(receiving: socket.socket) -> None:
                 threading.Thread(target=_answer, args=[Connection(descriptor)], name="dq-forks", daemon=True).start()
 
 
-def _answer(caller: Connection) -> None:
-    with caller, suppress(OSError, EOFError):
-        number, args, kwargs = caller.recv()
+def _answer(fork: Connection) -> None:
+    with fork, suppress(OSError, EOFError):
+        number, args, kwargs = fork.recv()
         reply: tuple[object, Exception | None]
         try:
             reply = (call(*args, **kwargs) if (call := _offered.get(number)) else None), None
         except Exception as error:
             reply = None, error
-        caller.send(reply)
+        fork.send(reply)

@@ -77,7 +77,7 @@ class ClockedBackground(Background):
     def _pauses(self, future: "Future[Any]", until: float) -> Iterator[None]:
         """Moves the test's clock until the wait is over.
 
-        It yields while another task or thread holds the lock or slot, since only real time can end that hold.
+        It yields while another task or thread has the lock or slot, since only real time can free it.
         """
         began, real_deadline = self.now(), time.monotonic() + until - self.now()
         waiter = self._waiters.pop(future, None)

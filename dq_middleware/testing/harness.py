@@ -98,7 +98,7 @@ class Harness:
             exits.enter_context(message_clock_replaced(lambda: offset + self._clock // 1000))
             exits.callback(app.events.listen(Refused, self._recorder.note_refusal))
             exits.callback(app.events.listen(AttemptEnded, self._recorder.note_end))
-            exits.callback(app.events.listen(Joined, self._recorder.note_join))
+            exits.callback(app.events.listen(Joined, self._recorder.note_entry))
             self._exits = exits.pop_all()
         return self
 
@@ -115,7 +115,7 @@ class Harness:
         message_id = message if isinstance(message, str) else message.message_id
         if message_id not in self._recorder.records:
             raise KeyError(f"{message} has not been sent to this harness's broker.")
-        self._look_up({message_id} & self._recorder.joined)
+        self._look_up({message_id} & self._recorder.entered)
         return self._recorder.records[message_id]
 
     def jobs(self, state: State | None = None, *, actor: str | None = None) -> list[JobRecord]:
@@ -129,7 +129,7 @@ class Harness:
             check_choice(state, "state", get_args(State))
         if actor is not None:
             check_choice(actor, "actor", sorted(self._broker.actors))
-        self._look_up(self._recorder.joined)
+        self._look_up(self._recorder.entered)
         return [
             record
             for record in self._recorder.records.values()

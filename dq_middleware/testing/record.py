@@ -42,13 +42,13 @@ class Recorder(Middleware):
         self.records: dict[str, JobRecord] = {}
         self._began: dict[str, float] = {}
         #: The ids of the jobs that have been sent to the waiting room, until a worker has them.
-        self.joined: set[str] = set()
+        self.entered: set[str] = set()
         self._waits: set[str] = set()
 
     @contextmanager
     def attempt(self, message: MessageProxy, now: float) -> Iterator[JobRecord]:
         record = self.records[message.message_id]
-        self.joined.discard(message.message_id)
+        self.entered.discard(message.message_id)
         waited_for = record.layer, record.key
         record.state, record.layer, record.key, record.error = "running", None, None, None
         self._began[message.message_id] = now
@@ -66,8 +66,8 @@ class Recorder(Middleware):
         record.layer, record.key = event.layer, event.key or None
         (self._waits.add if event.action == "wait" else self._waits.discard)(event.job.message_id)
 
-    def note_join(self, event: Joined) -> None:
-        self.joined.add(event.job.message_id)
+    def note_entry(self, event: Joined) -> None:
+        self.entered.add(event.job.message_id)
 
     def note_end(self, event: AttemptEnded) -> None:
         record = self.records[event.job.message_id]

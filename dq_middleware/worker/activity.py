@@ -16,6 +16,7 @@ from ..store.logs import encode_record
 class Activity:
     def __init__(
         self,
+        *,
         threads: int,
         queues: Callable[[], list[str]],
         stuck: Callable[[], Collection[object]],

@@ -31,7 +31,7 @@ _CHECK_SECONDS = 0.2
 
 
 @dataclass(eq=False, slots=True)
-class Held:
+class KeptMessage:
     message: MessageProxy
     consumer: BrokerConsumer
     #: The message as it arrived. Its job and other middleware may change it.
@@ -56,64 +56,64 @@ class Custody:
     def __post_init__(self) -> None:
         self.loop = Loop("custody", self._copy_what_is_due)
         # By the identity of the message.
-        self._held: dict[int, Held] = {}
+        self._kept: dict[int, KeptMessage] = {}
 
     def receive(self, message: MessageProxy, consumer: BrokerConsumer) -> None:
         plain = plain_message(message)
         # The copy of a delayed message would run as soon as it is woken.
         is_due = plain.options.get("eta") is None and plain.queue_name == q_name(plain.queue_name)
         if is_due and (encoded := consumer.as_received(message)):
-            self._held[id(message)] = Held(message, consumer, encoded, time.monotonic() + _COPY_AFTER)
+            self._kept[id(message)] = KeptMessage(message, consumer, encoded, time.monotonic() + _COPY_AFTER)
 
-    def release(self, message: MessageProxy) -> Held | None:
-        """Stops looking after a message. If it has been copied, the caller must end the claim that is returned."""
-        if (held := self._held.pop(id(message), None)) is None:
+    def release(self, message: MessageProxy) -> KeptMessage | None:
+        """Stops looking after a message. If it has been copied, the claim that is returned must be ended."""
+        if (kept := self._kept.pop(id(message), None)) is None:
             return None
-        with held.lock:
-            if held.is_acknowledged:
-                held.consumer.note_copy_ended(message)
-            return held if held.claim else None
+        with kept.lock:
+            if kept.is_acknowledged:
+                kept.consumer.note_copy_ended(message)
+            return kept if kept.claim else None
 
     def give_back(self, message: MessageProxy) -> bool:
         """Lets go of a job that has not started. Returns True if the waiting room has it, and False for the broker."""
-        if not ((held := self.release(message)) and held.claim):
+        if not ((kept := self.release(message)) and kept.claim):
             return False
-        if held.is_acknowledged:
-            self._dispatcher.give_back(held.claim)
+        if kept.is_acknowledged:
+            self._dispatcher.give_back(kept.claim)
         else:
-            self._pending.write_later([partial(self._dispatcher.end_claims, [EndedClaim(held.claim)], ())])
-        return held.is_acknowledged
+            self._pending.write_later([partial(self._dispatcher.end_claims, [EndedClaim(kept.claim)], ())])
+        return kept.is_acknowledged
 
     def drop_unstarted(self, consumer: BrokerConsumer) -> None:
         """Takes out of the worker's queue the messages that went back to the broker when this consumer closed."""
-        for held in list(self._held.values()):
-            if held.consumer is consumer and not held.is_acknowledged and self._worker.take_back(held.message):
-                self.give_back(held.message)
+        for kept in list(self._kept.values()):
+            if kept.consumer is consumer and not kept.is_acknowledged and self._worker.take_back(kept.message):
+                self.give_back(kept.message)
 
     def _copy_what_is_due(self) -> float:
         now = time.monotonic()
-        for held in list(self._held.values()):
-            if held.copy_at <= now and not (held.is_acknowledged or self._store.outage.just_failed):
-                self._copy_or_try_later(held)
+        for kept in list(self._kept.values()):
+            if kept.copy_at <= now and not (kept.is_acknowledged or self._store.outage.just_failed):
+                self._copy_or_try_later(kept)
         return _CHECK_SECONDS
 
-    def _copy_or_try_later(self, held: Held) -> None:
+    def _copy_or_try_later(self, kept: KeptMessage) -> None:
         try:
-            with held.lock:
-                if id(held.message) in self._held and held.consumer.is_open:
-                    self._copy(held)
+            with kept.lock:
+                if id(kept.message) in self._kept and kept.consumer.is_open:
+                    self._copy(kept)
         except (StoreError, ScriptError) as error:
             self._store.note_failure(error)
         except Exception as error:
-            logger.warning("Job %r could not be acknowledged early: %r", held.message.message_id, error)
-            held.copy_at = time.monotonic() + 10 * _COPY_AFTER
+            logger.warning("Job %r could not be acknowledged early: %r", kept.message.message_id, error)
+            kept.copy_at = time.monotonic() + 10 * _COPY_AFTER
 
-    def _copy(self, held: Held) -> None:
-        message = plain_message(held.message)
+    def _copy(self, kept: KeptMessage) -> None:
+        message = plain_message(kept.message)
         sent = sent_at(message)
-        if held.claim is None:
-            held.claim = copies.new_claim(self._store, message.queue_name, message.actor_name, message.message_id)
-            self._claims[held.claim.token] = held.claim
-        copies.keep(self._store, held.claim, sent, held.encoded)
-        held.consumer.acknowledge_early(held.message)
-        held.is_acknowledged = True
+        if kept.claim is None:
+            kept.claim = copies.new_claim(self._store, message.queue_name, message.actor_name, message.message_id)
+            self._claims[kept.claim.token] = kept.claim
+        copies.keep(self._store, kept.claim, sent, kept.encoded)
+        kept.consumer.acknowledge_early(kept.message)
+        kept.is_acknowledged = True

@@ -23,8 +23,8 @@ class Pace:
     @property
     def ahead(self) -> int:
         """How many jobs to claim beyond the free threads."""
-        return self._most_ahead * self.is_short
+        return self._most_ahead if self.is_short else 0
 
     def next_call(self, claims: int, seconds_until_due: float) -> float:
         is_trickle = self.is_short and claims > 1 and seconds_until_due > 0
-        return max(seconds_until_due, _GATHER_SECONDS * is_trickle)
+        return max(seconds_until_due, _GATHER_SECONDS if is_trickle else 0)

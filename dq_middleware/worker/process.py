@@ -53,6 +53,7 @@ _STOP_SECONDS = 5.0
 class WorkerProcess:
     def __init__(
         self,
+        *,
         worker: WorkerThreads,
         broker: BrokerAdapter,
         store: Store,
@@ -74,7 +75,10 @@ class WorkerProcess:
             _settings_to_record(broker, store, settings),
         )  # fmt: skip
         cancellations, outcomes = Cancellations(), Counter[State]()
-        activity = Activity(worker.threads, worker.queues, lambda: threads.stuck, cancellations.running, outcomes)
+        activity = Activity(
+            threads=worker.threads, queues=worker.queues, stuck=lambda: threads.stuck, running=cancellations.running,
+            outcomes=outcomes,
+        )  # fmt: skip
         self.notices = notices = Notices(store, self.routes, cancellations, activity)
         self.history = History(store, settings, broker.dead_letter_seconds)
         gate = SuspectGate(lambda: worker.load()[0] + len(threads.left_behind - threads.stuck))
