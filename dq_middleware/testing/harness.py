@@ -80,9 +80,9 @@ class Harness:
                 exits.enter_context(patch.object(app.adapter, name, lambda *_: None))
             for name in ("dead_letter", "open_admin"):
                 exits.enter_context(patch.object(app.adapter, name, getattr(self._transport, name)))
-            stand_ins.use_background(app, self._background, exits)
             exits.enter_context(patch.object(HasQuotas, "_broker_under_test", self._broker))
             app.connect(Connection(quick_client(), "test", lambda: self._clock))
+            stand_ins.use_background(app, self._background, exits)
             self._worker = worker = app.new_process(self._transport)
             stand_ins.ignore_real_time(worker, exits)
             exits.callback(worker.stop)

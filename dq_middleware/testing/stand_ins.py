@@ -50,6 +50,8 @@ def use_background(app: App, background: ClockedBackground, exits: ExitStack) ->
     def quotas_in(pid: int) -> ProcessQuotas:
         return ProcessQuotas(PermitKeeper(app.new_store(), app.events, app.settings.on_store_error, background))
 
+    # Two threads that both made the first call would each get their own.
+    quotas_in(os.getpid())
     exits.enter_context(patch.object(app, "quotas", lambda: quotas_in(os.getpid())))
     exits.enter_context(background.noting_waiters())
 
