@@ -185,7 +185,7 @@ class Dispatcher:
 
     def give_back(self, claim: Claim) -> None:
         self._handover.unstarted.pop(claim.token, None)
-        # A frozen Redis would hold up a stop for one socket timeout per job.
+        # A frozen Redis would delay a stop by one socket timeout per job.
         write = self._pending.write_later if self._store.outage.just_failed else self._pending.write
         write([partial(self.end_claims, [EndedClaim(claim, "return")], claim.unused_grant())])
 
