@@ -1,5 +1,6 @@
 """`dqm why`."""
 
+import shlex
 from collections.abc import Iterator
 
 import typer
@@ -66,7 +67,8 @@ def _sentences(found: Explanation, job: WaitingJob) -> Iterator[str]:
         yield f"It has waited {waited}, and is number {found.place:,} in order on key {job.key}."
         yield f"It follows job {found.predecessor}."
         if is_held:
-            yield f"A dead letter holds up the key: send that job again, or see `dqm resume --key {job.key}`."
+            key = shlex.quote(job.key or "")
+            yield f"A dead letter holds up the key: send that job again, or see `dqm resume --key {key}`."
     elif job.state == "delayed":
         yield "It was sent with a delay, or is a retry, and is not due yet."
     elif job.state == "waiting":
@@ -89,10 +91,12 @@ def _sentences(found: Explanation, job: WaitingJob) -> Iterator[str]:
             yield working_limit_sentence(limit)
         if limit.waiting_callers:
             yield f"Callers of acquire() go first on key {limit.key}, and {limit.waiting_callers:,} wait there."
-    paused = [f"--actor {job.actor}"] * found.actor_paused + [f"--tenant {job.tenant}"] * found.tenant_paused
-    paused += dict.fromkeys(f"--key {limit.key}" for limit in found.limits if limit.state == "paused")
-    for subject in paused:
-        yield f"A pause holds it: see `dqm status`, and `dqm resume {subject}`."
+    paused = [("actor", job.actor)] if found.actor_paused else []
+    if found.tenant_paused and job.tenant is not None:
+        paused.append(("tenant", job.tenant))
+    paused += dict.fromkeys(("key", limit.key) for limit in found.limits if limit.state == "paused")
+    for option, name in paused:
+        yield f"A pause holds it: see `dqm status`, and `dqm resume --{option} {shlex.quote(name)}`."
 
     if job.state == "running":
         return

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TypeVar
 
 from ..core.errors import ConfigurationError
-from ..core.keys import stored_key
+from ..core.keys import is_whole_number, stored_key
 from ..core.values import count_of, seconds_of
 from ..store.format import Key
 
@@ -38,6 +38,11 @@ def checked_key(key: object, name: str = "key") -> str:
     """Returns a key in its stored form. A long key is displayed as a hash, so that form is accepted too."""
     text = checked_text(key, name)
     return text if _HASHED_KEY.fullmatch(text) else stored_key(text)
+
+
+def checked_tenant(tenant: object) -> str:
+    """Returns a tenant's name in its stored form. A number names the same tenant as its text."""
+    return checked_key(str(int(tenant)) if is_whole_number(tenant) else tenant, "tenant")
 
 
 def key_or_pattern(key: object) -> str:

@@ -11,7 +11,16 @@ from ..records.limits import ActiveControl, Resumed
 from ..store.admin import controls
 from ..store.admin.directory import Directory, window_of
 from ..store.admin.finding import count_of_tenant
-from .arguments import checked_count, checked_key, checked_text, described, key_or_pattern, optional_seconds, page_of
+from .arguments import (
+    checked_count,
+    checked_key,
+    checked_tenant,
+    checked_text,
+    described,
+    key_or_pattern,
+    optional_seconds,
+    page_of,
+)
 from .base import Commands
 from .key_use import KeyUse, use_of, with_max
 
@@ -129,7 +138,7 @@ class LimitCommands(Commands):
         *,
         actor: str | None = None,
         key: str | None = None,
-        tenant: str | None = None,
+        tenant: str | int | None = None,
         duration: float | timedelta | None = None,
         reason: str = "",
     ) -> ActiveControl:
@@ -140,7 +149,7 @@ class LimitCommands(Commands):
         Args:
             actor: The name of an actor. It does not need to have layers.
             key: A key as `dqm status` shows it. A key that ends in `*` pauses every key with that prefix.
-            tenant: A tenant, as `FairShare` names it.
+            tenant: A `FairShare` tenant. Give the text or the number that its jobs have.
             duration: How long the pause lasts, in seconds or as a `timedelta`. By default it lasts until `resume` is
                 called.
             reason: A note for the action log.
@@ -168,7 +177,7 @@ class LimitCommands(Commands):
         return replace(control, actor=actor, warning=warning)
 
     def resume(
-        self, *, actor: str | None = None, key: str | None = None, tenant: str | None = None, reason: str = ""
+        self, *, actor: str | None = None, key: str | None = None, tenant: str | int | None = None, reason: str = ""
     ) -> Resumed:
         """Ends the pause of an actor, a key or a tenant.
 
@@ -196,14 +205,14 @@ class LimitCommands(Commands):
         return use_of(directory, (own | directory.outlines).values(), key)
 
 
-def _pause_field(actor: str | None, key: str | None, tenant: str | None) -> str:
+def _pause_field(actor: str | None, key: str | None, tenant: str | int | None) -> str:
     if [actor, key, tenant].count(None) != 2:
         raise ConfigurationError("Give one of actor, key and tenant.")
     if actor is not None:
         return controls.actor_pause(checked_text(actor, "actor"))
     if key is not None:
         return controls.key_pause(key_or_pattern(key))
-    return controls.tenant_pause(checked_key(tenant, "tenant"))
+    return controls.tenant_pause(checked_tenant(tenant))
 
 
 def _limit_field(key: str, window: float | timedelta | None, slots: bool) -> str:

@@ -10,7 +10,7 @@ from ..records.jobs import WaitingJobs
 from ..store.admin import moving, waiting
 from ..store.admin.directory import Directory
 from ..store.admin.finding import Finder, Found, Selection, count_of_tenant, ids_of
-from .arguments import checked_key, described, optional_list, optional_text, page_of
+from .arguments import checked_key, checked_tenant, described, optional_list, optional_text, page_of
 from .base import Commands, Confirm
 from .change import Progress
 from .location import opened
@@ -25,7 +25,7 @@ class WaitingCommands(Commands):
         *,
         key: str | None = None,
         actor: str | None = None,
-        tenant: str | None = None,
+        tenant: str | int | None = None,
         queue: str | None = None,
         limit: int = 30,
         offset: int = 0,
@@ -37,7 +37,7 @@ class WaitingCommands(Commands):
             key: Only the jobs in this key's line, in the order of that line. It also selects the jobs that need the key
                 and wait for a thread or for a pause to end. It leaves out jobs that snooze or wait for another guard.
             actor: Only the jobs of this actor.
-            tenant: Only the jobs of this tenant, as `FairShare` names it.
+            tenant: Only the jobs of this `FairShare` tenant. Give the text or the number that the jobs have.
             queue: Only the jobs on this queue.
             limit: The maximum number of jobs to return.
             offset: The number of jobs to skip, for paging.
@@ -54,9 +54,9 @@ class WaitingCommands(Commands):
             jobs.sort(key=lambda job: -(job.waited or 0))
         return WaitingJobs(jobs, complete=len(ids) <= limit and not finder.has_given_up, has_next_page=len(ids) > limit)
 
-    def waiting_of_tenant(self, tenant: str) -> int:
+    def waiting_of_tenant(self, tenant: str | int) -> int:
         """Returns how many of a tenant's jobs are in the waiting room, including delayed jobs."""
-        return count_of_tenant(self._look(), checked_key(tenant, "tenant"))
+        return count_of_tenant(self._look(), checked_tenant(tenant))
 
     def waiting_cancel(
         self,
@@ -64,7 +64,7 @@ class WaitingCommands(Commands):
         *,
         key: str | None = None,
         actor: str | None = None,
-        tenant: str | None = None,
+        tenant: str | int | None = None,
         queue: str | None = None,
         discard: bool = False,
         reason: str = "",
@@ -118,7 +118,7 @@ class WaitingCommands(Commands):
         to_queue: str | None = None,
         key: str | None = None,
         actor: str | None = None,
-        tenant: str | None = None,
+        tenant: str | int | None = None,
         queue: str | None = None,
         reason: str = "",
         confirm: Confirm[int] = None,
@@ -163,7 +163,7 @@ class WaitingCommands(Commands):
         *,
         key: str | None = None,
         actor: str | None = None,
-        tenant: str | None = None,
+        tenant: str | int | None = None,
         queue: str | None = None,
         reason: str = "",
         confirm: Confirm[int] = None,
@@ -218,11 +218,11 @@ class WaitingCommands(Commands):
         return queue or (outline.queue if outline else None)
 
 
-def _selection(key: str | None, actor: str | None, tenant: str | None, queue: str | None) -> Selection:
+def _selection(key: str | None, actor: str | None, tenant: str | int | None, queue: str | None) -> Selection:
     return Selection(
         None if key is None else checked_key(key),
         optional_text(actor, "actor"),
-        None if tenant is None else checked_key(tenant, "tenant"),
+        None if tenant is None else checked_tenant(tenant),
         optional_text(queue, "queue"),
     )
 

@@ -22,7 +22,12 @@ def could_give(template: str, key: str, is_pattern: bool) -> bool:
         return first.startswith(beginning) or (bool(others) and beginning.startswith(first))
     if not others:
         return key == first
-    rest = key[len(first) :] if key.startswith(first) else ""
+    if not key.startswith(first):
+        return False
+    # A value may be empty, and it is in parentheses if another value follows it directly.
+    rest = key[len(first) :]
     for piece in others[:-1]:
-        rest = rest[1:].partition(piece)[2] if piece else rest[1:]
-    return len(rest) > len(others[-1]) and rest.endswith(others[-1])
+        _, found, rest = rest.partition(piece or ")")
+        if not found:
+            return False
+    return rest.endswith(others[-1])

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
 from string import Formatter
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 from urllib.parse import quote, unquote
 
 from pydantic_core import to_jsonable_python
@@ -18,9 +18,11 @@ from .errors import InvalidJobError
 from .job import Job
 from .values import check_function
 
-Key: TypeAlias = str | Callable[[Job], str] | None
+Key: TypeAlias = str | Callable[[Job], str | int] | None
 
 LONGEST_KEY = 200
+#: Stands for a key whose template gives no text at all.
+EMPTY_KEY = '""'
 #: Half of Python's usual recursion limit: each level takes a frame, here and in the message's encoder.
 DEEPEST_ARGUMENT = 500
 
@@ -51,6 +53,21 @@ def stored_key(key: str) -> str:
 def readable_key(stored: str) -> str:
     """Reverses `stored_key`. A hashed key is returned unchanged."""
     return stored if "%%" in stored else unquote(stored, errors="surrogatepass")
+
+
+def separated(value_text: str, following_text: str) -> str:
+    """Returns a value as it is written in a key when `following_text` and then another value come after it.
+
+    Parentheses show where the value ends if the text after it does not.
+    """
+    if following_text[:1] not in value_text and not value_text.startswith("("):
+        return value_text
+    escaped = value_text.replace("\\", "\\\\").replace(")", "\\)")
+    return f"({escaped})"
+
+
+def is_whole_number(value: object) -> TypeGuard[int]:
+    return isinstance(value, int) and not isinstance(value, bool)
 
 
 def key_maker(key: Key, parameters: Collection[str] | None) -> str | Callable[[Job], str]:
@@ -102,14 +119,16 @@ def _follow_ups(options: Mapping[str, Any]) -> list[object]:
     return found
 
 
-def _from_callable(function: Callable[[Job], str], job: Job) -> str:
+def _from_callable(function: Callable[[Job], str | int], job: Job) -> str:
     try:
         key = function(job)
     except Exception as error:
         raise InvalidJobError(f"A key callable of {job.name!r} raised {error!r}") from error
-    if not isinstance(key, str) or not key:
-        raise InvalidJobError(f"A key callable of {job.name!r} must return text that is not empty, not {key!r}")
-    return stored_key(key)
+    if isinstance(key, str) and key:
+        return stored_key(key)
+    if is_whole_number(key):
+        return stored_key(str(int(key)))
+    raise InvalidJobError(f"A key callable of {job.name!r} must return text that is not empty, or an int, not {key!r}")
 
 
 def _parse_template(template: str, parameters: Collection[str]) -> tuple[list[tuple[str, str]], str]:
@@ -142,20 +161,23 @@ def _from_template(template: str, pieces: list[tuple[str, str]], ending: str, jo
     try:
         for text, field in pieces:
             if value is not None:
-                # Brackets show where a value ends if the text after it does not.
-                key += f"({value})" if text[:1] in value else value
+                key += separated(value, text)
             key += text
             found = arguments[field] if field in arguments else _FORMATTER.get_field(field, (), arguments)[0]
-            value = str(found) if type(found) is int else _as_text(_normalised(found, set()))
+            value = str(found) if type(found) in (int, str) else _as_text(_normalised(found, set()))
     except RecursionError:
         raise InvalidJobError(f"Key {template!r} of {job.name!r} cannot be made: {_NO_STACK}") from None
     except (LookupError, AttributeError, TypeError, ValueError) as error:
         raise InvalidJobError(f"Key {template!r} of {job.name!r} does not fit the arguments: {error!r}") from error
-    return stored_key(f"{key}{value}{ending}")
+    return stored_key(f"{key}{value}{ending}" or EMPTY_KEY)
 
 
 def _as_text(data: object) -> str:
-    """Formats a value for a key. Plain words and numbers get no quotes, and the rest is JSON, so "7" and 7 differ."""
+    return data if isinstance(data, str) else _as_json(data)
+
+
+def _as_name(data: object) -> str:
+    """Formats a dict's key that was not text. The default keys are hashes of the result, so it must never change."""
     if isinstance(data, str) and _PLAIN_WORD.fullmatch(data) and not _READS_AS_OTHER_VALUE.fullmatch(data):
         return data
     return _as_json(data)
@@ -197,7 +219,7 @@ def _normalised(value: Any, outer: set[int]) -> Any:
     else:
         data = {}
         for name, item in _named_items(value):
-            text = name if isinstance(name, str) else _as_text(_normalised(name, outer))
+            text = name if isinstance(name, str) else _as_name(_normalised(name, outer))
             data[text] = _normalised(item, outer)
     outer.remove(id(value))
     return data

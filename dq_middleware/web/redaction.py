@@ -16,6 +16,8 @@ _IS_SECRET = re.compile(rf"{_SECRET_NAME}$|passw(?:or)?d", re.IGNORECASE)
 _SECRET_VALUE = re.compile(
     rf"""({_SECRET_NAME}(?:=|(?:["']|%22): ?))(?:"(?:\\.|[^"\\])*"?|'[^']*'?|[^\s&,;)}}]+)""", re.IGNORECASE
 )
+# A value in a key or in a tenant's name has no quotes to show where it ends.
+_SECRET_IN_NAME = re.compile(rf"({_SECRET_NAME}=).*", re.IGNORECASE | re.DOTALL)
 # Stored jobs and logs may have a default `Deduplicate` key that spells out all the arguments.
 _ARGUMENTS_IN_KEY = re.compile(r'(?:\{"|%7B%22).*', re.DOTALL)
 
@@ -59,6 +61,8 @@ def _cut_once(arguments: Any) -> Any:
 
 def _text(text: str, field: str, with_arguments: bool) -> str | None:
     shown = _without_secrets(text)
+    if field in ("key", "tenant", "name", "subject"):
+        shown = _SECRET_IN_NAME.sub(rf"\1{MASK}", shown)
     if not with_arguments:
         if field == "traceback":
             return None

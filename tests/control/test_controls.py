@@ -27,6 +27,38 @@ def started(dq, **which):
     return [record.message.args[0] for record in dq.jobs(**which) for _ in record.starts]
 
 
+@pytest.mark.parametrize(
+    ("sent", "given"),
+    [*((name, name) for name in ("12345", "Acme Corp", "O'Neil", "a+b@example.com", "*", 0)), (7, "7"), ("7", 7)],
+)
+def test_a_tenant_is_named_as_its_jobs_have_it(dq, control, sent, given):
+    export = job(FairShare("{who}"))
+    assert control.pause(tenant=given).tenant == str(sent)
+    export.send(sent), export.send("other")
+    dq.drain()
+    assert started(dq) == ["other"]
+    assert control.waiting_of_tenant(given) == 1
+    assert [each.tenant for each in control.waiting_list(tenant=given).jobs] == [str(sent)]
+
+    control.resume(tenant=given)
+    dq.drain()
+    assert started(dq) == [sent, "other"]
+
+
+def test_cancelling_the_jobs_of_tenant_zero_leaves_the_others(dq, control):
+    export = job(FairShare("{who}"))
+    export.send(0), export.send(1)
+    assert control.waiting_cancel(tenant=0).done == 1
+    dq.drain()
+    assert started(dq) == [1]
+
+
+@pytest.mark.parametrize("tenant", ["", True, 1.5])
+def test_a_tenant_must_be_text_or_an_int(control, tenant):
+    with pytest.raises(ConfigurationError, match="tenant"):
+        control.pause(tenant=tenant)
+
+
 def test_an_exact_key_wins_over_a_pattern_and_a_longer_pattern_over_a_shorter(dq, control):
     sync = job(RateLimited(1, 60, key="sync:{who}"))
     names = ["eu-a", "eu-b", "us-a", "eu-vip"]
@@ -241,7 +273,7 @@ def test_every_change_is_logged_with_who_and_why(dq, control):
         (lambda control: control.set_limit("a", 1, window=1, slots=True), "not both"),
         (lambda control: control.waiting_cancel(), "Choose the jobs"),
         (lambda control: control.waiting_cancel("one-id"), "list of ids"),
-        (lambda control: control.waiting_cancel(tenant=7), "must be text"),
+        (lambda control: control.waiting_cancel(tenant=[7]), "must be text"),
         (lambda control: control.waiting_move(actor="a"), "give the actor or the queue"),
         (lambda control: control.dead_delete(actor=None), "Choose the dead letters"),
         (lambda control: control.history(state="done"), "one of skipped"),

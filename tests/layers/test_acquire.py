@@ -111,7 +111,8 @@ def test_arguments_fill_the_template_as_a_jobs_would(dq):
     actor_with([limit], lambda user: None).send({"id": 7})
     dq.drain()
 
-    take(limit, {"user": {"id": "7"}}, timeout=0)
+    take(limit, {"user": {"id": 8}}, timeout=0)
+    refusal(limit, {"user": {"id": "7"}}, timeout=0)
     refusal(limit, {"user": {"id": 7}}, timeout=0)
 
 

@@ -1,3 +1,5 @@
+import itertools
+import random
 import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
@@ -9,8 +11,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from dq_middleware import RateLimited, UniqueJob
-from dq_middleware.core.keys import LONGEST_KEY, arguments_key, key_maker, readable_key, stored_key
+from dq_middleware import RateLimited, UniqueJob, WithoutOverlapping
+from dq_middleware.core.key_templates import could_give
+from dq_middleware.core.keys import LONGEST_KEY, arguments_key, key_maker, readable_key, separated, stored_key
 
 from .timelines import actor_with, play
 
@@ -55,20 +58,86 @@ def respelt(value):
     return float(value) if type(value) is int else value
 
 
-@pytest.mark.parametrize("template", ["{a}:{b}", "{a}{b}", "{a}-{b}", "{a}1{b}", "x{a}({b})", '{a}"{b}', None])
 @settings(quick, max_examples=40)
 @given(st.lists(values, min_size=4, max_size=10))
 @example(["a:1", "a", "1:a", 1, "1", 11, "", "a-1", "1-a", -1, "(a)", "a)", None, "null", [], {}, '"a', 'a"'])
-def test_keys_are_equal_exactly_when_values_are(template, pool):
+def test_default_keys_are_equal_exactly_when_values_are(pool):
     def key(a, b):
         job = SimpleNamespace(name="actor", arguments={"a": a, "b": b}, message=SimpleNamespace(options={}))
-        return key_maker(template, "ab")(job) if template else arguments_key(job)
+        return arguments_key(job)
 
     owners = {}
     for a in pool:
         for b in pool:
             assert owners.setdefault(key(a, b), identity([a, b])) == identity([a, b])
             assert key(respelt(a), respelt(b)) == key(a, b)
+
+
+@pytest.mark.parametrize(
+    "template",
+    ["{a}:{b}:{c}", "{a}{b}{c}", "{a}::{b}1{c}1", "x{a}({b}){c}", "{a}){b}\\{c}", '{a}"{b}-{c}', "({a})-{b}{c}"],
+)
+def test_different_values_give_different_keys(template):
+    chance = random.Random(25)
+    alphabet = sorted({*"()\\a", *re.sub(r"\{.\}", "", template)})
+    pool = {*alphabet, *("".join(chance.choices(alphabet, k=chance.randint(2, 4))) for _ in range(30))}
+    # Before a literal "(", an empty value reads as the start of a value in parentheses.
+    pool |= set() if "}(" in template else {""}
+
+    owners = {}
+    for each in itertools.product(sorted(pool), repeat=3):
+        key = readable_key(key_of(template, **dict(zip("abc", each, strict=True))))
+        assert owners.setdefault(key, each) == each
+        assert could_give(template, key, False)
+
+
+@quick
+@given(values, values)
+def test_equal_values_give_equal_keys(a, b):
+    assert key_of("{a}:{b}", a=respelt(a), b=respelt(b)) == key_of("{a}:{b}", a=a, b=b)
+
+
+@pytest.mark.parametrize(
+    ("value", "following", "written"),
+    [
+        ("Acme Corp", ":", "Acme Corp"),
+        ("1:2", ":x", "(1:2)"),
+        ("1x2", ":x", "1x2"),
+        ("7", "", "(7)"),
+        ("", "", "()"),
+        ("", ":", ""),
+        ("(a)", ":", r"((a\))"),
+        ("a\\:", ":", r"(a\\:)"),
+        ("a\\)", ":", "a\\)"),
+    ],
+)
+def test_a_value_is_in_parentheses_only_if_its_end_would_be_unclear(value, following, written):
+    assert separated(value, following) == written
+    assert readable_key(key_of(f"{{a}}{following}{{b}}", a=value, b="(:")) == f"{written}{following}(:"
+
+
+@pytest.mark.parametrize(
+    ("template", "key"), [("a:{x}", "b:1"), ("a:{x}:b", "a:b"), ("{x}:{y}", "1"), ("{x}{y}", "12"), ("{x}:{y}:", "1:")]
+)
+def test_a_template_cannot_give_a_key_that_lacks_its_text(template, key):
+    assert not could_give(template, key, False)
+
+
+def test_a_default_key_keeps_its_hash():
+    arguments = {"a": "7", "b": "two words", "c": {1: "", Decimal(2): [7], date(2030, 1, 2): None}}
+    job = SimpleNamespace(name="actor", arguments=arguments, message=SimpleNamespace(options={}))
+
+    assert arguments_key(job) == "actor:b5133176651cfa673dbccfb7d90abbf0"
+
+
+@pytest.mark.parametrize("key", ["{order}", lambda job: job.arguments["order"]], ids=["template", "function"])
+def test_a_number_and_its_text_share_a_lock(dq, key):
+    actor = actor_with([WithoutOverlapping(key)], lambda order: None)
+    with dq.hold_lock("0"):
+        actor.send(0), actor.send("0"), actor.send(1)
+        dq.drain()
+
+    assert [job.state for job in dq.jobs()] == ["skipped", "skipped", "completed"]
 
 
 @quick
@@ -86,9 +155,12 @@ def test_any_text_is_stored_as_short_plain_text(text):
     ("template", "value", "key"),
     [
         ("user:{a}", 7, "user:7"),
-        ("user:{a}", "7", 'user:"7"'),
+        ("user:{a}", "7", "user:7"),
         ("user:{a}", "ann@example.com", "user:ann@example.com"),
-        ("user:{a}", "two words", 'user:"two words"'),
+        ("user:{a}", "two words", "user:two words"),
+        ("user:{a}", "", "user:"),
+        ("{a}", "", '""'),
+        ("{a}", {datetime(2030, 1, 2, tzinfo=UTC): "7"}, r'{"\"2030-01-02T00:00:00Z\"":"7"}'),
         ("user:{a}", None, "user:null"),
         ("{{user}}:{a}", 7, "{user}:7"),
         ("{a[id]}", {"id": 7}, "7"),
@@ -97,10 +169,10 @@ def test_any_text_is_stored_as_short_plain_text(text):
         ("{a}", Customer(7), '{"id":7}'),
         ("{a}", Colour.RED, "red"),
         ("{a}", date(2030, 1, 2), "2030-01-02"),
-        ("{a}", Decimal("1.50"), '"1.5"'),
+        ("{a}", Decimal("1.50"), "1.5"),
         ("{a}", {2, 1}, "[1,2]"),
-        ("{a}", datetime(2030, 1, 2, 3, tzinfo=UTC), '"2030-01-02T03:00:00Z"'),
-        ("{a}", datetime(2030, 1, 2, 4, tzinfo=timezone(timedelta(hours=1))), '"2030-01-02T03:00:00Z"'),
+        ("{a}", datetime(2030, 1, 2, 3, tzinfo=UTC), "2030-01-02T03:00:00Z"),
+        ("{a}", datetime(2030, 1, 2, 4, tzinfo=timezone(timedelta(hours=1))), "2030-01-02T03:00:00Z"),
     ],
 )
 def test_how_values_are_written(template, value, key):
@@ -112,7 +184,7 @@ def test_equal_values_share_a_key_however_they_were_passed(dq):
     actor.send(1), actor.send(1, "free"), actor.send(plan="free", user=1), actor.send(1.0), actor.send("1")
     dq.advance(60)
 
-    assert [job.starts for job in dq.jobs()] == [[0], [10], [20], [30], [0]]
+    assert [job.starts for job in dq.jobs()] == [[0], [10], [20], [30], [40]]
 
 
 @pytest.mark.parametrize(
@@ -140,6 +212,7 @@ def test_a_callable_key_gets_the_job(dq):
     [
         (lambda job: 1 / 0, "raised ZeroDivisionError"),
         (lambda job: None, "must return text"),
+        (lambda job: True, "must return text"),
         (lambda job: "", "must return text"),
         ("{order[id]}", "does not fit the arguments: KeyError('id')"),
     ],

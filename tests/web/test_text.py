@@ -110,3 +110,19 @@ def test_hidden_arguments_are_on_no_page_and_cannot_be_searched(dq, serve):
     assert showing(support) == set()
     assert "ValueError" in support.get("dead").text
     assert {support.get(f"{path}?error=ada").status for path in ("dead", "retry", "delete")} == {400}
+
+
+@pytest.mark.parametrize("name", ["Acme Corp", "12345", " padded "])
+def test_search_finds_a_tenant_by_the_name_that_its_jobs_have(dq, serve, name):
+    dramatiq.actor(lambda tenant: None, actor_name="export", middleware=[FairShare("{tenant}")]).send(name)
+
+    assert serve().get("search", q=name).headers["location"] == f"./tenant?name={quote(name)}"
+
+
+def test_a_secret_in_a_key_is_masked_although_it_has_spaces(dq, serve):
+    limit = RateLimited(1, 60, "password={password}")
+    log_in = dramatiq.actor(lambda password: None, actor_name="log_in", middleware=[limit])
+    log_in.send("correct horse"), log_in.send("correct horse")
+    dq.drain()
+
+    assert [path for path, page in serve().crawl([""]).items() if "horse" in page.html] == []

@@ -16,9 +16,13 @@ _IDS_FRESH_SECONDS = 10
 
 
 def search(visit: Visit) -> Response:
-    if not (text := visit.query.get("q", "").strip()):
+    typed = visit.query.get("q", "")
+    if not (text := typed.strip()):
         return visit.redirect(url(""))
     control = visit.control
+    # Spaces around the text are usually an accident of copying, but a tenant's name may have them.
+    if typed != text and visit.ask(control.waiting_of_tenant, typed).required():
+        return visit.redirect(url("tenant", name=typed))
     own_limits, own_jobs = visit.ask(control.limits, text), visit.ask(control.waiting_of_tenant, text)
     asked_status, asked_actors = visit.ask(visit.shared.status), visit.ask(control.actors)
     status, known = asked_status.required(), asked_actors.required()
