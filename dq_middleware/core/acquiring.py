@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 from dramatiq import Broker, Message, get_broker
 
 from .built_in import BoundGuard, Duration, Guard
-from .costs import RateStart
+from .costs import RateStart, reported_cost
 from .errors import ConfigurationError, InvalidJobError, RetryAfter
 from .events import Subject
 from .job import Job, current_job
@@ -36,7 +36,8 @@ class Acquisition(Protocol):
     Attributes:
         fence: The fencing token of a lock or slot: a number that is higher for each new holder, so that your database
             can refuse a write from an earlier holder. It is `None` for a rate limit, and if the block runs without a
-            permit because Redis is unavailable and `on_store_error` is `"run"`.
+            permit. That happens if the guard's key function returns `None`, or if Redis is unavailable and
+            `on_store_error` is `"run"`.
     """
 
     fence: int | None
@@ -68,6 +69,27 @@ class Acquisition(Protocol):
     async def __aexit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None, /
     ) -> None: ...
+
+
+class _NoPermit:
+    """What `acquire` returns if the guard does not apply to the job."""
+
+    fence: int | None = None
+
+    def report_cost(self, cost: float, key: str | None = None) -> None:
+        reported_cost(cost)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
 
 
 class RunningJob(NamedTuple):
@@ -146,7 +168,8 @@ class Acquirable(Guard):
         until the block ends, or until the lock's `release_after`.
 
         It works inside a job, and in any process that has called `setup()` or has `JobMiddleware` on Dramatiq's global
-        broker. Outside a job, the guard's `key` must be text or a template, and its `max` must be a number.
+        broker. Outside a job, the guard's `key` must be text or a template, and its `max` must be a number. Inside a
+        job, if the key is a function that returns `None`, the block runs at once and without a permit.
 
         ```python
         exports = ConcurrencyLimit(2, key="export:{account}")
@@ -182,10 +205,13 @@ class Acquirable(Guard):
                 layer._check_without_job()
             filled = _with_arguments(job, arguments)
             guard = layer._bind(filled.name, filled.arguments)
-            rule = guard.rule_for(filled)[0]._replace(action=Action.WAIT, max_wait=0, is_looked_up=False)
+            found = guard.rule_for(filled)
         except (ValueError, InvalidJobError) as error:
             fix = "; pass its value in `arguments`" if "which is not a parameter" in str(error) else ""
             raise ConfigurationError(f"{type(self).__name__}.acquire: {error}{fix}.") from error.__cause__
+        if found is None:
+            return _NoPermit()
+        rule = found[0]._replace(action=Action.WAIT, max_wait=0, is_looked_up=False)
         runner: JobRunner | None = job._runner if job else None
         source = runner.quotas if runner else quotas_of(HasQuotas._broker_under_test or get_broker())
         return source.acquisition(guard, rule, seconds)

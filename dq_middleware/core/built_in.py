@@ -94,7 +94,7 @@ class Guard(BuiltIn):
         if isinstance(key, str):
             return BoundGuard(self, rule._replace(key=key))
         before, after = rule[:2], cast(Any, rule[3:])
-        return BoundGuard(self, rule, lambda job: Rule(*before, key(job), *after))
+        return BoundGuard(self, rule, lambda job: None if (own := key(job)) is None else Rule(*before, own, *after))
 
     def _check_beside(self, rule: Rule, other: "BoundGuard") -> None:
         """Raises ValueError if an actor cannot have both this guard and `other`, a guard of the same kind."""
@@ -153,7 +153,7 @@ class BoundGuard:
 
     __slots__ = ("_fixed", "kind", "layer", "make_rule", "name", "rule")
 
-    def __init__(self, layer: Guard, rule: Rule, make_rule: Callable[[Job], Rule] | None = None) -> None:
+    def __init__(self, layer: Guard, rule: Rule, make_rule: Callable[[Job], Rule | None] | None = None) -> None:
         self.layer = layer
         self.kind = KINDS[rule.kind]
         self.name = type(layer).__name__
@@ -163,16 +163,28 @@ class BoundGuard:
 
     def looked_up(self) -> "BoundGuard":
         """Returns a copy of this guard whose rule says that its `max` may differ for the next job."""
-        make_rule = self.make_rule and (lambda job: self.rule_for(job)[0]._replace(is_looked_up=True))
+        make_rule = self.make_rule and self.adjusted(lambda rule, _: rule._replace(is_looked_up=True)).make_rule
         return BoundGuard(self.layer, self.rule._replace(is_looked_up=True), make_rule)
+
+    def adjusted(self, adjust: Callable[[Rule, Job], Rule]) -> "BoundGuard":
+        """Returns a copy of this guard that passes its rule through `adjust`, for each job to which it applies."""
+        keyed = self.make_rule or (lambda _: self.rule)
+        return BoundGuard(self.layer, self.rule, lambda job: (rule := keyed(job)) and adjust(rule, job))
+
+    def applies_to(self, job: Job) -> bool:
+        try:
+            return not callable(self.layer._key) or self.rule_for(job) is not None
+        except InvalidJobError:
+            # The job fails with this error when it reaches the guard.
+            return True
 
     def rate_start(self, rule: Rule, granted_at: int, number: int = 0) -> RateStart:
         key, has_cost = self.layer._key, getattr(self.layer, "cost", 1) != 1
         return RateStart(rule, key if isinstance(key, str) else None, has_cost, granted_at, number)
 
-    def rule_for(self, job: Job) -> tuple[Rule, str]:
-        """Returns the rule for this job, both as a `Rule` and encoded."""
+    def rule_for(self, job: Job) -> tuple[Rule, str] | None:
+        """Returns the rule for this job, both as a `Rule` and encoded, or None if the guard does not apply to it."""
         if self.make_rule is None:
             return self._fixed
         rule = self.make_rule(job)
-        return rule, rule.encode()
+        return None if rule is None else (rule, rule.encode())

@@ -25,6 +25,11 @@ class RateStart(NamedTuple):
     #: Distinguishes several starts of one job on the same limit.
     number: int = 0
 
+    @property
+    def is_exempt(self) -> bool:
+        """Whether the limit's key function has returned None. Such a start is never sent to Redis."""
+        return not self.rule.key
+
 
 def scaled_cost(cost: object, most: int = LARGEST_COUNT) -> int:
     if isinstance(cost, bool) or not isinstance(cost, int | float | Decimal) or cost != cost or cost < 0:
@@ -44,22 +49,28 @@ def reported_cost(cost: object) -> int:
         ) from None
 
 
-def starts_on(key: str, starts: Iterable[RateStart]) -> list[RateStart]:
-    """Returns the starts on `key`, which may be the key itself or its template."""
-    return [start for start in starts if key == start.template or stored_key(str(key)) == start.rule.key]
+def starts_on(key: str, starts: Collection[RateStart]) -> list[RateStart]:
+    """Returns the starts on `key`, which may be the key itself or its template.
+
+    A key that no start has is taken to mean a limit that does not apply to this job, if there is one.
+    """
+    named = [start for start in starts if key == start.template or stored_key(str(key)) == start.rule.key]
+    return named or [start for start in starts if start.is_exempt]
 
 
 def starts_to_correct(key: str | None, starts: Collection[RateStart], owner: str) -> list[RateStart]:
     """Returns the starts that a reported cost applies to.
 
-    There may be several, since one key may have several windows, such as tokens per minute and tokens per day.
+    There may be several, since one key may have several windows, such as tokens per minute and tokens per day. There
+    are none if the cost is meant for a limit that does not apply to this job.
     """
     if not starts:
         raise ConfigurationError(f"report_cost needs a RateLimited, and {owner} is not inside one.")
     named = list(starts) if key is None else starts_on(key, starts)
     if not named:
         raise unknown_key("report_cost", key, starts, owner)
-    chosen = [start for start in named if start.has_cost] or named
+    meant = [start for start in named if start.has_cost] or named
+    chosen = [start for start in meant if not start.is_exempt]
     if len({start.rule.key for start in chosen}) > 1:
         raise ConfigurationError(f"report_cost needs key=, since {owner} has several limits: {_keys(chosen)}.")
     return chosen

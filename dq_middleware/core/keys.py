@@ -18,7 +18,8 @@ from .errors import InvalidJobError
 from .job import Job
 from .values import check_function
 
-Key: TypeAlias = str | Callable[[Job], str | int] | None
+#: A function may return None, which means that the layer does not apply to that job.
+Key: TypeAlias = str | Callable[[Job], str | int | None] | None
 
 LONGEST_KEY = 200
 #: Stands for a key whose template gives no text at all.
@@ -70,10 +71,11 @@ def is_whole_number(value: object) -> TypeGuard[int]:
     return isinstance(value, int) and not isinstance(value, bool)
 
 
-def key_maker(key: Key, parameters: Collection[str] | None) -> str | Callable[[Job], str]:
+def key_maker(key: Key, parameters: Collection[str] | None) -> str | Callable[[Job], str | None]:
     """Returns the stored key, or a function that returns it for a job if the key differs per job.
 
-    A key that is text is a template over `parameters`. If `parameters` is None, the text is literal.
+    A key that is text is a template over `parameters`. If `parameters` is None, the text is literal. The
+    function returns None for a job to which the layer does not apply.
     """
     if callable(key):
         check_function(key, "key", "job -> str")
@@ -88,7 +90,7 @@ def key_maker(key: Key, parameters: Collection[str] | None) -> str | Callable[[J
     return lambda job: _from_template(key, pieces, ending, job)
 
 
-def key_function(key: Key, parameters: Collection[str] | None) -> Callable[[Job], str]:
+def key_function(key: Key, parameters: Collection[str] | None) -> Callable[[Job], str | None]:
     made = key_maker(key, parameters)
     return made if callable(made) else lambda _: made
 
@@ -119,7 +121,7 @@ def _follow_ups(options: Mapping[str, Any]) -> list[object]:
     return found
 
 
-def _from_callable(function: Callable[[Job], str | int], job: Job) -> str:
+def _from_callable(function: Callable[[Job], str | int | None], job: Job) -> str | None:
     try:
         key = function(job)
     except Exception as error:
@@ -128,7 +130,11 @@ def _from_callable(function: Callable[[Job], str | int], job: Job) -> str:
         return stored_key(key)
     if is_whole_number(key):
         return stored_key(str(int(key)))
-    raise InvalidJobError(f"A key callable of {job.name!r} must return text that is not empty, or an int, not {key!r}")
+    if key is not None:
+        raise InvalidJobError(
+            f"A key callable of {job.name!r} must return text that is not empty, an int or None, not {key!r}"
+        )
+    return None
 
 
 def _parse_template(template: str, parameters: Collection[str]) -> tuple[list[tuple[str, str]], str]:

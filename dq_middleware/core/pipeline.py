@@ -45,6 +45,8 @@ class Pipeline:
     layers: list[object] = field(default_factory=list)
     #: The placer of each scheduling layer, by the layer's built-in class.
     placers: dict[type, Placer] = field(default_factory=dict)
+    #: Whether one of the guards has no key function, and so applies to every job.
+    guards_every_job: bool = False
 
     def extended(self, layers: object, actor_name: str, parameters: Collection[str] | None) -> "Pipeline":
         """Returns a copy with `layers` added on the inside. `parameters` is None for a list that is built per job."""
@@ -53,7 +55,9 @@ class Pipeline:
                 f"Actor {actor_name!r}: middleware must be a list of layers, or a callable `job -> list`, "
                 f"not {layers!r}."
             )
-        pipeline = Pipeline([*self.steps], [*self.guards], [*self.layers, *layers], {**self.placers})
+        pipeline = Pipeline(
+            [*self.steps], [*self.guards], [*self.layers, *layers], {**self.placers}, self.guards_every_job
+        )
         for layer in layers:
             with _blaming(actor_name, layer):
                 pipeline._add(layer, actor_name, parameters)
@@ -64,6 +68,9 @@ class Pipeline:
         with _blaming(actor_name, layer):
             self._add_built_in(layer, actor_name, None)
         return self
+
+    def has_guard_for(self, job: Job) -> bool:
+        return any(guard.applies_to(job) for guard in self.guards)
 
     def check_async_layers(self, actor_name: str, *, is_async_actor: bool) -> None:
         """Checks that any async layers can run.
@@ -115,22 +122,24 @@ class Pipeline:
         else:
             self.steps.insert(index, [guard])
         self.guards.append(guard)
+        self.guards_every_job = self.guards_every_job or not callable(guard.layer._key)
 
 
-def rules_of(guards: list[BoundGuard], job: Job) -> tuple[list[Rule], list[str]]:
-    """Returns the job's rules for a group of neighbouring guards, both as objects and encoded."""
-    rules, encoded = [], []
+def rules_of(guards: list[BoundGuard], job: Job) -> tuple[list[BoundGuard], list[Rule], list[str]]:
+    """Returns those of a group of neighbouring guards that apply to the job, and their rules as objects and encoded."""
+    applying, rules, encoded = [], [], []
     for guard in guards:
-        rule, text = guard.rule_for(job)
-        rules.append(rule)
-        encoded.append(text)
+        if found := guard.rule_for(job):
+            applying.append(guard)
+            rules.append(found[0])
+            encoded.append(found[1])
     if len(rules) > 1 and len({(rule.kind, rule.key) for rule in rules}) < len(rules):
         rules = [
             guard.layer._merged(rule, [other for other in rules if other.resource == rule.resource], job)
-            for guard, rule in zip(guards, rules, strict=True)
+            for guard, rule in zip(applying, rules, strict=True)
         ]
         encoded = [rule.encode() for rule in rules]
-    return rules, encoded
+    return applying, rules, encoded
 
 
 @contextmanager

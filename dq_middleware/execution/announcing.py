@@ -12,6 +12,7 @@ from ..core.job import Job, current_job
 from ..core.kinds import DEBOUNCE, DEDUPLICATE
 from ..core.logs import logger
 from ..core.message_options import COPY, DUPLICATE_OF, SENT, TICKET, UNIQUE_KEY, UNIQUE_UNTIL
+from ..core.pipeline import rules_of
 from ..core.rules import Action, Rule, Settlement, microseconds, settlement
 from ..store.format import Pending
 from ..store.ids import job_id, message_id_of
@@ -47,7 +48,8 @@ def _unannounced_rules(actor: ActorSpec, message: Message[Any], is_new: bool) ->
     }
     if DUPLICATE_OF in options:
         return {}
-    return {guard.rule.kind: guard.rule_for(job)[0] for guard in actor.sender_guards if not is_known[guard.rule.kind]}
+    unknown = [guard for guard in actor.sender_guards if not is_known[guard.rule.kind]]
+    return {rule.kind: rule for rule in rules_of(unknown, job)[1]}
 
 
 @contextmanager
@@ -113,16 +115,16 @@ def keep_key_through_backoff(
         return
     for guard in actor.sender_guards:
         if guard.rule.kind == DEDUPLICATE and not guard.rule.ttl:
-            job, rule = job_id(message.message_id), guard.rule_for(Job(message, actor.bind))[1]
+            job, rules = job_id(message.message_id), rules_of([guard], Job(message, actor.bind))[2]
             # If this call is lost, at worst a duplicate runs.
             with suppress(StoreError, ScriptError), store.tracking_outages():
-                store.announce("retrying", job, [rule], seconds, seconds_until_too_old)
+                store.announce("retrying", job, rules, seconds, seconds_until_too_old)
 
 
 def send_rules_of(actor: ActorSpec, job: Job) -> str:
     """Returns the job's rules of the guards that act at send, as arrival.lua takes them."""
     try:
-        return " ".join(guard.rule_for(job)[1] for guard in actor.sender_guards)
+        return " ".join(rules_of(actor.sender_guards, job)[2])
     except InvalidJobError:
         # The job fails with this error when it reaches the guard.
         return ""

@@ -58,7 +58,7 @@ class Reservation:
     """The guards that Redis took for a job when it woke the job. The job uses them in order, as it reaches them."""
 
     def __init__(self, claim: Claim | None) -> None:
-        self.is_left = bool(claim and claim.grant)
+        self.is_left = bool(claim and claim.grant and claim.grant.taken)
         self._claim = claim
         self._used: list[str] = []
 

@@ -153,8 +153,9 @@ class Executor:
         actor, delivery, job = attempt.actor, attempt.delivery, attempt.job
         job._run_layer, job._runner = partial(run_by_hand, attempt), attempt
         # Guards check for a pause themselves, and so does the waiting room.
-        is_paused = not (actor.fixed.guards or delivery.is_stored) and self._is_paused(actor.name)
-        if is_paused and (joined := self._join(attempt, must_wait=True)):
+        fixed = actor.fixed
+        is_paused = not (fixed.guards_every_job or delivery.is_stored) and self._is_paused(actor.name)
+        if is_paused and not fixed.has_guard_for(job) and (joined := self._join(attempt, must_wait=True)):
             return joined
         if not actor.has_layers:
             attempt.report_wait(())
@@ -166,7 +167,8 @@ class Executor:
         steps = pipeline.steps
         if actor.sender_guards and (put_back := self._announce(attempt)):
             return put_back
-        must_join = not delivery.is_stored and (actor.is_scheduled or (not pipeline.guards and delivery.is_redelivered))
+        is_uncounted = not pipeline.guards_every_job and delivery.is_redelivered and not pipeline.has_guard_for(job)
+        must_join = not delivery.is_stored and (actor.is_scheduled or is_uncounted)
         if must_join and (joined := self._join(attempt, must_wait=actor.is_scheduled)):
             return joined
         for step in steps:

@@ -26,6 +26,7 @@ from ..timeouts.threads import UnfinishedWork
 from .actor_spec import ActorSpec
 from .admission import Admission
 from .delivery import Delivery, Write
+from .joining import has_order
 from .permits import HeldPermits, Permit
 from .provider_refusals import Snoozed, note_refusal
 
@@ -74,7 +75,7 @@ class GuardSession:
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(len(self._passed), len(self._held.permits), self._starts, self._refusals)
 
-    def enter(self, guards: list[BoundGuard], is_in_function: bool) -> Skipped | Waiting | PutBack | None:
+    def enter(self, listed: list[BoundGuard], is_in_function: bool) -> Skipped | Waiting | PutBack | None:
         job = self._delivery.job
         if DUPLICATE_OF in job.message.options:
             # Skip at the first guard of any kind, so that a duplicate cannot take a lock from the original job.
@@ -83,7 +84,14 @@ class GuardSession:
                     self.note_refusal()
                     self._emit(guard, "skip", "")
                     return Skipped()
-        rules, encoded = rules_of(guards, job)
+        guards, rules, encoded = rules_of(listed, job)
+        if len(guards) < len(listed):
+            # The job may still report a cost, or name a key in `RetryAfter`, for a limit that has dropped out.
+            for guard in listed:
+                if guard.kind.counts_starts and guard not in guards:
+                    self._rate_starts["", id(guard.layer)] = guard, guard.rule, 0, 0
+            if not guards:
+                return None
         was_in_line = self.admission.is_in_line
         try:
             answer = self._ask(rules, encoded, is_in_function)
@@ -100,8 +108,8 @@ class GuardSession:
     def skip_as_replaced(self) -> Skipped:
         """Ends a job whose place in line a newer job with its `Debounce` key has taken."""
         for guard in self._actor.sender_guards:
-            if guard.rule.kind == DEBOUNCE:
-                self._emit(guard, "skip", guard.rule_for(self._delivery.job)[0].key)
+            if guard.rule.kind == DEBOUNCE and (found := guard.rule_for(self._delivery.job)):
+                self._emit(guard, "skip", found[0].key)
         return Skipped()
 
     def before_start(self, is_in_function: bool) -> PutBack | None:
@@ -161,8 +169,9 @@ class GuardSession:
 
     def note_retry_after(self, starts: list[RateStart], error: RetryAfter) -> Snoozed | Failed:
         """Records that the provider has refused `starts`, and returns how the attempt ends."""
+        counted = [start for start in starts if not start.is_exempt]
         with shielded():
-            return note_refusal(self._store, self._write, self._delivery.job, starts, error)
+            return note_refusal(self._store, self._write, self._delivery.job, counted, error)
 
     def running_job(self) -> RunningJob:
         delivery, arrival = self._delivery, self.admission.arrival
@@ -177,7 +186,8 @@ class GuardSession:
     def without_store(self) -> PutBack | None:
         """Applies `on_store_error`. Call it while the `StoreError` is being handled."""
         # A Cluster slot that is moving is not a failure: the limits are intact, and will be reachable in a moment.
-        policy = "wait" if self._store.connection.is_moving or self._actor.is_in_order else self._on_store_error
+        must_wait = self._store.connection.is_moving or has_order(self._actor, self._delivery.job)
+        policy = "wait" if must_wait else self._on_store_error
         if policy == "run":
             return None
         self.note_refusal()

@@ -7,6 +7,7 @@ from ..core.job import Job
 from ..core.keys import readable_key
 from ..core.pipeline import rules_of
 from ..core.placement import NO_TENANT, Placement
+from ..layers.in_order import InOrder
 from ..store.format import Mark
 from ..store.ids import job_id
 from ..store.operations import Arrival, Store
@@ -62,10 +63,15 @@ def join(
     return verdict == "joined"
 
 
+def has_order(actor: ActorSpec, job: Job) -> bool:
+    """Tells whether `InOrder` applies to the job, so that it can only run by way of the waiting room."""
+    return any(isinstance(guard.layer, InOrder) and guard.applies_to(job) for guard in actor.fixed.guards)
+
+
 def _placement_and_rules(actor: ActorSpec, job: Job) -> tuple[Placement, list[str]]:
     placement = actor.placement_of(job)
     try:
         steps = actor.pipeline_for(job).steps
     except Exception as error:
         raise InvalidJobError(f"The middleware list of {job.name!r} cannot be built: {error!r}") from error
-    return placement, [rule for step in steps if isinstance(step, list) for rule in rules_of(step, job)[1]]
+    return placement, [rule for step in steps if isinstance(step, list) for rule in rules_of(step, job)[2]]

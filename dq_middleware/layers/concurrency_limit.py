@@ -3,7 +3,6 @@ from dataclasses import dataclass
 
 from ..core.acquiring import Acquirable
 from ..core.built_in import BlockingGuard, BoundGuard, Max, fixed_max, max_for
-from ..core.job import Job
 from ..core.keys import Key
 from ..core.kinds import SLOTS
 from ..core.rules import Rule
@@ -25,8 +24,8 @@ class ConcurrencyLimit(BlockingGuard, Acquirable):
         max: The number of slots per key: a whole number from 1, or a function of the job that returns one. The
             function's latest result also applies to the jobs that already wait.
         key: Jobs with the same key share the slots, whichever actor they belong to. Give plain text, a template over
-            the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text. The default
-            is the actor's name.
+            the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text or an `int`.
+            If the function returns `None`, the layer does not apply to that job. The default is the actor's name.
         on_blocked: What happens to a job when all slots are taken. With `"wait"`, the default, it waits in Redis and
             uses no thread and no retry. `"skip"` ends it without running it, `"fail"` fails the attempt, and `"run"`
             runs it anyway and counts that in the metrics.
@@ -48,8 +47,4 @@ class ConcurrencyLimit(BlockingGuard, Acquirable):
         keyed = super()._bind(actor_name, parameters)
         if not callable(self.max):
             return keyed.looked_up() if parameters is None else keyed
-
-        def make_rule(job: Job) -> Rule:
-            return keyed.rule_for(job)[0]._replace(max=max_for(self, self.max, job), is_looked_up=True)
-
-        return BoundGuard(self, keyed.rule, make_rule)
+        return keyed.adjusted(lambda rule, job: rule._replace(max=max_for(self, self.max, job), is_looked_up=True))

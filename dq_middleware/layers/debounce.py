@@ -2,7 +2,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..core.built_in import BoundGuard, Duration, Guard
-from ..core.job import Job
 from ..core.keys import Key
 from ..core.kinds import DEBOUNCE
 from ..core.message_options import TICKET
@@ -27,10 +26,10 @@ class Debounce(Guard):
 
     Args:
         seconds: How long the key must be quiet before the last job runs, in seconds or as a `timedelta`.
-        key: Jobs with the same key replace each other, whichever actor they belong to. Give plain text, a template
-            over the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text. By
-            default, the key is made from the actor's name, all the job's arguments, its callbacks and the rest of its
-            pipeline.
+        key: Jobs with the same key replace each other, whichever actor they belong to. Give plain text, a template over
+            the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text or an `int`.
+            If the function returns `None`, the layer does not apply to that job. By default, the key is made from the
+            actor's name, all the job's arguments, its callbacks and the rest of its pipeline.
         max_wait: If a burst goes on for this long, its latest job runs then. It is in seconds or a `timedelta`, and
             must be at least `seconds`. By default, no job runs until the burst ends.
 
@@ -50,8 +49,4 @@ class Debounce(Guard):
 
     def _bind(self, actor_name: str, parameters: Collection[str] | None) -> BoundGuard:
         keyed = super()._bind(actor_name, parameters)
-
-        def make_rule(job: Job) -> Rule:
-            return keyed.rule_for(job)[0]._replace(ticket=int(job.message.options.get(TICKET, 0)))
-
-        return BoundGuard(self, keyed.rule, make_rule)
+        return keyed.adjusted(lambda rule, job: rule._replace(ticket=int(job.message.options.get(TICKET, 0))))

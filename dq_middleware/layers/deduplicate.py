@@ -26,9 +26,10 @@ class Deduplicate(Guard):
     ```
 
     Args:
-        key: Jobs with the same key are duplicates, whichever actor they belong to. Give plain text, a template over
-            the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text. By default,
-            the key is made from the actor's name, all the job's arguments, its callbacks and the rest of its pipeline.
+        key: Jobs with the same key are duplicates, whichever actor they belong to. Give plain text, a template over the
+            actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text or an `int`. If
+            the function returns `None`, the layer does not apply to that job. By default, the key is made from the
+            actor's name, all the job's arguments, its callbacks and the rest of its pipeline.
         until: When the key is free again. With `"finish"`, the default, that is when the job has ended for good,
             after any waits and retries. With `"start"`, it is when the job's function starts. A job that is skipped,
             cancelled or becomes a dead letter frees the key in both cases.
@@ -52,10 +53,13 @@ class Deduplicate(Guard):
     def _bind(self, actor_name: str, parameters: Collection[str] | None) -> BoundGuard:
         keyed = super()._bind(actor_name, parameters)
 
-        def make_rule(job: Job) -> Rule:
+        def make_rule(job: Job) -> Rule | None:
             options = job.message.options
             # Prefer the key that the message took when it was sent, since a deploy may have changed the template.
-            key = options.get(UNIQUE_KEY) or keyed.rule_for(job)[0].key
+            if not (key := options.get(UNIQUE_KEY)):
+                if (found := keyed.rule_for(job)) is None:
+                    return None
+                key = found[0].key
             return keyed.rule._replace(
                 key=key, expires_at=int(options.get(UNIQUE_UNTIL, 0)), copy=int(options.get(COPY, 0))
             )

@@ -30,7 +30,8 @@ class FairShare(SchedulingLayer):
 
     Args:
         by: The name of the job's tenant. Give a template over the actor's parameters such as `"{tenant}"`, a function
-            of the job that returns text, or plain text. Tenant names are shared across actors.
+            of the job that returns text or an `int`, or plain text. Tenant names are shared across actors. If the
+            function returns `None`, the job has no tenant, like a job without this layer.
         weight: The size of the tenant's share, relative to other tenants: a number from 0.001 to 1,000,000, or a
             function of the job that returns one. A tenant's latest weight applies. By default, all shares are equal.
 
@@ -51,7 +52,9 @@ class FairShare(SchedulingLayer):
             _checked(weight)
 
         def place(job: Job, placement: Placement) -> None:
-            placement.tenant = tenant_of(job)
+            if (tenant := tenant_of(job)) is None:
+                return
+            placement.tenant = tenant
             try:
                 placement.weight = _checked(weight(job)) if callable(weight) else float(weight)
             except Exception as error:

@@ -28,7 +28,8 @@ class InOrder(Guard, SchedulingLayer):
 
     Args:
         key: Jobs with the same key run in order, whichever actor and queue they belong to. Give plain text, a template
-            over the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text.
+            over the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text or an
+            `int`. If the function returns `None`, the job has no order and takes no lock.
         on_dead: What happens when a job has no retry left and becomes a dead letter. With `"continue"`, the default,
             the next job runs. With `"hold"`, the later jobs of that key wait until an operator retries or deletes the
             dead letter, or resumes the key.
@@ -53,6 +54,7 @@ class InOrder(Guard, SchedulingLayer):
         key_of = key_function(self.key, parameters)
 
         def place(job: Job, placement: Placement) -> None:
-            placement.order = self.on_dead[0] + key_of(job)
+            if (key := key_of(job)) is not None:
+                placement.order = self.on_dead[0] + key
 
         return place

@@ -32,8 +32,8 @@ class RateLimited(BlockingGuard, Acquirable):
             already wait.
         window: The length of the window, in seconds or as a `timedelta`.
         key: Jobs with the same key share the limit, whichever actor they belong to. Give plain text, a template over
-            the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text. The default
-            is the actor's name.
+            the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text or an `int`.
+            If the function returns `None`, the layer does not apply to that job. The default is the actor's name.
         cost: How much of `max` one job uses, such as its tokens: a number from 0 to `max`, or a function of the job
             that returns one. By default, each job counts as one start. A job can correct an estimate with
             `current_job().report_cost()`.
@@ -86,15 +86,15 @@ class RateLimited(BlockingGuard, Acquirable):
         if not (callable(cost_of) or callable(self.max)):
             return keyed.looked_up() if is_looked_up else keyed
 
-        def make_rule(job: Job) -> Rule:
+        def adjust(rule: Rule, job: Job) -> Rule:
             most = max_for(self, self.max, job)
             try:
                 cost = scaled_cost(cost_of(job) if callable(cost_of) else cost_of, most)
             except Exception as error:
                 raise InvalidJobError(f"RateLimited has no cost for this job of {job.name!r}: {error!r}") from error
-            return keyed.rule_for(job)[0]._replace(max=most * COST_SCALE, cost=cost, is_looked_up=is_looked_up)
+            return rule._replace(max=most * COST_SCALE, cost=cost, is_looked_up=is_looked_up)
 
-        return BoundGuard(self, keyed.rule, make_rule)
+        return keyed.adjusted(adjust)
 
     def _with_cost(self, cost: float) -> Self:
         # `dataclasses.replace` would call a subclass's own `__init__` with other arguments than it takes.

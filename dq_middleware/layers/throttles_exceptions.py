@@ -32,8 +32,8 @@ class ThrottlesExceptions(BlockingGuard):
         decay_minutes: How long an exception counts, and how long there must be no new one before jobs may run again.
             It is in minutes (not seconds) or a `timedelta`.
         key: Jobs with the same key share the count, whichever actor they belong to. Give plain text, a template over
-            the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text. The default
-            is the actor's name.
+            the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text or an `int`.
+            If the function returns `None`, the layer does not apply to that job. The default is the actor's name.
         when: Which exceptions count: an exception type, a tuple of types, or a function that takes the exception and
             returns whether it counts. By default, all count except those named above.
         on_blocked: What happens to a job while the throttle is tripped. `"fail"`, the default, fails the attempt,

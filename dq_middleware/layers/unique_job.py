@@ -21,9 +21,9 @@ class UniqueJob(BlockingGuard, Acquirable):
     ```
 
     Args:
-        key: Jobs with the same key share the lock, whichever actor they belong to. Give plain text, a template over
-            the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text. The default
-            is the actor's name.
+        key: Jobs with the same key share the lock, whichever actor they belong to. Give plain text, a template over the
+            actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text or an `int`. If
+            the function returns `None`, the layer does not apply to that job. The default is the actor's name.
         on_blocked: What happens to a job while another job holds the lock. `"skip"`, the default, ends it without
             running it. With `"wait"`, it waits in Redis and uses no thread and no retry. `"fail"` fails the attempt,
             and `"run"` runs it anyway and counts that in the metrics.

@@ -23,8 +23,9 @@ class WithoutOverlapping(BlockingGuard, Acquirable):
     ```
 
     Args:
-        key: Jobs with the same key share the lock, whichever actor they belong to. Give plain text, a template over
-            the actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text.
+        key: Jobs with the same key share the lock, whichever actor they belong to. Give plain text, a template over the
+            actor's parameters such as `"user:{user_id}"`, or a function of the job that returns text or an `int`. If
+            the function returns `None`, the layer does not apply to that job.
         release_after: The lock is released after this long even if the job is still running, which is logged and
             counted. It is in seconds or a `timedelta`. Keep it longer than the job's `Timeout`. By default, the job
             holds the lock until it ends.

@@ -19,7 +19,7 @@ from ..core.events import Events, Joined, Subject
 from ..core.job import Job
 from ..core.message_options import DUPLICATE_OF
 from ..execution.actor_spec import ActorSpec
-from ..execution.joining import join
+from ..execution.joining import has_order, join
 from ..store.operations import Store
 
 # How long sends bypass Redis after a failure, so that web requests do not each wait for a timeout.
@@ -108,10 +108,10 @@ class Joiner:
             self._join(send, message, delay)
         except StoreError:
             self.note_failure()
-            if actor.is_in_order or send.retried:
+            if send.retried or has_order(actor, Job(message, actor.bind)):
                 raise
         except (InvalidJobError, ScriptError):
-            if actor.is_in_order and not send.is_follow_up:
+            if not send.is_follow_up and has_order(actor, Job(message, actor.bind)):
                 raise
         else:
             broker.emit_after("enqueue", message, delay)

@@ -11,6 +11,7 @@ from ..adapters.broker import BrokerAdapter
 from ..core.errors import InvalidJobError
 from ..core.job import Job
 from ..core.kinds import DEBOUNCE
+from ..core.pipeline import rules_of
 from ..core.rules import Settlement, settlement
 from ..execution.actor_spec import ActorSpec
 from ..execution.announcing import key_release
@@ -72,7 +73,7 @@ def _ticket_release(actor: ActorSpec | None, message: Message[Any]) -> list[Sett
         return []
     try:
         guards = [guard for guard in actor.sender_guards if guard.rule.kind == DEBOUNCE]
-        return [settlement(guard.rule_for(Job(message, actor.bind))[1], "ended") for guard in guards]
+        return [settlement(rule, "ended") for rule in rules_of(guards, Job(message, actor.bind))[2]]
     except InvalidJobError:
         # The same error kept the message from getting a ticket, so there is none to release.
         return []

@@ -211,7 +211,6 @@ def test_a_callable_key_gets_the_job(dq):
     ("key", "cause"),
     [
         (lambda job: 1 / 0, "raised ZeroDivisionError"),
-        (lambda job: None, "must return text"),
         (lambda job: True, "must return text"),
         (lambda job: "", "must return text"),
         ("{order[id]}", "does not fit the arguments: KeyError('id')"),
