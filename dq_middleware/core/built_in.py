@@ -78,6 +78,10 @@ class Guard(BuiltIn):
     """A layer that can refuse a job. A subclass must implement `_rule`, and may override the other methods."""
 
     _error: ClassVar[type[RefusalError]] = LockHeldError
+    #: If a message owns this guard's key from its send to its end, the message's option that has the key.
+    _key_option: ClassVar[str] = ""
+    #: Whether a job that this guard skips has been replaced by a newer job.
+    _replaces_jobs: ClassVar[bool] = False
 
     @property
     def _key(self) -> Key:

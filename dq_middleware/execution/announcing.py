@@ -1,4 +1,4 @@
-"""Announces a message to `Deduplicate` and `Debounce` when it is sent. A worker does so if the sender could not."""
+"""Announces a message to the guards that act at send. A worker does so if the sender could not."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,12 +8,12 @@ from typing import Any, Literal
 from dramatiq import Message
 
 from ..core.errors import InvalidJobError, ScriptError, StoreError
-from ..core.job import Job, current_job
-from ..core.kinds import DEBOUNCE, DEDUPLICATE
-from ..core.logs import logger
-from ..core.message_options import COPY, DUPLICATE_OF, SENT, TICKET, UNIQUE_KEY, UNIQUE_UNTIL
+from ..core.job import Job
+from ..core.message_options import DUPLICATE_OF
 from ..core.pipeline import rules_of
-from ..core.rules import Action, Rule, Settlement, microseconds, settlement
+from ..core.rules import Rule, Settlement, microseconds
+from ..core.send_guard import Accepted, SendGuard, hooks_of
+from ..layers.send_guards import SEND_GUARDS
 from ..store.format import Pending
 from ..store.ids import job_id, message_id_of
 from ..store.operations import Reception, Store
@@ -24,32 +24,45 @@ from .actor_spec import ActorSpec
 _LONG_BACKOFF = 3600
 
 
-def forget_announcement(message: Message[Any]) -> bool:
-    """Removes the announcement from a message that is sent as new. Returns whether it had a `Deduplicate` key."""
-    for option in (UNIQUE_UNTIL, COPY, TICKET):
-        message.options.pop(option, None)
-    return message.options.pop(UNIQUE_KEY, None) is not None
+def forget_announcement(message: Message[Any]) -> tuple[type[SendGuard], ...]:
+    """Removes the marks from a message that is sent as new, and returns the classes of the guards that had left any."""
+    return tuple([each for each in SEND_GUARDS if each._forget(message.options)])
 
 
-def key_release(message: Message[Any]) -> list[Settlement]:
-    """The settlement that frees the message's `Deduplicate` key, if it has one."""
-    if (key := message.options.get(UNIQUE_KEY)) is None:
-        return []
-    rule = Rule(DEDUPLICATE, Action.SKIP, key, copy=message.options.get(COPY, 0))
-    return [settlement(rule.encode(), "ended", job_id(message.message_id))]
+def forget_stale_marks(message: Message[Any], due_at: float) -> None:
+    for each in SEND_GUARDS:
+        each._forget_if_stale(message.options, due_at)
 
 
-def _unannounced_rules(actor: ActorSpec, message: Message[Any], is_new: bool) -> dict[str, Rule]:
-    """Returns the rules to which this message has not been announced, by kind. A retry is never a duplicate."""
-    options, job = message.options, Job(message, actor.bind)
-    is_known = {
-        DEDUPLICATE: UNIQUE_KEY in options or ("retries" in options and not is_new),
-        DEBOUNCE: TICKET in options,
-    }
-    if DUPLICATE_OF in options:
-        return {}
-    unknown = [guard for guard in actor.sender_guards if not is_known[guard.rule.kind]]
-    return {rule.kind: rule for rule in rules_of(unknown, job)[1]}
+def key_settlements(message: Message[Any]) -> list[Settlement]:
+    """Returns the settlements that free the keys that a message owns. They need neither its actor nor its layers."""
+    holder = job_id(message.message_id)
+    return [found for each in SEND_GUARDS if (found := each._key_settlement(message.options, holder))]
+
+
+def settlements_if_unseen(actor: ActorSpec | None, message: Message[Any]) -> list[Settlement]:
+    """Returns everything to settle for a message that is dropped before any worker has seen it."""
+    settlements = key_settlements(message)
+    if actor is None:
+        return settlements
+    for guard in actor.sender_guards:
+        # If the key cannot be made, the same error has kept the message from being announced.
+        with suppress(InvalidJobError):
+            found = guard.rule_for(Job(message, actor.bind))
+            if found and (own := hooks_of(guard)._settlement_if_unseen(found[1])):
+                settlements.append(own)
+    return settlements
+
+
+def _unannounced_rules(actor: ActorSpec, message: Message[Any], is_new: bool) -> list[tuple[SendGuard, Rule]]:
+    """Returns the guards to which the message has not been announced, each with the rule to announce."""
+    options, job, rules = message.options, Job(message, actor.bind), []
+    forgotten = forget_announcement(message) if is_new else ()
+    for guard in () if DUPLICATE_OF in options else actor.sender_guards:
+        layer = hooks_of(guard)
+        if not layer._is_announced(options, is_new) and (found := guard.rule_for(job)):
+            rules.append((layer, layer._rule_to_announce(found[0], options, is_new, isinstance(layer, forgotten))))
+    return rules
 
 
 @contextmanager
@@ -68,16 +81,13 @@ def announcing(
     `is_new` is true for a call of `send()`, and false for a message that is only being passed on. Only a worker gives
     `reception`.
     """
-    had_key = is_new and forget_announcement(message)
     rules = _unannounced_rules(actor, message, is_new)
     if not rules:
         yield False
         return
-    if is_new and DEDUPLICATE in rules:
-        rules[DEDUPLICATE] = rules[DEDUPLICATE]._replace(copy=message.options[SENT], had_key=had_key)
 
     def announce(stage: Literal["sending", "sent", "failed"]) -> Announcement:
-        job, encoded = job_id(message.message_id), map(Rule.encode, rules.values())
+        job, encoded = job_id(message.message_id), [rule.encode() for _, rule in rules]
         with store.tracking_outages():
             return store.announce(stage, job, encoded, delay, seconds_until_too_old(), reception)
 
@@ -85,18 +95,14 @@ def announcing(
         time.sleep(0.005)
     if answer.verdict == "duplicate":
         message.options[DUPLICATE_OF] = owner = message_id_of(answer.owner)
-        _warn_of_own_duplicate(actor, owner)
+        for layer, _ in rules:
+            layer._note_duplicate(actor.name, owner)
         yield True
         return
 
-    ticket, copy = answer.ticket, answer.copy
-    if unique := rules.get(DEDUPLICATE):
-        ends = answer.now + microseconds(delay) + (unique.ttl or Pending.LOST_AFTER)
-        message.options.update({UNIQUE_KEY: unique.key, UNIQUE_UNTIL: ends} | ({COPY: copy} if copy else {}))
-        rules[DEDUPLICATE] = unique._replace(expires_at=ends, copy=copy, had_key=False)
-    if debounced := rules.get(DEBOUNCE):
-        message.options[TICKET] = ticket
-        rules[DEBOUNCE] = debounced._replace(ticket=ticket)
+    due_at = answer.now + microseconds(delay)
+    accepted = Accepted(answer.ticket, answer.copy, due_at, due_at + Pending.LOST_AFTER)
+    rules = [(layer, layer._mark(rule, message.options, accepted)) for layer, rule in rules]
     stage: Literal["sent", "failed"] = "failed"
     try:
         yield True
@@ -107,18 +113,18 @@ def announcing(
             announce(stage)
 
 
-def keep_key_through_backoff(
+def keep_through_backoff(
     store: Store, actor: ActorSpec, message: Message[Any], seconds: float, seconds_until_too_old: float | None
 ) -> None:
-    """Keeps a `Deduplicate` key without a ttl from counting as lost while its job's retry is delayed on the broker."""
-    if seconds < _LONG_BACKOFF or UNIQUE_KEY not in message.options:
+    """Keeps a message from counting as lost while its retry is delayed on the broker."""
+    if seconds < _LONG_BACKOFF:
         return
-    for guard in actor.sender_guards:
-        if guard.rule.kind == DEDUPLICATE and not guard.rule.ttl:
-            job, rules = job_id(message.message_id), rules_of([guard], Job(message, actor.bind))[2]
-            # If this call is lost, at worst a duplicate runs.
-            with suppress(StoreError, ScriptError), store.tracking_outages():
-                store.announce("retrying", job, rules, seconds, seconds_until_too_old)
+    guards = [guard for guard in actor.sender_guards if hooks_of(guard)._is_kept_through_backoff(message.options)]
+    # If this call is lost, at worst a duplicate runs.
+    with suppress(StoreError, ScriptError, InvalidJobError):
+        if rules := rules_of(guards, Job(message, actor.bind))[2]:
+            with store.tracking_outages():
+                store.announce("retrying", job_id(message.message_id), rules, seconds, seconds_until_too_old)
 
 
 def send_rules_of(actor: ActorSpec, job: Job) -> str:
@@ -128,14 +134,3 @@ def send_rules_of(actor: ActorSpec, job: Job) -> str:
     except InvalidJobError:
         # The job fails with this error when it reaches the guard.
         return ""
-
-
-def _warn_of_own_duplicate(actor: ActorSpec, owner: str) -> None:
-    if (job := current_job()) is not None and str(job.message.message_id) == owner:
-        logger.warning(
-            "Job %r of %r has sent a job of %r with its own Deduplicate key, which will be skipped as a duplicate. "
-            'To run again later, raise Snooze(seconds) or use Deduplicate(until="start").',
-            owner,
-            job.name,
-            actor.name,
-        )

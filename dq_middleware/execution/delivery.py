@@ -11,18 +11,19 @@ from dramatiq import Message
 
 from ..core.events import Subject
 from ..core.job import Job
-from ..core.message_options import SENT, UNIQUE_KEY
+from ..core.message_options import SENT
 from ..core.rules import Settlement
 from ..core.values import LONGEST_SECONDS
+from ..layers.send_guards import KEY_OPTIONS
 from ..store.replies import Claim, Grant
-from .announcing import key_release
+from .announcing import key_settlements
 
 #: A function that makes calls in order: now, or after the outage if they fail in one. It never raises.
 Write = Callable[[Sequence[Callable[[], object]]], object]
 
 
-class DeduplicationKey:
-    """Frees a job's `Deduplicate` key, at most once."""
+class MessageKeys:
+    """Frees the keys that a job's message has owned since it was sent, at most once."""
 
     #: Set by `until="start"`.
     is_freed_at_start = False
@@ -41,7 +42,7 @@ class DeduplicationKey:
     def settlements(self) -> list[Settlement]:
         """Returns the settlements that free the key. The list is empty if there is no key left to free."""
         message = self._job.message
-        return key_release(message) if UNIQUE_KEY in message.options and not self.is_freed else []
+        return [] if self.is_freed or KEY_OPTIONS.isdisjoint(message.options) else key_settlements(message)
 
     def free_now(self, settlements: list[Settlement]) -> None:
         if settlements and not self.is_freed:
@@ -85,9 +86,9 @@ class Delivery(ABC):
 
     job: Job
     subject: Subject
-    deduplication_key: DeduplicationKey
-    #: The order in which the worker received the message. `Debounce` needs it, since threads may start messages in
-    #: another order.
+    message_keys: MessageKeys
+    #: The order in which the worker received the message. An announcement needs it, since threads may start messages
+    #: in another order.
     number: int
 
     #: This worker's claim on the job in the waiting room.

@@ -68,7 +68,7 @@ class Executor:
             attempt.close(has_succeeded=state == "completed", was_interrupted=was_interrupted)
             if state in ("completed", "skipped"):
                 # Free the key before Dramatiq stores the result and sends follow-ups, or they would be duplicates.
-                delivery.deduplication_key.free_soon()
+                delivery.message_keys.free_soon()
             if self._events.has_listeners(AttemptEnded):
                 waited = None if state == "waiting" else delivery.waited_seconds
                 self._events.emit(AttemptEnded(delivery.subject, state, attempt.run_seconds, waited))
@@ -177,7 +177,7 @@ class Executor:
         return _interruptibly(attempt.scope, partial(attempt.run_steps, steps))
 
     def _announce(self, attempt: Attempt) -> PutBack | None:
-        """Announces the message to `Deduplicate` and `Debounce`, if its sender could not."""
+        """Announces the message to the guards that act at send, if its sender could not."""
         delivery, message = attempt.delivery, attempt.job.message
         sent, lifetime = message.options.get(FIRST_TICKET) or sent_at(message), delivery.seconds_until_too_old
         reception = Reception(sent, delivery.number, message.options.get(REPLAYED))

@@ -12,7 +12,6 @@ from ..core.costs import RateStart
 from ..core.errors import RetryAfter, ScriptError, StoreError, WaitingLimitError
 from ..core.events import Events, Refused
 from ..core.keys import readable_key
-from ..core.kinds import DEBOUNCE, DEDUPLICATE
 from ..core.message_options import DUPLICATE_OF
 from ..core.outcome import Failed, PutBack, Skipped, Waiting
 from ..core.pipeline import rules_of
@@ -80,7 +79,7 @@ class GuardSession:
         if DUPLICATE_OF in job.message.options:
             # Skip at the first guard of any kind, so that a duplicate cannot take a lock from the original job.
             for guard in self._actor.sender_guards:
-                if guard.rule.kind == DEDUPLICATE:
+                if guard.layer._key_option:
                     self.note_refusal()
                     self._emit(guard, "skip", "")
                     return Skipped()
@@ -106,9 +105,9 @@ class GuardSession:
         return None
 
     def skip_as_replaced(self) -> Skipped:
-        """Ends a job whose place in line a newer job with its `Debounce` key has taken."""
+        """Ends a job whose place in line a newer job with the same key has taken."""
         for guard in self._actor.sender_guards:
-            if guard.rule.kind == DEBOUNCE and (found := guard.rule_for(self._delivery.job)):
+            if guard.layer._replaces_jobs and (found := guard.rule_for(self._delivery.job)):
                 self._emit(guard, "skip", found[0].key)
         return Skipped()
 
@@ -118,7 +117,7 @@ class GuardSession:
             # A deploy has taken away guards that the job waited for.
             with shielded(), suppress(StoreError):
                 self._ask([], [], is_in_function)
-        key = self._delivery.deduplication_key
+        key = self._delivery.message_keys
         if key.is_freed_at_start and not self._starts:
             # Any sooner, the job might still wait or fail. Any later, a job sent during this run would be dropped.
             with shielded():
@@ -217,8 +216,8 @@ class GuardSession:
             if taken == "start" and guard.kind.counts_starts:
                 self._note_rate_start(guard, rule, int(grant.granted_at))
             if rule.frees_at_start:
-                delivery.deduplication_key.is_freed_at_start = True
-            elif taken != "nothing" or rule.kind == DEDUPLICATE:
+                delivery.message_keys.is_freed_at_start = True
+            elif taken != "nothing" or guard.layer._key_option:
                 holder = grant.holder if taken == "lease" else ""
                 self._held.add(Permit(delivery.subject, guard, rule, text, taken, grant, holder, grant.asked_at))
                 if holder and guard.kind.is_exclusive:

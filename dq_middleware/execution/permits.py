@@ -101,7 +101,7 @@ class HeldPermits:
         self.permits: list[Permit] = []
         #: Set once the job has reported a cost, after which the estimate is no longer what Redis has counted.
         self.keeps_starts = False
-        self._key = self._delivery.deduplication_key
+        self._key = self._delivery.message_keys
         # Until the job has left its thread, a release may claim the next job for that thread.
         self._leaving: Delivery | None = self._delivery
 

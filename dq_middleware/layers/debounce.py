@@ -1,16 +1,20 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..core.built_in import BoundGuard, Duration, Guard
+from ..core.built_in import BoundGuard, Duration
 from ..core.keys import Key
 from ..core.kinds import DEBOUNCE
-from ..core.message_options import TICKET
-from ..core.rules import Action, Rule, microseconds
+from ..core.message_options import KEEPS_PLACE, TICKET
+from ..core.rules import Action, Rule, Settlement, microseconds, settlement
+from ..core.send_guard import Accepted, Options, SendGuard
 from ..core.values import optional_seconds_of, seconds_of
+
+# A ticket this many microseconds before its message's due time is too early to be explained by clock differences.
+_STALE_TICKET = 2_000_000
 
 
 @dataclass(frozen=True)
-class Debounce(Guard):
+class Debounce(SendGuard):
     """Runs only the last job of a burst, once no new job has been sent with its key for `seconds`.
 
     The other jobs of the burst are skipped. A delayed job counts as sent when it is due. A newer job also replaces
@@ -41,6 +45,8 @@ class Debounce(Guard):
     key: Key = None
     max_wait: Duration | None = None
 
+    _replaces_jobs = True
+
     def _rule(self) -> Rule:
         quiet, longest = seconds_of(self.seconds, "seconds"), optional_seconds_of(self.max_wait, "max_wait")
         if 0 < longest < quiet:
@@ -50,3 +56,24 @@ class Debounce(Guard):
     def _bind(self, actor_name: str, parameters: Collection[str] | None) -> BoundGuard:
         keyed = super()._bind(actor_name, parameters)
         return keyed.adjusted(lambda rule, job: rule._replace(ticket=int(job.message.options.get(TICKET, 0))))
+
+    def _is_announced(self, options: Options, is_new: bool) -> bool:
+        return TICKET in options
+
+    def _mark(self, rule: Rule, options: Options, answer: Accepted) -> Rule:
+        options[TICKET] = answer.ticket
+        return rule._replace(ticket=answer.ticket)
+
+    def _settlement_if_unseen(self, encoded_rule: str) -> Settlement:
+        return settlement(encoded_rule, "ended")
+
+    @staticmethod
+    def _forget(options: Options) -> bool:
+        return options.pop(TICKET, None) is not None
+
+    @staticmethod
+    def _forget_if_stale(options: Options, due_at: float) -> None:
+        # A delayed job counts as sent when it is due, but a queued message may have a ticket for the time of its send.
+        is_first_delivery = "retries" not in options and KEEPS_PLACE not in options
+        if is_first_delivery and options.get(TICKET, due_at) < due_at - _STALE_TICKET:
+            del options[TICKET]

@@ -2,17 +2,19 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from ..core.built_in import BoundGuard, Duration, Guard
-from ..core.job import Job
+from ..core.built_in import BoundGuard, Duration
+from ..core.job import Job, current_job
 from ..core.keys import Key
 from ..core.kinds import DEDUPLICATE
-from ..core.message_options import COPY, UNIQUE_KEY, UNIQUE_UNTIL
-from ..core.rules import Action, Rule, microseconds
+from ..core.logs import logger
+from ..core.message_options import COPY, SENT, UNIQUE_KEY, UNIQUE_UNTIL
+from ..core.rules import Action, Rule, Settlement, microseconds, settlement
+from ..core.send_guard import Accepted, Options, SendGuard
 from ..core.values import check_choice, optional_seconds_of
 
 
 @dataclass(frozen=True)
-class Deduplicate(Guard):
+class Deduplicate(SendGuard):
     """Skips a job if another job with the same key is still pending when it is sent.
 
     `send()` does not raise for a duplicate. It returns a message whose `options["duplicate_of"]` is the message id of
@@ -45,6 +47,8 @@ class Deduplicate(Guard):
     until: Literal["start", "finish"] = "finish"
     ttl: Duration | None = None
 
+    _key_option = UNIQUE_KEY
+
     def _rule(self) -> Rule:
         check_choice(self.until, "until", ("start", "finish"))
         ttl = microseconds(optional_seconds_of(self.ttl, "ttl"))
@@ -65,3 +69,40 @@ class Deduplicate(Guard):
             )
 
         return BoundGuard(self, keyed.rule, make_rule)
+
+    def _is_announced(self, options: Options, is_new: bool) -> bool:
+        # A retry is never a duplicate.
+        return UNIQUE_KEY in options or ("retries" in options and not is_new)
+
+    def _rule_to_announce(self, rule: Rule, options: Options, is_new: bool, had_marks: bool) -> Rule:
+        return rule._replace(copy=options[SENT], had_key=had_marks) if is_new else rule
+
+    def _mark(self, rule: Rule, options: Options, answer: Accepted) -> Rule:
+        ends = answer.due_at + rule.ttl if rule.ttl else answer.lost_at
+        options.update({UNIQUE_KEY: rule.key, UNIQUE_UNTIL: ends} | ({COPY: answer.copy} if answer.copy else {}))
+        return rule._replace(expires_at=ends, copy=answer.copy, had_key=False)
+
+    def _note_duplicate(self, actor_name: str, owner: str) -> None:
+        if (job := current_job()) is not None and str(job.message.message_id) == owner:
+            logger.warning(
+                "Job %r of %r has sent a job of %r with its own Deduplicate key, which will be skipped as a duplicate. "
+                'To run again later, raise Snooze(seconds) or use Deduplicate(until="start").',
+                owner,
+                job.name,
+                actor_name,
+            )
+
+    def _is_kept_through_backoff(self, options: Options) -> bool:
+        return self.ttl is None and UNIQUE_KEY in options
+
+    @staticmethod
+    def _key_settlement(options: Options, holder: str) -> Settlement | None:
+        if (key := options.get(UNIQUE_KEY)) is None:
+            return None
+        return settlement(Rule(DEDUPLICATE, Action.SKIP, key, copy=options.get(COPY, 0)).encode(), "ended", holder)
+
+    @staticmethod
+    def _forget(options: Options) -> bool:
+        options.pop(UNIQUE_UNTIL, None)
+        options.pop(COPY, None)
+        return options.pop(UNIQUE_KEY, None) is not None

@@ -65,7 +65,7 @@ def _keys_to_free(delivery: WorkerDelivery, back_in: float | None) -> list[Settl
     The key must be freed before the acknowledgement. It has no lease, so it would leak if the worker were killed
     between the acknowledgement and the release.
     """
-    settlements = delivery.deduplication_key.settlements()
+    settlements = delivery.message_keys.settlements()
     # A delayed message is acknowledged as it moves to its queue.
     if not settlements or ("eta" in delivery.proxy.options and not delivery.proxy.failed):
         return []

@@ -23,7 +23,7 @@ from ..core.message_options import HELD_UP
 from ..core.outcome import Outcome, PutBack, Waiting
 from ..core.rules import Settlement
 from ..execution.actor_spec import ActorSpec
-from ..execution.delivery import DeduplicationKey, Delivery, Reservation, Write
+from ..execution.delivery import Delivery, MessageKeys, Reservation, Write
 from ..store.format import Mark
 from ..store.ids import job_id
 from ..store.operations import ClaimEnding, EndedClaim
@@ -66,7 +66,7 @@ class WorkerDelivery(Delivery):
         message = plain_message(proxy)
         self.job = Job(message, actor.bind if actor else lambda _: ({}, None))
         self.subject = Subject(message.actor_name, message.queue_name, message.message_id)
-        self.deduplication_key = DeduplicationKey(self.job, dispatcher.release, write)
+        self.message_keys = MessageKeys(self.job, dispatcher.release, write)
         self.number = vars(proxy).get("dq_number", 0)
         self._broker = broker
         self._dispatcher = dispatcher

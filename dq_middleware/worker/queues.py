@@ -4,17 +4,12 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from dramatiq import Message
 from dramatiq.common import q_name
 
 from ..adapters.broker import BrokerAdapter
-from ..core.errors import InvalidJobError
-from ..core.job import Job
-from ..core.kinds import DEBOUNCE
-from ..core.pipeline import rules_of
-from ..core.rules import Settlement, settlement
+from ..core.rules import Settlement
 from ..execution.actor_spec import ActorSpec
-from ..execution.announcing import key_release
+from ..execution.announcing import settlements_if_unseen
 from ..store.admin.directory import Directory
 from ..store.admin.history import forget_dead_letters
 from ..store.admin.waiting import discard_queue, has_jobs
@@ -57,7 +52,7 @@ def flush(
     settlements: list[Settlement] = []
     if any(actor.sender_guards for actor in list(actors.values())):
         for message in broker.messages_to_flush(queue_name):
-            settlements += key_release(message) + _ticket_release(actors.get(message.actor_name), message)
+            settlements += settlements_if_unseen(actors.get(message.actor_name), message)
     flush_broker(queue_name)
     for batch in batches(settlements, _KEYS_PER_CALL):
         store.release(batch)
@@ -66,14 +61,3 @@ def flush(
         broker.count_waiting(queue_name, -discard_queue(directory, queue_name))
         forget_dead_letters(directory, queue_name)
     return None
-
-
-def _ticket_release(actor: ActorSpec | None, message: Message[Any]) -> list[Settlement]:
-    if actor is None:
-        return []
-    try:
-        guards = [guard for guard in actor.sender_guards if guard.rule.kind == DEBOUNCE]
-        return [settlement(rule, "ended") for rule in rules_of(guards, Job(message, actor.bind))[2]]
-    except InvalidJobError:
-        # The same error kept the message from getting a ticket, so there is none to release.
-        return []

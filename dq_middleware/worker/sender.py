@@ -14,17 +14,14 @@ from ..adapters.failures import describe_failure, is_temporary
 from ..adapters.other_middleware import seconds_until_too_old
 from ..core.errors import InvalidJobError, ScriptError, StoreError
 from ..core.events import Events, SendRefused, Subject
-from ..core.message_options import DUE, HELD_UP, KEEPS_PLACE, REDELIVERED, SENT, TICKET, TRIES_ALONE
+from ..core.message_options import DUE, HELD_UP, KEEPS_PLACE, REDELIVERED, SENT, TRIES_ALONE
 from ..core.outcome import Failed
 from ..execution.actor_spec import ActorSpec
-from ..execution.announcing import announcing, forget_announcement, keep_key_through_backoff
+from ..execution.announcing import announcing, forget_announcement, forget_stale_marks, keep_through_backoff
 from ..store.operations import Store
 from ..store.sends import Send
 from .deliveries import FollowUps, ThisThread
 from .joiner import Joiner
-
-# A ticket this many microseconds before its message's due time is too early to be explained by clock differences.
-_STALE_TICKET = 2_000_000
 
 
 class Outgoing(NamedTuple):
@@ -71,8 +68,8 @@ class Sender:
             follow_ups.retry_seconds = (delay or 0) / 1000
         elif delivery.proxy.failed:
             # The job has ended for good, so its callback must not count as its duplicate.
-            delivery.deduplication_key.free_soon()
-        is_new = not is_retry or delivery.deduplication_key.was_freed_at_end
+            delivery.message_keys.free_soon()
+        is_new = not is_retry or delivery.message_keys.was_freed_at_end
         retried = (delivery.id_and_marks()[0], delivery.claim_token) if is_retry and delivery.is_stored else None
         outgoing = Outgoing(
             message, delay, is_new, is_follow_up=True, may_join=not is_retry or bool(retried), retried=retried
@@ -92,10 +89,7 @@ class Sender:
         """Moves a delayed message that is due to its queue. Dramatiq acknowledges it next, on this thread."""
         options, store = message.options, self._store
         is_held_up = HELD_UP in options or (store.has_redis and due < store.connection.held_up_at * 1e6)
-        is_first_delivery = "retries" not in options and KEEPS_PLACE not in options
-        if is_first_delivery and options.get(TICKET, due) < due - _STALE_TICKET:
-            # The first release gave a delayed message its ticket for the time when it was sent.
-            del options[TICKET]
+        forget_stale_marks(message, due)
         self._this_thread.follow_ups = follow_ups = FollowUps()
         job = Subject(message.actor_name, message.queue_name, message.message_id)
         send = self._send_or_give_up if self._broker.recovers_delayed_messages else self._send_now_or_later
@@ -158,7 +152,7 @@ class Sender:
 
         lifetime, seconds = partial(seconds_until_too_old, self._broker.broker, message), max(0, delay or 0) / 1000
         if outgoing.is_follow_up and not is_new:
-            keep_key_through_backoff(self._store, actor, message, seconds, lifetime())
+            keep_through_backoff(self._store, actor, message, seconds, lifetime())
         with ExitStack() as stack:
             # If the message cannot be announced here, a worker announces it or reports why it cannot.
             try:
