@@ -26,8 +26,8 @@ from .store.operations import NO_REDIS, Store
 from .worker import queues
 from .worker.deliveries import ThisThread
 from .worker.dispatcher import WorkerThreads
-from .worker.joiner import Joiner
 from .worker.process import WorkerProcess
+from .worker.room_sender import RoomSender
 from .worker.sender import Sender
 
 
@@ -49,7 +49,7 @@ class App:
         if client is None and adapter.needs_store:
             raise ConfigurationError(NO_REDIS)
         confirm_sends(broker)
-        has_subclass = take_over_base_enqueue(broker, lambda *send: self._joiner.take_over(*send))
+        has_subclass = take_over_base_enqueue(broker, lambda *send: self._room_sender.take_over(*send))
         self.transport, join, flush = adapter.transport(), broker.join, broker.flush
         # The test kit replaces the transport, and with it the subclass.
         self._subclass_transport = self.transport if has_subclass else None
@@ -65,8 +65,8 @@ class App:
         self._quotas: dict[int, ProcessQuotas] = {}
         transport, adapter, store, events = self.transport, self.adapter, self.store, self.events
         has_subclass, most_bytes = transport is self._subclass_transport, self.settings.max_message_bytes
-        self._joiner = Joiner(transport, has_subclass, adapter, store, self.actors, events, most_bytes)
-        self._sender = Sender(transport, self._joiner, adapter, store, self.actors, self.this_thread, events)
+        self._room_sender = RoomSender(transport, has_subclass, adapter, store, self.actors, events, most_bytes)
+        self._sender = Sender(transport, self._room_sender, adapter, store, self.actors, self.this_thread, events)
 
     def quotas(self) -> ProcessQuotas:
         """Returns this process's quotas.

@@ -64,7 +64,7 @@ def waiting_tenants(limits: Sequence[Limit]) -> list[tuple[Limit, Tenant]]:
 
 def tenants_table(waiting: Sequence[tuple[Limit, Tenant]], *, is_cropped: bool = False) -> Table:
     def row(limit: Limit, tenant: Tenant) -> tuple[str | Text, ...]:
-        share = f"{'<' * limit.has_more_tenants}{tenant.share:.0%}"
+        share = f"{'<' if limit.has_more_tenants else ''}{tenant.share:.0%}"
         names = plain(limit.key, "bold"), limit_name(limit.kind, limit.window), plain(tenant_phrase(tenant.name))
         return *names, str(tenant.priority), number(tenant.weight), share, f"{tenant.waiting:,}"
 
@@ -100,5 +100,5 @@ def controls_table(controls: Sequence[ActiveControl], *, is_cropped: bool = Fals
         ends = f"in {rough(control.ends_in)}" if control.ends_in else end
         return plain(control_phrase(control), "magenta"), control.by, ends, control.reason
 
-    heading = "CONTROL|SET BY|ENDS|" + "REASON" * any(control.reason for control in controls)
+    heading = "CONTROL|SET BY|ENDS|" + ("REASON" if any(control.reason for control in controls) else "")
     return table(heading, map(row, controls), is_cropped=is_cropped)

@@ -22,18 +22,16 @@ def why(context: typer.Context, message_id: MessageId, as_json: Json = False) ->
     if as_json:
         print_json(found)
     if found.job is None:
+        cancelled = " It is cancelled, and workers will drop it if it arrives." if found.cancel_requested else ""
         raise CommandError(
             f"Job {message_id!r} neither waits nor holds a lock in {where(control)}, and is not in the history. "
             "It is on the broker (queued, delayed or due for a retry), runs without a lock, has succeeded, or ended "
-            "long ago." + " It is cancelled, and workers will drop it if it arrives." * found.cancel_requested
+            f"long ago.{cancelled}"
         )
     if as_json:
         return
-    say(
-        f"{call_of(found.job)} on queue {found.job.queue}"
-        + f" ({found.message_id})" * (found.message_id != message_id),
-        "bold",
-    )
+    whole_id = f" ({found.message_id})" if found.message_id != message_id else ""
+    say(f"{call_of(found.job)} on queue {found.job.queue}{whole_id}", "bold")
     is_over = found.ended is not None and found.job.waited is None
     for sentence in _ending(found) if is_over else _sentences(found, found.job):
         say(sentence)

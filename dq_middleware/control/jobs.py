@@ -129,7 +129,7 @@ class JobCommands(Commands):
         if state not in (None, *get_args(EndState)):
             raise ConfigurationError(f"state must be one of {', '.join(get_args(EndState))}, not {state!r}.")
         directory, wanted = self._look(), optional_text(actor, "actor")
-        names = [logs.SKIPS] * (state in (None, "skipped")) + [logs.ENDS] * (state != "skipped")
+        names = [logs.SKIPS, logs.ENDS] if state is None else [logs.SKIPS if state == "skipped" else logs.ENDS]
 
         def fits(record: history.Record) -> bool:
             job = history.ended_job(directory, record)

@@ -10,7 +10,7 @@ from dramatiq.common import q_name
 from ..adapters.admin import BrokerAdmin, StoredLetter
 from ..adapters.broker import BrokerAdapter
 from ..adapters.other_middleware import message_clock
-from ..core.message_options import DUPLICATE_OF, FIRST_TICKET, HELD_UP, REPLAYED, SENT, TICKET
+from ..core.message_options import DUPLICATE_OF, FIRST_TICKET, PILED_UP, REPLAYED, SENT, TICKET
 from ..execution.delivery import sent_at
 from ..records.changes import Tally
 from ..store import logs
@@ -111,7 +111,7 @@ class LetterWork:
         for name in [name for name in fresh.options if name in _SPENT_OPTIONS or name.startswith("dq_")]:
             del fresh.options[name]
         # Replayed jobs come all at once, as those that a pause has held up do.
-        fresh.options.update({SENT: next(self._stamps), REPLAYED: self._directory.fence, HELD_UP: True})
+        fresh.options.update({SENT: next(self._stamps), REPLAYED: self._directory.fence, PILED_UP: True})
         if ticket := message.options.get(FIRST_TICKET) or message.options.get(TICKET):
             fresh.options[FIRST_TICKET] = ticket
         return fresh

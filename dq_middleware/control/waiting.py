@@ -105,7 +105,8 @@ class WaitingCommands(Commands):
         if not _is_confirmed(total := finder.count() if named is None else len(set(named)), confirm):
             return Tally()
         subject = described(jobs=" ".join(named or ()), key=key, actor=actor, tenant=tenant, queue=queue)
-        with self._logged("waiting cancel" + " --discard" * discard, subject, reason, total, progress) as change:
+        command = "waiting cancel --discard" if discard else "waiting cancel"
+        with self._logged(command, subject, reason, total, progress) as change:
             ids = change.counting(ids)
             ended, running = waiting.cancel(directory, ids, discard=discard, by=self._operator, reason=reason)
             change.result = f"{ended:,} {'discarded' if discard else 'cancelled'}"

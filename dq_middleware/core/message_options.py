@@ -19,7 +19,7 @@ FIRST_TICKET = "dq_first_ticket"
 #: How many times in a row the job has raised `RetryAfter`, and when the last of those starts was granted.
 REFUSALS = "dq_refusals"
 #: An outage or `max_stuck` has delayed the message on its way, or it is a replayed dead letter.
-HELD_UP = "dq_held_up"
+PILED_UP = "dq_held_up"
 #: When a delayed message was due, in milliseconds. It is never stored: a worker has it while it moves the message.
 DUE = "dq_due"
 #: How often the job, suspected of killing workers, has waited in vain for the other jobs of a process to end.

@@ -6,6 +6,9 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 #: An outcome's name in events and metrics. `waiting` means that the job will run later, with no retry spent.
 State: TypeAlias = Literal["completed", "failed", "skipped", "waiting"]
+#: How a job has ended for good. An `expired` job was past its `max_age`, and is a dead letter like a `dead` one.
+#: A `failed` job has raised an error, but the broker has no middleware that retries it or makes it a dead letter.
+FinalState: TypeAlias = Literal["completed", "skipped", "replaced", "cancelled", "expired", "dead", "failed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +28,7 @@ class Failed:
 @dataclass(frozen=True, slots=True)
 class Skipped:
     is_cancelled: bool = False
+    is_replaced: bool = False
     state: ClassVar[State] = "skipped"
 
 
@@ -45,7 +49,7 @@ class PutBack:
 
     seconds: float
     #: Whether an outage or `max_stuck` has kept the job from starting.
-    is_held_up: bool = False
+    is_piled_up: bool = False
     #: If the call that failed was a snooze, this repeats that call to the waiting room.
     snooze_again: Callable[[], object] | None = None
     state: ClassVar[State] = "waiting"

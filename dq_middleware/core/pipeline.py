@@ -112,7 +112,7 @@ class Pipeline:
         self.placers[kind] = layer._placer(parameters)
 
     def _add_guard(self, guard: BoundGuard) -> None:
-        # Guards take no time, so they move outside neighbouring timeouts and join the guards there.
+        # Guards take no time, so they move outside neighbouring timeouts and are decided with the guards there.
         index = len(self.steps)
         while index and isinstance(outer := self.steps[index - 1], BuiltIn) and outer._lets_guards_out:
             index -= 1

@@ -22,7 +22,7 @@ class Placement:
     #: In the form that `stored_key` returns.
     tenant: str = NO_TENANT
     weight: float = 1
-    #: The `InOrder` key, in the form that join.lua takes.
+    #: The `InOrder` key, in the form that the store takes.
     order: str = ""
 
     @property

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from ..core.errors import WaitingLimitError
 from ..core.rules import Rule, Settlement
 from ..store.format import Mark
 from ..store.operations import Arrival, SnoozeCause, Store
@@ -10,12 +9,10 @@ from ..store.payload import pack
 from ..store.replies import Grant, Refusal
 from .actor_spec import ActorSpec
 from .announcing import send_rules_of
-from .delivery import Delivery, room_lifetime, sent_at
-from .joining import join
+from .delivery import Delivery
+from .entering import arrival_of, check_size, enter
 from .permits import is_stale
 
-# A larger message is sent only once Redis has said that the job must wait.
-_LARGEST_SENT_AHEAD = 16384
 # This entry is in `crowded_actors` while the process's last new job of any actor had to wait, since actors share keys.
 _ANY_ACTOR = ""
 
@@ -30,9 +27,7 @@ class Admission:
         self._crowded_actors = crowded_actors
         self._actor = actor
         self._delivery = delivery
-        message, (id, marks) = delivery.job.message, delivery.id_and_marks()
-        route = store.route(message.queue_name, message.actor_name)
-        self.arrival = Arrival(id, route, sent_at(message), delivery.claim_token, "", None, actor.code, actor.rank)
+        self._id, marks = delivery.id_and_marks()
         self._marks = set(marks) - {Mark.INSIDE_FUNCTION}
         # The job's function may still use the reservation, when it reaches the guard that it waited for.
         self._waited_inside_function = Mark.INSIDE_FUNCTION in marks
@@ -41,14 +36,14 @@ class Admission:
         self.has_message_changed = False
 
     @property
-    def holds_up_others(self) -> bool:
+    def blocks_others(self) -> bool:
         """Whether a job that is about to start has a place in line, or a reservation, that none of its guards used."""
         return self.is_in_line or (self._delivery.reservation.is_left and not self._waited_inside_function)
 
     def ask(self, passed: list[str], rules: list[Rule], encoded: list[str], is_in_function: bool) -> Grant | Refusal:
         """Asks whether the job may pass `rules`.
 
-        `encoded` holds the same rules in encoded form, and `passed` holds the rules that the job has already passed.
+        `encoded` has the same rules in encoded form, and `passed` has the rules that the job has already passed.
         """
         if is_in_function:
             self._marks.add(Mark.INSIDE_FUNCTION)
@@ -62,33 +57,32 @@ class Admission:
         return answer
 
     def snooze(
-        self, encoded: list[str], seconds: float, cause: SnoozeCause, is_held_up: bool, has_started: bool
+        self, encoded: list[str], seconds: float, cause: SnoozeCause, is_piled_up: bool, has_started: bool
     ) -> None:
         # Send the message even if it is stored: the waiting room may have lost it, or another worker finished it.
-        payload = self._payload()
-        if is_held_up:
+        payload = self._packed(self._delivery.encode())
+        if is_piled_up:
             self._marks.add(Mark.PILED_UP)
         elif has_started:
             # The job has had its turn.
             self._marks -= {Mark.PILED_UP, Mark.REDELIVERED}
         with self._store.tracking_outages():
-            self._store.snooze(self._current_arrival(may_wait=True), encoded, payload, seconds, cause)
+            self._store.snooze(self._arrival(may_wait=True), encoded, payload, seconds, cause)
 
-    def join(self, *, has_limits: bool) -> bool:
+    def enter_waiting_room(self, *, has_limits: bool) -> bool:
         """Puts the job in the waiting room without checking its guards. Returns False if it is already there."""
         delivery, limit = self._delivery, self._max_message_bytes if has_limits else None
-        return join(
+        return enter(
             self._store, self._actor, delivery.job, delivery.encode(), delivery.seconds_until_too_old(),
             max_message_bytes=limit, marks="".join(sorted(self._marks)),
         )  # fmt: skip
 
     def _decide(self, passed: list[str], encoded: list[str], give_back: list[Settlement]) -> Grant | Refusal:
-        actor, is_stored, payload = self._delivery.subject.actor, self._delivery.is_stored, b""
-        if is_stored and self.has_message_changed:
-            payload = self._payload()
-        elif not is_stored and (actor in self._crowded_actors or _ANY_ACTOR in self._crowded_actors):
-            # Most jobs need not wait, so the message is sent with the first call only while recent jobs had to wait.
-            payload = self._payload(ahead=True)
+        delivery, crowded = self._delivery, self._crowded_actors
+        actor = delivery.subject.actor
+        is_likely_to_wait = actor in crowded or _ANY_ACTOR in crowded
+        message = delivery.message_for_first_call(self.has_message_changed, is_likely_to_wait, self._max_message_bytes)
+        payload = message and self._packed(message)
         connection = self._store.connection
         held_up_at = connection.held_up_at
         answer = self._admit(passed, encoded, payload, give_back)
@@ -96,39 +90,34 @@ class Admission:
             # Redis was frozen during this call, so the job may be one of many that piled up meanwhile.
             answer = self._admit(passed, encoded, payload, [])
         if answer.verdict == "unsent":
-            answer = self._admit(passed, encoded, self._payload(), [])
+            answer = self._admit(passed, encoded, self._packed(delivery.encode()), [])
         self.is_in_line = False
 
         if answer.verdict == "wait":
-            self._crowded_actors.update((actor, _ANY_ACTOR))
-        elif answer.verdict == "run" and not is_stored:
-            self._crowded_actors.difference_update((actor, _ANY_ACTOR))
+            crowded.update((actor, _ANY_ACTOR))
+        elif is_likely_to_wait and answer.verdict == "run" and delivery.waited_seconds is None:
+            crowded.difference_update((actor, _ANY_ACTOR))
         return answer
 
     def _admit(
         self, passed: list[str], encoded: list[str], payload: bytes, give_back: list[Settlement]
     ) -> Grant | Refusal:
-        arrival = self._current_arrival(may_wait=bool(payload or self._delivery.is_stored))
+        arrival = self._arrival(may_wait=self._delivery.can_wait_with(payload))
         with self._store.tracking_outages():
             return self._store.admit(arrival, passed + encoded, len(passed), payload, give_back)
 
-    def _current_arrival(self, *, may_wait: bool) -> Arrival:
-        lifetime = room_lifetime(self._delivery.seconds_until_too_old()) if may_wait else None
-        if lifetime is None and not (self._marks or self._actor.sender_guards):
-            return self.arrival
-        send_rules = send_rules_of(self._actor, self._delivery.job)
-        return self.arrival._replace(marks="".join(sorted(self._marks)), lifetime=lifetime, send_rules=send_rules)
+    def _arrival(self, *, may_wait: bool) -> Arrival:
+        actor, delivery = self._actor, self._delivery
+        marks = "".join(sorted(self._marks)) if self._marks else ""
+        seconds = delivery.seconds_until_too_old() if may_wait else None
+        send_rules = send_rules_of(actor, delivery.job) if actor.sender_guards else ""
+        return arrival_of(
+            self._store, actor, delivery.job, self._id, delivery.claim_token, actor.rank, marks, seconds, send_rules
+        )
 
     def _is_stale(self, rules: list[Rule], grant: Grant) -> bool:
         return is_stale(grant, rules, self._store.lease)
 
-    def _payload(self, *, ahead: bool = False) -> bytes:
-        encoded, limit = self._delivery.encode(), self._max_message_bytes
-        if ahead and len(encoded) > min(limit, _LARGEST_SENT_AHEAD):
-            return b""
-        if len(encoded) > limit:
-            raise WaitingLimitError(
-                f"Job {self._delivery.job.name!r} must wait, but its message has {len(encoded):,} bytes and "
-                f"max_message_bytes is {limit:,}."
-            )
-        return pack(encoded, self.arrival.id)
+    def _packed(self, encoded: bytes) -> bytes:
+        check_size(self._delivery.job, encoded, self._max_message_bytes)
+        return pack(encoded, self._id)

@@ -13,7 +13,6 @@ from ..core.events import Subject
 from ..core.job import Job
 from ..core.message_options import SENT
 from ..core.rules import Settlement
-from ..core.values import LONGEST_SECONDS
 from ..layers.send_guards import KEY_OPTIONS
 from ..store.replies import Claim, Grant
 from .announcing import key_settlements
@@ -93,11 +92,11 @@ class Delivery(ABC):
 
     #: This worker's claim on the job in the waiting room.
     claim_token = ""
-    #: Whether the waiting room has the message, so that calls to Redis need not include it.
-    is_stored = False
-    #: Whether the job still has its position in a line, and so holds up those behind it.
+    #: Whether the job still has its position in a line, and so blocks those behind it.
     is_in_line = False
     is_cancelled = False
+    #: Whether a newer job has taken its position.
+    is_replaced = False
     #: What is left of a snooze.
     snooze_seconds = 0.0
     waited_seconds: float | None = None
@@ -122,6 +121,23 @@ class Delivery(ABC):
         """Whether the broker has taken the message back from a worker before."""
         return False
 
+    @property
+    def needs_position(self) -> bool:
+        """Whether the job has a scheduling layer, and has yet to get its position in the waiting room."""
+        return False
+
+    @abstractmethod
+    def is_stopped_by_pause(self, is_paused: Callable[[str], bool]) -> bool:
+        """Tells whether a pause of its actor must still stop the job. `is_paused` takes an actor's name."""
+
+    @abstractmethod
+    def message_for_first_call(self, has_changed: bool, is_likely_to_wait: bool, most_bytes: int) -> bytes:
+        """Returns the encoded message to send along when the job reaches a group of guards, or nothing."""
+
+    @abstractmethod
+    def can_wait_with(self, payload: bytes) -> bool:
+        """Tells whether a call that has this payload, which may be empty, is enough to make the job wait."""
+
     @abstractmethod
     def id_and_marks(self) -> tuple[str, str]:
         """Returns the id and the marks that the job has, or will have, in the waiting room."""
@@ -145,14 +161,6 @@ class Delivery(ABC):
     @abstractmethod
     def fail_for_good(self, cause: Exception) -> None:
         """Makes the job go to the dead letters with this cause, even if it has retries left."""
-
-
-def room_lifetime(seconds_until_too_old: float | None) -> float | None:
-    """Returns the seconds after which a waiting job is woken to have its `max_age` checked.
-
-    If the job is too old but `AgeLimit` has let it pass, it is checked again, less and less often.
-    """
-    return None if seconds_until_too_old is None else min(abs(seconds_until_too_old) + 0.001, LONGEST_SECONDS)
 
 
 def sent_at(message: Message[Any]) -> int:

@@ -18,7 +18,6 @@ from ..core.message_options import DUPLICATE_OF, FIRST_TICKET, REFUSALS, REPLAYE
 from ..core.outcome import Completed, Failed, Outcome, PutBack, Skipped, State, Waiting
 from ..core.settings import Settings
 from ..layers.timeout import Timeout
-from ..store.format import Mark
 from ..store.operations import Reception, Store
 from ..timeouts.interrupts import JobScope, current_scope
 from ..timeouts.threads import TimeoutThreadPool
@@ -28,7 +27,7 @@ from .attempt import Attempt, Call
 from .by_hand import run_by_hand
 from .cancellations import Cancellations
 from .delivery import Delivery, sent_at
-from .guard_session import HELD_UP_SECONDS
+from .guard_session import AWAY_SECONDS
 from .provider_refusals import Snoozed
 from .suspects import DEATHS_OF_A_SUSPECT, SuspectGate
 
@@ -112,7 +111,7 @@ class Executor:
         if self._cancellations.is_requested(attempt.job.message):
             attempt.scope.has_expired = True
             return Skipped(is_cancelled=True)
-        if delivery.is_stored and Mark.REPLACED in delivery.id_and_marks()[1]:
+        if delivery.is_replaced:
             return attempt.guards.skip_as_replaced()
         if delivery.snooze_seconds:
             # The job was woken to have its `max_age` checked, and is not too old after all.
@@ -154,9 +153,9 @@ class Executor:
         job._run_layer, job._runner = partial(run_by_hand, attempt), attempt
         # Guards check for a pause themselves, and so does the waiting room.
         fixed = actor.fixed
-        is_paused = not (fixed.guards_every_job or delivery.is_stored) and self._is_paused(actor.name)
-        if is_paused and not fixed.has_guard_for(job) and (joined := self._join(attempt, must_wait=True)):
-            return joined
+        is_paused = not fixed.guards_every_job and delivery.is_stopped_by_pause(self._is_paused)
+        if is_paused and not fixed.has_guard_for(job) and (entered := self._enter(attempt, must_wait=True)):
+            return entered
         if not actor.has_layers:
             attempt.report_wait(())
             return _interruptibly(attempt.scope, attempt.call_function)
@@ -168,12 +167,12 @@ class Executor:
         if actor.sender_guards and (put_back := self._announce(attempt)):
             return put_back
         is_uncounted = not pipeline.guards_every_job and delivery.is_redelivered and not pipeline.has_guard_for(job)
-        must_join = not delivery.is_stored and (actor.is_scheduled or is_uncounted)
-        if must_join and (joined := self._join(attempt, must_wait=actor.is_scheduled)):
-            return joined
+        must_enter = delivery.needs_position or is_uncounted
+        if must_enter and (entered := self._enter(attempt, must_wait=actor.is_scheduled)):
+            return entered
         for step in steps:
-            if isinstance(step, Timeout) and (held_up := self._prepare_timeout(attempt, step)):
-                return held_up
+            if isinstance(step, Timeout) and (postponed := self._prepare_timeout(attempt, step)):
+                return postponed
         return _interruptibly(attempt.scope, partial(attempt.run_steps, steps))
 
     def _announce(self, attempt: Attempt) -> PutBack | None:
@@ -189,7 +188,7 @@ class Executor:
             return attempt.guards.without_store()
         return None
 
-    def _join(self, attempt: Attempt, *, must_wait: bool) -> Waiting | PutBack | None:
+    def _enter(self, attempt: Attempt, *, must_wait: bool) -> Waiting | PutBack | None:
         """Moves a job that came through the broker to the waiting room.
 
         This is done if the job has a scheduling layer, or if its actor is paused. A job whose worker has died is also
@@ -197,13 +196,14 @@ class Executor:
         pauses and deaths themselves.
         """
         options = attempt.job.message.options
-        # A replayed dead letter may hold up its `InOrder` key, which only its return to that key ends.
+        # A replayed dead letter may block its `InOrder` key, which only its return to that key ends.
         if DUPLICATE_OF in options and REPLAYED not in options:
             return None
         try:
-            return Waiting(is_second_delivery=not attempt.guards.admission.join(has_limits=attempt.actor.is_scheduled))
+            is_new = attempt.guards.admission.enter_waiting_room(has_limits=attempt.actor.is_scheduled)
         except StoreError:
             return attempt.guards.without_store() if must_wait else None
+        return Waiting(is_second_delivery=not is_new)
 
     def _prepare_timeout(self, attempt: Attempt, timeout: Timeout) -> Waiting | PutBack | None:
         if timeout.isolation == "process":
@@ -213,16 +213,16 @@ class Executor:
             self._events.emit(Refused(attempt.delivery.subject, "Timeout", "wait", ""))
             # This process now claims none of the actor's jobs, so the job waits for another process.
             attempt.actor.may_get_stuck = True
-            return attempt.guards.snooze(0, is_held_up=True)
+            return attempt.guards.snooze(0, is_piled_up=True)
         return None
 
 
 def _handed_back(attempt: Attempt) -> Waiting | PutBack:
     """Leaves a job that a shutdown has interrupted to another worker. It has not failed, so it spends no retry."""
     try:
-        return attempt.guards.snooze(HELD_UP_SECONDS, is_held_up=True)
+        return attempt.guards.snooze(AWAY_SECONDS, is_piled_up=True)
     except WaitingLimitError:
-        return PutBack(HELD_UP_SECONDS, is_held_up=True)
+        return PutBack(AWAY_SECONDS, is_piled_up=True)
 
 
 def _interruptibly(scope: JobScope, run: Callable[[], Any]) -> Completed:

@@ -25,12 +25,12 @@ from ..timeouts.threads import UnfinishedWork
 from .actor_spec import ActorSpec
 from .admission import Admission
 from .delivery import Delivery, Write
-from .joining import has_order
+from .entering import arrival_of, has_order
 from .permits import HeldPermits, Permit
 from .provider_refusals import Snoozed, note_refusal
 
 #: How long a job stays away when an outage or `max_stuck` keeps it from starting, or a shutdown interrupts it.
-HELD_UP_SECONDS = 1.0
+AWAY_SECONDS = 1.0
 
 
 @dataclass(eq=False, slots=True)
@@ -109,11 +109,11 @@ class GuardSession:
         for guard in self._actor.sender_guards:
             if guard.layer._replaces_jobs and (found := guard.rule_for(self._delivery.job)):
                 self._emit(guard, "skip", found[0].key)
-        return Skipped()
+        return Skipped(is_replaced=True)
 
     def before_start(self, is_in_function: bool) -> PutBack | None:
         """Prepares for the start of the job's function, or of a part of it that is inside a guard's `handle`."""
-        if self.admission.holds_up_others:
+        if self.admission.blocks_others:
             # A deploy has taken away guards that the job waited for.
             with shielded(), suppress(StoreError):
                 self._ask([], [], is_in_function)
@@ -154,16 +154,16 @@ class GuardSession:
         self._refusals += 1
 
     def snooze(
-        self, seconds: float, cause: SnoozeCause = "other", *, is_held_up: bool = False, has_started: bool = False
+        self, seconds: float, cause: SnoozeCause = "other", *, is_piled_up: bool = False, has_started: bool = False
     ) -> Waiting | PutBack:
-        away = max(seconds, HELD_UP_SECONDS * is_held_up)
+        away = max(seconds, AWAY_SECONDS) if is_piled_up else seconds
         if not self._store.has_redis:
-            return PutBack(away, is_held_up)
-        snooze = partial(self.admission.snooze, self._reached, seconds, cause, is_held_up, has_started)
+            return PutBack(away, is_piled_up)
+        snooze = partial(self.admission.snooze, self._reached, seconds, cause, is_piled_up, has_started)
         try:
             snooze()
         except StoreError:
-            return PutBack(away, is_held_up, snooze)
+            return PutBack(away, is_piled_up, snooze)
         return Waiting(seconds)
 
     def note_retry_after(self, starts: list[RateStart], error: RetryAfter) -> Snoozed | Failed:
@@ -173,11 +173,13 @@ class GuardSession:
             return note_refusal(self._store, self._write, self._delivery.job, counted, error)
 
     def running_job(self) -> RunningJob:
-        delivery, arrival = self._delivery, self.admission.arrival
+        actor, delivery = self._actor, self._delivery
+        id, rank = delivery.id_and_marks()[0], delivery.rank or actor.rank
+        route = arrival_of(self._store, actor, delivery.job, id, delivery.claim_token, rank).route
         leases = (permit for permit in self._held.permits.copy() if permit.holder and not permit.is_lost)
         fences = {permit.rule.resource: permit.grant.fence for permit in leases}
         starts = [BoundGuard.rate_start(*each) for each in self._rate_starts.copy().values()]
-        return RunningJob(delivery.subject, arrival.id, arrival.route, delivery.rank or arrival.rank, starts, fences)
+        return RunningJob(delivery.subject, id, route, rank, starts, fences)
 
     def keep_starts(self) -> None:
         self._held.keeps_starts = True
@@ -192,7 +194,7 @@ class GuardSession:
         self.note_refusal()
         if policy == "fail":
             raise
-        return PutBack(HELD_UP_SECONDS, is_held_up=True)
+        return PutBack(AWAY_SECONDS, is_piled_up=True)
 
     def _ask(self, rules: list[Rule], encoded: list[str], is_in_function: bool) -> Grant | Refusal:
         try:
@@ -235,7 +237,7 @@ class GuardSession:
             return Waiting(is_second_delivery=verdict == "elsewhere")
         self._emit(guard, "skip" if verdict == "skip" else "fail", rule.key)
         if verdict == "skip":
-            return Skipped()
+            return Skipped(is_replaced=guard.layer._replaces_jobs)
         blocked = f"Job {self._delivery.job.name!r} is blocked by {guard.name} on key {readable_key(rule.key)!r}"
         if verdict == "crowded":
             raise WaitingLimitError(f"{blocked}, where max_waiting ({self._store.max_waiting:,}) jobs wait already.")

@@ -95,7 +95,7 @@ class _Cutter:
             return kept | ({"…": f"{len(value) - len(kept):,} more"} if len(kept) < len(value) else {})
         if isinstance(value, list | tuple | set):
             listed = [self.cut(each, depth + 1) for each in self._some(value, depth)]
-            return listed + [f"… {len(value) - len(listed):,} more"] * (len(listed) < len(value))
+            return [*listed, f"… {len(value) - len(listed):,} more"] if len(listed) < len(value) else listed
         return self._text(value)
 
     def _some(self, items: Iterable[Any], depth: int) -> Iterable[Any]:

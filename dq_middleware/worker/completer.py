@@ -10,7 +10,7 @@ from dramatiq import Broker
 
 from ..adapters.groups import keep_barrier
 from ..adapters.worker import was_skipped
-from ..core.outcome import Outcome, PutBack, Waiting
+from ..core.outcome import Completed, FinalState, Outcome, PutBack, Skipped, Waiting
 from ..core.rules import Settlement
 from .deliveries import FollowUps, Resend, WorkerDelivery
 from .history import History
@@ -50,26 +50,46 @@ class Completer:
         back_in = follow_ups.retry_seconds if wait is None else wait.seconds
         if follow_ups.is_refused and back_in is None:
             delivery.proxy.fail()
+        # A delayed message is acknowledged as it moves to its queue.
+        is_moving = outcome is None and "eta" in delivery.job.message.options and not delivery.proxy.failed
+        if back_in is None and not is_moving:
+            self._end(delivery, _final_state(delivery, outcome), outcome, follow_ups)
+            return
+        keys = [] if back_in is None else _keys_if_too_old(delivery, back_in)
+        # Other middleware may have made this message a dead letter, although its retry is on its way.
+        records = [partial(self._history.note_failure, delivery, outcome, follow_ups)] if delivery.proxy.failed else []
+        self._pending.write([*records, *delivery.acknowledgement(wait, keys)])
+
+    def _end(self, delivery: WorkerDelivery, state: FinalState, outcome: Outcome | None, follow_ups: FollowUps) -> None:
+        """Ends a job for good: records how, frees its keys, and acknowledges it. A second call does nothing.
+
+        The keys have no lease, so they would leak if they came last and the worker were killed just before.
+        """
+        if delivery.final_state is not None:
+            return
+        delivery.final_state = state
         # Recording is a separate step, so that an error in it cannot prevent the acknowledgement.
         records: list[Step] = []
-        if delivery.proxy.failed:
+        if state in ("dead", "expired"):
             records = [partial(self._history.note_failure, delivery, outcome, follow_ups)]
-        elif back_in is None and was_skipped(delivery.proxy):
+        elif state in ("skipped", "replaced", "cancelled"):
             records = [partial(self._history.note_skip, delivery, outcome)]
-        self._pending.write(records + delivery.acknowledgement(wait, _keys_to_free(delivery, back_in)))
+        self._pending.write(records + delivery.acknowledgement(None, delivery.message_keys.settlements()))
 
 
-def _keys_to_free(delivery: WorkerDelivery, back_in: float | None) -> list[Settlement]:
-    """Returns the settlement that frees the `Deduplicate` key of a job that still holds it and will not run again.
+def _final_state(delivery: WorkerDelivery, outcome: Outcome | None) -> FinalState:
+    if delivery.proxy.failed:
+        lifetime = None if delivery.was_executed else delivery.seconds_until_too_old()
+        return "expired" if lifetime is not None and lifetime <= 0 else "dead"
+    if isinstance(outcome, Skipped):
+        return "cancelled" if outcome.is_cancelled else "replaced" if outcome.is_replaced else "skipped"
+    if was_skipped(delivery.proxy):
+        return "cancelled" if delivery.is_cancelled else "skipped"
+    return "completed" if isinstance(outcome, Completed) else "failed"
 
-    The key must be freed before the acknowledgement. It has no lease, so it would leak if the worker were killed
-    between the acknowledgement and the release.
-    """
+
+def _keys_if_too_old(delivery: WorkerDelivery, back_in: float) -> list[Settlement]:
+    """Returns the settlements that free the keys of a job that will be past its `max_age` when it is back."""
     settlements = delivery.message_keys.settlements()
-    # A delayed message is acknowledged as it moves to its queue.
-    if not settlements or ("eta" in delivery.proxy.options and not delivery.proxy.failed):
-        return []
-    if back_in is None:
-        return settlements
-    lifetime = delivery.seconds_until_too_old()
+    lifetime = delivery.seconds_until_too_old() if settlements else None
     return settlements if lifetime is not None and lifetime <= back_in else []

@@ -19,8 +19,8 @@ from ..adapters.other_middleware import extend_time_limit, seconds_until_too_old
 from ..adapters.worker import plain_message
 from ..core.events import Subject
 from ..core.job import Job
-from ..core.message_options import HELD_UP
-from ..core.outcome import Outcome, PutBack, Waiting
+from ..core.message_options import PILED_UP
+from ..core.outcome import FinalState, Outcome, PutBack, Waiting
 from ..core.rules import Settlement
 from ..execution.actor_spec import ActorSpec
 from ..execution.delivery import Delivery, MessageKeys, Reservation, Write
@@ -31,6 +31,9 @@ from ..store.replies import Claim
 from .custody import Custody
 from .dispatcher import Dispatcher, WokenMessage
 from .pending_writes import Step
+
+# A larger message is sent only once Redis has said that the job must wait.
+_LARGEST_SENT_AHEAD = 16384
 
 
 class FollowUps:
@@ -56,6 +59,8 @@ class WorkerDelivery(Delivery):
     """A `Delivery` with the further state and methods that the `Completer` needs."""
 
     was_executed = has_failed_for_good = False
+    #: The `Completer` sets it once the job has ended for good.
+    final_state: FinalState | None = None
 
     def __init__(
         self, proxy: MessageProxy, actor: ActorSpec | None, broker: BrokerAdapter, dispatcher: Dispatcher, write: Write
@@ -88,6 +93,10 @@ class WorkerDelivery(Delivery):
         self.job.message.options["traceback"] = "".join(traceback.format_exception_only(cause))
         self.proxy.fail()
 
+    def claim_for_retry(self) -> tuple[str, str] | None:
+        """Returns the id and the claim with which a retry takes this job's position, or None if it has no position."""
+        return None
+
     @abstractmethod
     def put_back(self, outcome: PutBack, follow_ups: FollowUps, resend: Resend) -> Waiting | PutBack | None:
         """Arranges for the job to be delivered again.
@@ -97,7 +106,7 @@ class WorkerDelivery(Delivery):
 
     @abstractmethod
     def acknowledgement(self, wait: Waiting | PutBack | None, keys: list[Settlement]) -> list[Step]:
-        """Returns the steps that free `keys` and anything else that the job still holds, and then acknowledge it."""
+        """Returns the steps that free `keys` and anything else that the job still has, and then acknowledge it."""
 
     def leave_thread(self) -> None:
         """Looks for a waiting job for the calling thread, unless the acknowledgement already does so."""
@@ -108,12 +117,30 @@ class BrokerDelivery(WorkerDelivery):
     def is_redelivered(self) -> bool:
         return self._broker.is_redelivered(self.proxy)
 
+    @property
+    def needs_position(self) -> bool:
+        return self.actor is not None and self.actor.is_scheduled
+
+    def is_stopped_by_pause(self, is_paused: Callable[[str], bool]) -> bool:
+        return is_paused(self.subject.actor)
+
+    def message_for_first_call(self, has_changed: bool, is_likely_to_wait: bool, most_bytes: int) -> bytes:
+        # Most jobs need not wait, so the message is sent with the first call only while recent jobs had to wait.
+        if is_likely_to_wait and len(encoded := self.encode()) <= min(most_bytes, _LARGEST_SENT_AHEAD):
+            return encoded
+        return b""
+
+    def can_wait_with(self, payload: bytes) -> bool:
+        return bool(payload)
+
     def id_and_marks(self) -> tuple[str, str]:
-        is_held_up, is_redelivered = HELD_UP in self.job.message.options, self.is_redelivered
-        return job_id(self.job.message.message_id), Mark.PILED_UP * is_held_up + Mark.REDELIVERED * is_redelivered
+        marks = Mark.PILED_UP if PILED_UP in self.job.message.options else ""
+        if self.is_redelivered:
+            marks += Mark.REDELIVERED
+        return job_id(self.job.message.message_id), marks
 
     def put_back(self, outcome: PutBack, follow_ups: FollowUps, resend: Resend) -> None:
-        again = self.job.message.copy(options={HELD_UP: True} if outcome.is_held_up else {})
+        again = self.job.message.copy(options={PILED_UP: True} if outcome.is_piled_up else {})
         resend(follow_ups, self.subject, again, outcome.seconds)
 
     def acknowledgement(self, wait: Waiting | PutBack | None, keys: list[Settlement]) -> list[Step]:
@@ -163,15 +190,13 @@ class CopyDelivery(BrokerDelivery):
 
 
 class RoomDelivery(WorkerDelivery):
-    is_stored = True
-
     def __init__(self, woken: WokenMessage, actor: ActorSpec | None, broker: BrokerAdapter, write: Write) -> None:
         super().__init__(woken, actor, broker, woken.dispatcher, write)
         self._encoded = woken.encoded
         self._claim = claim = woken.claim
         self.claim_token = claim.token
         self.is_in_line = claim.grant is None and claim.rules != "[]"
-        self.is_cancelled = Mark.CANCELLED in claim.marks
+        self.is_cancelled, self.is_replaced = Mark.CANCELLED in claim.marks, Mark.REPLACED in claim.marks
         self.deaths, self.crashes = claim.deaths, claim.crashes
         self.last_line, self.stored_rules, self.rank = claim.waited_for, claim.rules, claim.rank
         self.waited_for = claim.waited_for if Mark.SCHEDULED in claim.marks else ""
@@ -183,6 +208,19 @@ class RoomDelivery(WorkerDelivery):
 
     def id_and_marks(self) -> tuple[str, str]:
         return self._claim.id, self._claim.marks
+
+    def is_stopped_by_pause(self, is_paused: Callable[[str], bool]) -> bool:
+        # The waiting room wakes no job of a paused actor.
+        return False
+
+    def message_for_first_call(self, has_changed: bool, is_likely_to_wait: bool, most_bytes: int) -> bytes:
+        return self.encode() if has_changed else b""
+
+    def can_wait_with(self, payload: bytes) -> bool:
+        return True
+
+    def claim_for_retry(self) -> tuple[str, str]:
+        return self._claim.id, self._claim.token
 
     def put_back(self, outcome: PutBack, follow_ups: FollowUps, resend: Resend) -> Waiting | PutBack:
         """Leaves the job in the waiting room, which has it already and is updated once Redis can be reached."""
@@ -204,9 +242,7 @@ class RoomDelivery(WorkerDelivery):
             # Include the traceback if nothing else tells why the job never ran.
             encoded = self.encode() if self.has_failed_for_good or self.ended_by[0] else self._encoded
             # A job that was too old to run has only expired, so it does not block its InOrder key.
-            lifetime = self.seconds_until_too_old()
-            has_expired = not self.was_executed and lifetime is not None and lifetime <= 0
-            ending: ClaimEnding = "expired" if has_expired else "dead"
+            ending: ClaimEnding = "expired" if self.final_state == "expired" else "dead"
             steps = dispatcher.dead_letter_steps(
                 EndedClaim(claim, ending), self.subject.queue, encoded, settlements, self
             )

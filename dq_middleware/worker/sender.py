@@ -14,14 +14,14 @@ from ..adapters.failures import describe_failure, is_temporary
 from ..adapters.other_middleware import seconds_until_too_old
 from ..core.errors import InvalidJobError, ScriptError, StoreError
 from ..core.events import Events, SendRefused, Subject
-from ..core.message_options import DUE, HELD_UP, KEEPS_PLACE, REDELIVERED, SENT, TRIES_ALONE
+from ..core.message_options import DUE, KEEPS_PLACE, PILED_UP, REDELIVERED, SENT, TRIES_ALONE
 from ..core.outcome import Failed
 from ..execution.actor_spec import ActorSpec
 from ..execution.announcing import announcing, forget_announcement, forget_stale_marks, keep_through_backoff
 from ..store.operations import Store
 from ..store.sends import Send
 from .deliveries import FollowUps, ThisThread
-from .joiner import Joiner
+from .room_sender import RoomSender
 
 
 class Outgoing(NamedTuple):
@@ -29,11 +29,11 @@ class Outgoing(NamedTuple):
     delay: int | None
     #: False for a retry, and for a message that was sent earlier and is only being passed on.
     is_new: bool
-    is_held_up: bool = False
+    is_piled_up: bool = False
     is_follow_up: bool = False
-    #: False for a message that has come through the broker. If it has a scheduling layer, it joins the waiting room
+    #: False for a message that has come through the broker. If it has a scheduling layer, it enters the waiting room
     #: when it reaches a worker.
-    may_join: bool = True
+    may_enter: bool = True
     #: For the retry of a woken job: that job's id in the waiting room, and the claim on it.
     retried: tuple[str, str] | None = None
 
@@ -42,7 +42,7 @@ class Outgoing(NamedTuple):
 class Sender:
     #: The broker's own `enqueue`.
     _transport: Callable[..., Message[Any]]
-    _joiner: Joiner
+    _room_sender: RoomSender
     _broker: BrokerAdapter
     _store: Store
     _actors: Mapping[str, ActorSpec]
@@ -70,9 +70,9 @@ class Sender:
             # The job has ended for good, so its callback must not count as its duplicate.
             delivery.message_keys.free_soon()
         is_new = not is_retry or delivery.message_keys.was_freed_at_end
-        retried = (delivery.id_and_marks()[0], delivery.claim_token) if is_retry and delivery.is_stored else None
+        retried = delivery.claim_for_retry() if is_retry else None
         outgoing = Outgoing(
-            message, delay, is_new, is_follow_up=True, may_join=not is_retry or bool(retried), retried=retried
+            message, delay, is_new, is_follow_up=True, may_enter=not is_retry or bool(retried), retried=retried
         )
         sent = self._send_now_or_later(follow_ups, delivery.subject, outgoing)
         if is_retry and follow_ups.retry_seconds is None:
@@ -82,18 +82,18 @@ class Sender:
     def put_back(self, follow_ups: FollowUps, job: Subject, message: Message[Any], seconds: float) -> None:
         """Sends a job back through the broker's delay queue, when the waiting room cannot take it."""
         follow_ups.retry_seconds = seconds
-        again = Outgoing(message.copy(options={KEEPS_PLACE: True}), int(seconds * 1000), is_new=False, may_join=False)
+        again = Outgoing(message.copy(options={KEEPS_PLACE: True}), int(seconds * 1000), is_new=False, may_enter=False)
         follow_ups.unsent += (partial(self._send_or_give_up, follow_ups, job, again),)
 
     def _move_to_queue(self, message: Message[Any], due: float) -> Message[Any]:
         """Moves a delayed message that is due to its queue. Dramatiq acknowledges it next, on this thread."""
         options, store = message.options, self._store
-        is_held_up = HELD_UP in options or (store.has_redis and due < store.connection.held_up_at * 1e6)
+        is_piled_up = PILED_UP in options or (store.has_redis and due < store.connection.held_up_at * 1e6)
         forget_stale_marks(message, due)
         self._this_thread.follow_ups = follow_ups = FollowUps()
         job = Subject(message.actor_name, message.queue_name, message.message_id)
         send = self._send_or_give_up if self._broker.recovers_delayed_messages else self._send_now_or_later
-        return send(follow_ups, job, Outgoing(message, None, is_new=False, is_held_up=is_held_up, may_join=False))
+        return send(follow_ups, job, Outgoing(message, None, is_new=False, is_piled_up=is_piled_up, may_enter=False))
 
     def _send_now_or_later(self, follow_ups: FollowUps, job: Subject, outgoing: Outgoing) -> Message[Any]:
         """Sends a follow-up now, or after the outage.
@@ -103,7 +103,7 @@ class Sender:
         if not self._broker.outage.just_failed:
             with suppress(Exception):
                 return self._send_or_give_up(follow_ups, job, outgoing)
-        later = outgoing._replace(message=outgoing.message.copy(), is_held_up=True)
+        later = outgoing._replace(message=outgoing.message.copy(), is_piled_up=True)
         follow_ups.unsent += (partial(self._send_or_give_up, follow_ups, job, later),)
         return outgoing.message
 
@@ -122,7 +122,7 @@ class Sender:
         return outgoing.message
 
     def _send(self, outgoing: Outgoing) -> Message[Any]:
-        message, delay, is_new, is_held_up = outgoing[:4]
+        message, delay, is_new, is_piled_up = outgoing[:4]
         actor = self._actors.get(message.actor_name)
         if not self._store.has_redis or not (
             (actor and actor.has_layers) or SENT in message.options or self._this_thread.delivery
@@ -133,19 +133,19 @@ class Sender:
         if not message.options.get(KEEPS_PLACE):
             # The stamp rises even within a microsecond, so that one sender's messages always have a clear order.
             message.options[SENT] = self._last_stamp = max(self._store.now(), self._last_stamp + 1)
-            message.options.pop(HELD_UP, None)
+            message.options.pop(PILED_UP, None)
         elif delay is None:
             del message.options[KEEPS_PLACE]
-        if is_held_up:
-            message.options[HELD_UP] = True
+        if is_piled_up:
+            message.options[PILED_UP] = True
         message.options.pop(TRIES_ALONE, None)
         message.options.pop(REDELIVERED, None)
         deliver = partial(self._transport, message, delay=delay)
-        if actor and actor.is_scheduled and outgoing.may_join:
-            deliver = partial(self._joiner.send, actor, message, delay, outgoing.is_follow_up, outgoing.retried)
+        if actor and actor.is_scheduled and outgoing.may_enter:
+            deliver = partial(self._room_sender.send, actor, message, delay, outgoing.is_follow_up, outgoing.retried)
         if not (actor and actor.sender_guards):
             return deliver()
-        if self._joiner.bypasses(actor):
+        if self._room_sender.bypasses(actor):
             if is_new:
                 forget_announcement(message)
             return deliver()
@@ -159,5 +159,5 @@ class Sender:
                 with suppress(ScriptError, InvalidJobError):
                     stack.enter_context(announcing(self._store, actor, message, lifetime, seconds, is_new=is_new))
             except StoreError:
-                self._joiner.note_failure()
+                self._room_sender.note_failure()
             return deliver()

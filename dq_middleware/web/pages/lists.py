@@ -92,7 +92,8 @@ def _counted(names: Iterable[str], by: str, status: Status, workers: list[Worker
         row = row_of(backlog)
         row.waiting, row.runnable = row.waiting + backlog.waiting, row.runnable + backlog.runnable
         row.oldest, row.overdue = max(row.oldest, backlog.oldest), max(row.overdue, backlog.overdue)
-        row.unserved += backlog.waiting * backlog.unserved
+        if backlog.unserved:
+            row.unserved += backlog.waiting
         row.queues.add(backlog.queue)
     for running in (each for worker in workers if not worker.is_silent for each in worker.running):
         row_of(running).running += running.count

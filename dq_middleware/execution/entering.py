@@ -1,4 +1,4 @@
-"""Works out a job's guards and its place in line, and puts the job straight into the waiting room."""
+"""Describes a job to the waiting room, and lets it enter without a check of its guards."""
 
 from dramatiq.common import q_name
 
@@ -7,16 +7,46 @@ from ..core.job import Job
 from ..core.keys import readable_key
 from ..core.pipeline import rules_of
 from ..core.placement import NO_TENANT, Placement
+from ..core.values import LONGEST_SECONDS
 from ..layers.in_order import InOrder
 from ..store.format import Mark
 from ..store.ids import job_id
 from ..store.operations import Arrival, Store
 from ..store.payload import pack
 from .actor_spec import ActorSpec
-from .delivery import room_lifetime, sent_at
+from .delivery import sent_at
 
 
-def join(
+def arrival_of(
+    store: Store,
+    actor: ActorSpec,
+    job: Job,
+    id: str,
+    claim: str,
+    rank: str,
+    marks: str = "",
+    seconds_until_too_old: float | None = None,
+    send_rules: str = "",
+) -> Arrival:
+    """Describes a job to Redis, whether it was sent, delivered, retried or snoozed."""
+    message, lifetime = job.message, None
+    if seconds_until_too_old is not None:
+        # A waiting job is woken then, to have its `max_age` checked. If it is too old but `AgeLimit` has let it pass,
+        # it is checked again, less and less often.
+        lifetime = min(abs(seconds_until_too_old) + 0.001, LONGEST_SECONDS)
+    route = store.route(q_name(message.queue_name), message.actor_name)
+    return Arrival(id, route, sent_at(message), claim, marks, lifetime, actor.code, rank, send_rules)
+
+
+def check_size(job: Job, encoded: bytes, max_message_bytes: int) -> None:
+    if len(encoded) > max_message_bytes:
+        raise WaitingLimitError(
+            f"Job {job.name!r} must wait, but its message has {len(encoded):,} bytes and "
+            f"max_message_bytes is {max_message_bytes:,}."
+        )
+
+
+def enter(
     store: Store,
     actor: ActorSpec,
     job: Job,
@@ -31,14 +61,11 @@ def join(
     """Puts a job into the waiting room. Returns False if it was already there.
 
     If `max_message_bytes` is None, `max_waiting` does not apply either. If the job is the retry of a job in the waiting
-    room, `retried` holds that job's id and claim.
+    room, `retried` has that job's id and claim.
     """
     message, placement = job.message, None
-    if max_message_bytes is not None and len(encoded) > max_message_bytes:
-        raise WaitingLimitError(
-            f"Job {job.name!r} must wait, but its message has {len(encoded):,} bytes and "
-            f"max_message_bytes is {max_message_bytes:,}."
-        )
+    if max_message_bytes is not None:
+        check_size(job, encoded, max_message_bytes)
     try:
         placement, rules = _placement_and_rules(actor, job)
     except Exception:
@@ -48,9 +75,9 @@ def join(
         rules = []
     id, claim = retried or (job_id(message.message_id), "")
     queue, rank = q_name(message.queue_name), placement.rank if placement else ""
-    marks += Mark.SCHEDULED * actor.is_scheduled
-    lifetime = room_lifetime(seconds_until_too_old)
-    arrival = Arrival(id, store.route(queue, job.name), sent_at(message), claim, marks, lifetime, actor.code, rank)
+    if actor.is_scheduled:
+        marks += Mark.SCHEDULED
+    arrival = arrival_of(store, actor, job, id, claim, rank, marks, seconds_until_too_old)
     with store.tracking_outages():
         verdict = store.join(
             arrival, rules, pack(encoded, id), placement, delay, (queue, job.name), max_message_bytes is not None

@@ -19,12 +19,12 @@ from ..core.events import Events, Joined, Subject
 from ..core.job import Job
 from ..core.message_options import DUPLICATE_OF
 from ..execution.actor_spec import ActorSpec
-from ..execution.joining import has_order, join
+from ..execution.entering import enter, has_order
 from ..store.operations import Store
 
 # How long sends bypass Redis after a failure, so that web requests do not each wait for a timeout.
 _BYPASS_SECONDS = 3.0
-# A job that has been forgotten goes through the broker, and joins the waiting room at a worker.
+# A job that has been forgotten goes through the broker, and enters the waiting room at a worker.
 _MOST_POSTPONED = 10_000
 
 
@@ -40,7 +40,7 @@ _in_subclass: ContextVar[_Send | None] = ContextVar("dq_in_subclass", default=No
 
 
 @dataclass(eq=False, repr=False)
-class Joiner:
+class RoomSender:
     #: The broker's own `enqueue`.
     _transport: Enqueue
     #: Whether that is a subclass's `enqueue`, whose calls to its base class come to `take_over`.
@@ -55,7 +55,7 @@ class Joiner:
     _postponed: OrderedDict[str, bool] = field(default_factory=OrderedDict)
 
     def bypasses(self, actor: ActorSpec) -> bool:
-        """Tells whether the actor's jobs go through the broker for now, and join the waiting room at a worker."""
+        """Tells whether the actor's jobs go through the broker for now, and enter the waiting room at a worker."""
         return actor.is_scheduled and not actor.is_in_order and time.monotonic() < self._bypass_until
 
     def note_failure(self) -> None:
@@ -75,7 +75,7 @@ class Joiner:
         """
         send = _Send(actor, message.message_id, is_follow_up, retried)
         if not self._has_subclass:
-            return self._join_or_enqueue(send, self._transport, message, delay)
+            return self._enter_or_enqueue(send, self._transport, message, delay)
         self._postponed[message.message_id] = True
         if len(self._postponed) > _MOST_POSTPONED:
             self._postponed.popitem(last=False)
@@ -93,9 +93,11 @@ class Joiner:
             return enqueue(message, delay=delay)
         if not (send and send.actor is actor and send.message_id == message.message_id):
             send = _Send(actor, message.message_id, bool(send and send.is_follow_up))
-        return self._join_or_enqueue(send, enqueue, message, delay)
+        return self._enter_or_enqueue(send, enqueue, message, delay)
 
-    def _join_or_enqueue(self, send: _Send, enqueue: Enqueue, message: Message[Any], delay: int | None) -> Message[Any]:
+    def _enter_or_enqueue(
+        self, send: _Send, enqueue: Enqueue, message: Message[Any], delay: int | None
+    ) -> Message[Any]:
         actor, broker, queue = send.actor, self._broker.broker, q_name(message.queue_name)
         if send.retried is None and (DUPLICATE_OF in message.options or self.bypasses(actor)):
             return enqueue(message, delay=delay)
@@ -105,7 +107,7 @@ class Joiner:
         # The hooks run first, since one of them may add something that a key needs.
         broker.emit_before("enqueue", message, delay)
         try:
-            self._join(send, message, delay)
+            self._enter(send, message, delay)
         except StoreError:
             self.note_failure()
             if send.retried or has_order(actor, Job(message, actor.bind)):
@@ -120,18 +122,18 @@ class Joiner:
         with self._broker.without_before_enqueue(message):
             return enqueue(message, delay=delay)
 
-    def _join(self, send: _Send, message: Message[Any], delay: int | None) -> None:
+    def _enter(self, send: _Send, message: Message[Any], delay: int | None) -> None:
         broker, actor, queue = self._broker.broker, send.actor, message.queue_name
-        job, encoded, has_joined = Job(message, actor.bind), self._broker.encode_for_storage(message), False
+        job, encoded, has_entered = Job(message, actor.bind), self._broker.encode_for_storage(message), False
         seconds = max(0, delay or 0) / 1000
         # Do both before the call to Redis, or the job could end before they are done.
         keep_barrier(broker, message, is_waiting=True, sent_ids=())
         self._broker.count_waiting(queue, 1)
         try:
-            has_joined = join(
+            has_entered = enter(
                 self._store, actor, job, encoded, seconds_until_too_old(broker, message), delay=seconds,
                 max_message_bytes=None if send.is_follow_up else self._max_message_bytes, retried=send.retried,
             )  # fmt: skip
         finally:
-            if not has_joined:
+            if not has_entered:
                 self._broker.count_waiting(queue, -1)
