@@ -12,7 +12,6 @@ from ..core.costs import RateStart
 from ..core.errors import RetryAfter, ScriptError, StoreError, WaitingLimitError
 from ..core.events import Events, Refused
 from ..core.keys import readable_key
-from ..core.kinds import DEBOUNCE, DEDUPLICATE
 from ..core.message_options import DUPLICATE_OF
 from ..core.outcome import Failed, PutBack, Skipped, Waiting
 from ..core.pipeline import rules_of
@@ -26,11 +25,12 @@ from ..timeouts.threads import UnfinishedWork
 from .actor_spec import ActorSpec
 from .admission import Admission
 from .delivery import Delivery, Write
+from .entering import arrival_of, has_order
 from .permits import HeldPermits, Permit
 from .provider_refusals import Snoozed, note_refusal
 
 #: How long a job stays away when an outage or `max_stuck` keeps it from starting, or a shutdown interrupts it.
-HELD_UP_SECONDS = 1.0
+AWAY_SECONDS = 1.0
 
 
 @dataclass(eq=False, slots=True)
@@ -74,16 +74,23 @@ class GuardSession:
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(len(self._passed), len(self._held.permits), self._starts, self._refusals)
 
-    def enter(self, guards: list[BoundGuard], is_in_function: bool) -> Skipped | Waiting | PutBack | None:
+    def enter(self, listed: list[BoundGuard], is_in_function: bool) -> Skipped | Waiting | PutBack | None:
         job = self._delivery.job
         if DUPLICATE_OF in job.message.options:
             # Skip at the first guard of any kind, so that a duplicate cannot take a lock from the original job.
             for guard in self._actor.sender_guards:
-                if guard.rule.kind == DEDUPLICATE:
+                if guard.layer._key_option:
                     self.note_refusal()
                     self._emit(guard, "skip", "")
                     return Skipped()
-        rules, encoded = rules_of(guards, job)
+        guards, rules, encoded = rules_of(listed, job)
+        if len(guards) < len(listed):
+            # The job may still report a cost, or name a key in `RetryAfter`, for a limit that has dropped out.
+            for guard in listed:
+                if guard.kind.counts_starts and guard not in guards:
+                    self._rate_starts["", id(guard.layer)] = guard, guard.rule, 0, 0
+            if not guards:
+                return None
         was_in_line = self.admission.is_in_line
         try:
             answer = self._ask(rules, encoded, is_in_function)
@@ -98,19 +105,19 @@ class GuardSession:
         return None
 
     def skip_as_replaced(self) -> Skipped:
-        """Ends a job whose place in line a newer job with its `Debounce` key has taken."""
+        """Ends a job whose place in line a newer job with the same key has taken."""
         for guard in self._actor.sender_guards:
-            if guard.rule.kind == DEBOUNCE:
-                self._emit(guard, "skip", guard.rule_for(self._delivery.job)[0].key)
-        return Skipped()
+            if guard.layer._replaces_jobs and (found := guard.rule_for(self._delivery.job)):
+                self._emit(guard, "skip", found[0].key)
+        return Skipped(is_replaced=True)
 
     def before_start(self, is_in_function: bool) -> PutBack | None:
         """Prepares for the start of the job's function, or of a part of it that is inside a guard's `handle`."""
-        if self.admission.holds_up_others:
+        if self.admission.blocks_others:
             # A deploy has taken away guards that the job waited for.
             with shielded(), suppress(StoreError):
                 self._ask([], [], is_in_function)
-        key = self._delivery.deduplication_key
+        key = self._delivery.message_keys
         if key.is_freed_at_start and not self._starts:
             # Any sooner, the job might still wait or fail. Any later, a job sent during this run would be dropped.
             with shielded():
@@ -147,29 +154,32 @@ class GuardSession:
         self._refusals += 1
 
     def snooze(
-        self, seconds: float, cause: SnoozeCause = "other", *, is_held_up: bool = False, has_started: bool = False
+        self, seconds: float, cause: SnoozeCause = "other", *, is_piled_up: bool = False, has_started: bool = False
     ) -> Waiting | PutBack:
-        away = max(seconds, HELD_UP_SECONDS * is_held_up)
+        away = max(seconds, AWAY_SECONDS) if is_piled_up else seconds
         if not self._store.has_redis:
-            return PutBack(away, is_held_up)
-        snooze = partial(self.admission.snooze, self._reached, seconds, cause, is_held_up, has_started)
+            return PutBack(away, is_piled_up)
+        snooze = partial(self.admission.snooze, self._reached, seconds, cause, is_piled_up, has_started)
         try:
             snooze()
         except StoreError:
-            return PutBack(away, is_held_up, snooze)
+            return PutBack(away, is_piled_up, snooze)
         return Waiting(seconds)
 
     def note_retry_after(self, starts: list[RateStart], error: RetryAfter) -> Snoozed | Failed:
         """Records that the provider has refused `starts`, and returns how the attempt ends."""
+        counted = [start for start in starts if not start.is_exempt]
         with shielded():
-            return note_refusal(self._store, self._write, self._delivery.job, starts, error)
+            return note_refusal(self._store, self._write, self._delivery.job, counted, error)
 
     def running_job(self) -> RunningJob:
-        delivery, arrival = self._delivery, self.admission.arrival
+        actor, delivery = self._actor, self._delivery
+        id, rank = delivery.id_and_marks()[0], delivery.rank or actor.rank
+        route = arrival_of(self._store, actor, delivery.job, id, delivery.claim_token, rank).route
         leases = (permit for permit in self._held.permits.copy() if permit.holder and not permit.is_lost)
         fences = {permit.rule.resource: permit.grant.fence for permit in leases}
         starts = [BoundGuard.rate_start(*each) for each in self._rate_starts.copy().values()]
-        return RunningJob(delivery.subject, arrival.id, arrival.route, delivery.rank or arrival.rank, starts, fences)
+        return RunningJob(delivery.subject, id, route, rank, starts, fences)
 
     def keep_starts(self) -> None:
         self._held.keeps_starts = True
@@ -177,13 +187,14 @@ class GuardSession:
     def without_store(self) -> PutBack | None:
         """Applies `on_store_error`. Call it while the `StoreError` is being handled."""
         # A Cluster slot that is moving is not a failure: the limits are intact, and will be reachable in a moment.
-        policy = "wait" if self._store.connection.is_moving or self._actor.is_in_order else self._on_store_error
+        must_wait = self._store.connection.is_moving or has_order(self._actor, self._delivery.job)
+        policy = "wait" if must_wait else self._on_store_error
         if policy == "run":
             return None
         self.note_refusal()
         if policy == "fail":
             raise
-        return PutBack(HELD_UP_SECONDS, is_held_up=True)
+        return PutBack(AWAY_SECONDS, is_piled_up=True)
 
     def _ask(self, rules: list[Rule], encoded: list[str], is_in_function: bool) -> Grant | Refusal:
         try:
@@ -207,8 +218,8 @@ class GuardSession:
             if taken == "start" and guard.kind.counts_starts:
                 self._note_rate_start(guard, rule, int(grant.granted_at))
             if rule.frees_at_start:
-                delivery.deduplication_key.is_freed_at_start = True
-            elif taken != "nothing" or rule.kind == DEDUPLICATE:
+                delivery.message_keys.is_freed_at_start = True
+            elif taken != "nothing" or guard.layer._key_option:
                 holder = grant.holder if taken == "lease" else ""
                 self._held.add(Permit(delivery.subject, guard, rule, text, taken, grant, holder, grant.asked_at))
                 if holder and guard.kind.is_exclusive:
@@ -226,7 +237,7 @@ class GuardSession:
             return Waiting(is_second_delivery=verdict == "elsewhere")
         self._emit(guard, "skip" if verdict == "skip" else "fail", rule.key)
         if verdict == "skip":
-            return Skipped()
+            return Skipped(is_replaced=guard.layer._replaces_jobs)
         blocked = f"Job {self._delivery.job.name!r} is blocked by {guard.name} on key {readable_key(rule.key)!r}"
         if verdict == "crowded":
             raise WaitingLimitError(f"{blocked}, where max_waiting ({self._store.max_waiting:,}) jobs wait already.")
