@@ -1,50 +1,45 @@
 -- Cancels waiting jobs. A worker then skips each, which settles its result and its group.
--- selected.lua has another argument.
 --
 --arg ids       json
---arg discards  flag  whether to delete them here and now, for jobs that no worker will serve
---arg history   json  `{name, most, span, record}` for the log that is to have them, or `{}`.
---                    The record gets each job's route in place of its closing brace.
+--arg until_at  number  jobs that began to wait after this time are left alone
+--arg discards  flag    whether to delete them here and now, for jobs that no worker will serve
+--arg history   json    `{name, most, span, record}` for the log that is to have them, or `{}`.
+--                      The record gets each job's route in place of its closing brace.
 --
 -- Returns a Cancellation.
-
 --writes
---include base
---include selected
---include history
+local history = require('logs.history')
+local life = require('room.life')
 
-local history = args.history.name and args.history
+local ctx = require('call.context').open(args)
+local log = args.history.name and args.history
 
 local function cancel(id)
-  local job, is_running = selected_job(id)
+  local job, is_running = require('room.operators').chosen_job(ctx, id, args.until_at)
   if not job then return is_running and 'running' end
-  for _, guard in ipairs(job.guards) do
-    if KINDS[guard.kind].acts_at_send then KINDS[guard.kind].settle(guard, {ending = 'ended', holder = job.id}) end
-  end
-  local is_news = not has_mark(job, Mark.CANCELLED)
-  if history and is_news then
-    local record = format('%s,"route":"%s"}', string.sub(history.record, 1, -2), job.route)
-    add_to_log(history.name, match(job.id, '^[^+]*'), record, next_fence())
+  local is_news = not require('room.marks').has(job, require('constants.Mark').CANCELLED)
+  if log and is_news then
+    local record = string.format('%s,"route":"%s"}', log.record:sub(1, -2), job.route)
+    history.add(ctx, log.name, require('call.ids').message_of(job.id), record, ctx:take_fence())
   end
   if args.discards then
-    remove_job(job)
+    life.finish(ctx, job, 'discarded')
   elseif is_news then
-    add_mark(job, Mark.CANCELLED)
-    return_to_line(job)
+    life.cancel(ctx, job)
   end
   return (is_news or args.discards) and 'ended'
 end
 
 local function cancel_all()
-  allow_writes_when_full()
+  ctx:allow_writes_when_full()
   local counts = {ended = 0, running = 0}
   for _, id in ipairs(args.ids) do
     local result = cancel(id)
     if result then counts[result] = counts[result] + 1 end
   end
-  if history then trim_log(history.name, history.most, history.span) end
-  write_room()
+  if log then history.trim(ctx, log.name, log.most, log.span) end
+  require('room.changes').write(ctx)
   return cjson.encode(counts)
 end
 
-return earlier_reply() or with_receipt(cancel_all())
+return ctx:earlier_reply() or ctx:write_receipt(cancel_all())

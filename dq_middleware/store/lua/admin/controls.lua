@@ -5,15 +5,13 @@
 --arg count   number
 --
 -- Returns the next cursor (empty at the end), and then each field and its record.
+local bulk = require('call.bulk')
 
---include base
---include controls
---include records
---include control_index
-
-local fields = control_fields(args.prefix, args.after, args.count)
+local ctx = require('call.context').open(args)
+local fields = bulk.members_with(ctx, 'control-fields', args.prefix, args.count, args.after ~= '' and args.after or nil)
 local page = {fields[args.count] or ''}
-for index, text in ipairs(call_with('HMGET', CONTROLS, fields) or {}) do
-  if text and read_control(fields[index], text) > now then page[#page + 1], page[#page + 2] = fields[index], text end
+for index, text in ipairs(bulk.call(ctx, 'HMGET', 'controls', fields)) do
+  local control = text and require('controls.lookup').decode(fields[index], text)
+  if control and control.ends > ctx.now then page[#page + 1], page[#page + 2] = fields[index], text end
 end
 return page

@@ -1,10 +1,7 @@
--- Returns for each of these dead letters its NUMBER in the order of its InOrder key (orders.lua), or empty text.
+-- Returns for each of these dead letters its number in the order of its InOrder key, or empty text.
 --
 --arg ids  json
-
---include base
---include room
-
+local ctx = require('call.context').open(args)
 local numbers = {}
-for index, id in ipairs(args.ids) do numbers[index] = (read_dead_order(id) or {}).number or '' end
+for index, id in ipairs(args.ids) do numbers[index] = (require('room.dead_orders').get(ctx, id) or {}).number or '' end
 return numbers

@@ -1,8 +1,3 @@
--- Returns what the live workers serve (notices.lua). Workers that are alike count once.
-
---include base
---include records
---include schedule
---include notices
-
-return call('ZRANGEBYSCORE', SERVED, '(' .. int(now), '+inf')
+-- Returns what the live workers serve. Workers that are alike count once.
+local ctx = require('call.context').open(args)
+return ctx:call('ZRANGEBYSCORE', 'served', string.format('(%d', ctx.now), '+inf')

@@ -4,29 +4,38 @@
 --arg with_waits  flag  whether to say how long each tenant has waited
 --
 -- Returns a list with a Usage for each.
+local rules = require('guards.rules')
+local usage = require('reading.usage')
 
---include base
---include usage
+-- These are no guards, but are shown like them.
+local OTHERS = {hold = usage.of_hold, order = usage.of_order, tenant = usage.of_tenant}
+
+local ctx = require('call.context').open(args)
 
 -- The first job that waits for a limit has its numbers as they are now configured.
 local function guard_of(resource, known_max)
-  local variant, key = match(resource, '^([^:]*):(.*)$')
-  local job = any_job_for({resource = resource, variant = variant, key = key})
-  if job then update_maxima(job) end
-  for _, guard in ipairs(job and job.guards or {}) do
+  local job = usage.any_job_for(ctx, resource)
+  for _, guard in ipairs(job and require('room.maxima').update(ctx, job).guards or {}) do
     if guard.resource == resource then return guard end
   end
-  local kind, window = match(variant, '^(%l+)(%d*)$')
-  return read_guard({kind, Action.WAIT, key, 0, known_max, tonumber(window) or 0})
+  local variant, kind, window, key = resource:match('^((%l)(%d*)):(.*)$')
+  local guard = rules.decode({kind, require('constants.Action').WAIT, key})
+  guard.variant, guard.resource, guard.window, guard.max = variant, resource, tonumber(window), known_max
+  return guard
+end
+
+local function describe(limit)
+  local variant, key = limit.resource:match('^([^:]*):(.*)$')
+  if OTHERS[variant] then return OTHERS[variant](ctx, key) end
+  local guard = guard_of(limit.resource, limit.max)
+  local row, estimate = usage.of_guard(ctx, guard, args.with_waits), rules.kind_of(guard).estimate
+  if estimate and row.max and row.waiting > 0 then
+    local paused_for = ctx:seconds_until(require('controls.lookup').key_pause(ctx, key) or ctx.now)
+    row.clears_in = paused_for + estimate(ctx, guard, row.waiting - 1)
+  end
+  return row
 end
 
 local rows = {}
-for index, limit in ipairs(args.limits) do
-  local guard = guard_of(limit.resource, limit.max)
-  local row, estimate = usage_of(guard, args.with_waits), (KINDS[guard.kind] or {}).estimate
-  if estimate and row.max and row.waiting > 0 then
-    row.clears_in = seconds_until(key_pause(guard.key) or now) + estimate(guard, row.waiting - 1)
-  end
-  rows[index] = row
-end
+for index, limit in ipairs(args.limits) do rows[index] = describe(limit) end
 return cjson.encode(rows)

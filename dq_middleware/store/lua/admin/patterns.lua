@@ -1,5 +1,2 @@
--- Returns the lengths of the patterns that have controls (controls.lua), or nothing.
-
---include base
-
-return pattern_lengths
+-- Returns the lengths of the patterns that have controls, or nothing.
+return require('call.context').open(args).pattern_lengths

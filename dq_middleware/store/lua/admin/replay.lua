@@ -8,39 +8,37 @@
 --arg message    text
 --
 -- Returns `replayed`, `earlier` if this dead letter has been replayed before, or `unknown`.
-
 --writes
---include base
---include room
+local dead_orders = require('room.dead_orders')
+local jobs = require('room.jobs')
+local life = require('room.life')
+local Mark = require('constants.Mark')
+
+local ctx = require('call.context').open(args)
 
 local function replay()
-  allow_writes_when_full()
-  local id, stored = args.id, get_job(args.id)
+  local id, stored = args.id, jobs.get(ctx, args.id)
   -- The broker has a dead letter a moment before its job leaves the room.
-  if stored and stored.sent == args.dead_sent and stored.order ~= NONE then
-    remove_job(stored, 'dead')
+  if stored and stored.sent == args.dead_sent and stored.order_key then
+    life.finish(ctx, stored, 'dead')
   elseif stored then
-    id = id .. '+' .. int(args.sent)
+    id = string.format('%s+%d', id, args.sent)
   end
-  local dead = read_dead_order(args.id)
+  local dead = dead_orders.get(ctx, id)
   if not dead then return 'unknown' end
   if dead.replayed == args.letter then return 'earlier' end
-  dead.replayed = args.letter
-  call('SET', dead_order_key(args.id), cjson.encode(dead), 'KEEPTTL')
-
-  local job = new_job(id, dead.route, args.sent)
-  job.code, job.marks = dead.code, Mark.SCHEDULED .. Mark.PILED_UP
-  set_rank(job, dead.rank)
-  count_for_tenant(job.tenant, 1, dead.weight)
-  keep_message(job, args.message)
-  rejoin_order(job, dead)
-  take_position(job)
-  start_next_in_order(dead.key)
+  dead_orders.record_replay(ctx, id, dead, args.letter)
+  local job = jobs.new(ctx, id, dead.route, args.sent)
+  job.code, job.marks = dead.code, Mark.SCHEDULED .. Mark.HELD_UP
+  local order = {key = dead.key, blocks = dead.blocks_order, number = dead_orders.number_for_replay(ctx, id, dead)}
+  life.enter(ctx, job, {message = args.message, rank = dead.rank, weight = dead.weight, order = order})
+  life.advance_order(ctx, dead.key)
   return 'replayed'
 end
 
-local earlier = earlier_reply()
+local earlier = ctx:earlier_reply()
 if earlier then return earlier end
+ctx:allow_writes_when_full()
 local verdict = replay()
-write_room()
-return with_receipt(verdict)
+require('room.changes').write(ctx)
+return ctx:write_receipt(verdict)

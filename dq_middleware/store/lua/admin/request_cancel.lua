@@ -6,24 +6,22 @@
 --arg span    duration  and for how long
 --
 -- Returns the number of the notice, or `full`. To drop an older request would let its job run.
-
 --writes
---include base
---include records
---include schedule
---include history
---include notices
+local history = require('logs.history')
+local CANCELS = require('constants.Key').CANCELS
+
+local ctx = require('call.context').open(args)
 
 local function request()
-  allow_writes_when_full()
-  local order = select(2, log_keys(Key.CANCELS))
-  local is_full = call('ZCOUNT', order, '(' .. int(now - args.span), '+inf') >= args.most
-  if is_full and not call('ZSCORE', order, args.id) then return 'full' end
-  call('DEL', ROOM .. 'interrupting:' .. args.id)
-  local number = give_notice()
-  add_to_log(Key.CANCELS, args.id, args.record, number)
-  trim_log(Key.CANCELS, args.most, args.span)
+  ctx:allow_writes_when_full()
+  local order = select(2, history.keys_of(CANCELS))
+  local is_full = ctx:call('ZCOUNT', order, string.format('(%d', ctx.now - args.span), '+inf') >= args.most
+  if is_full and not history.is_cancel_requested(ctx, args.id) then return 'full' end
+  ctx:call('DEL', 'interrupting:' .. args.id)
+  local number = require('controls.notices').give(ctx)
+  history.add(ctx, CANCELS, args.id, args.record, number)
+  history.trim(ctx, CANCELS, args.most, args.span)
   return number
 end
 
-return earlier_reply() or with_receipt(request())
+return ctx:earlier_reply() or ctx:write_receipt(request())

@@ -3,27 +3,30 @@
 --
 --arg key       text
 --arg variants  json  of the rate limits that workers have
+local lines = require('room.lines')
+local orders = require('room.orders')
+local usage = require('reading.usage')
 
---include base
---include usage
-
+local ctx = require('call.context').open(args)
 local key, resources = args.key, {}
+
 local function add_resources(job)
   for _, guard in ipairs(job and job.guards or {}) do
     if guard.key == key then resources[#resources + 1] = guard.resource end
   end
 end
 
-for _, resource in ipairs(resources_with_lines(key)) do
-  add_resources(any_job_for({resource = resource, variant = match(resource, '^%w+'), key = key}))
+for _, line in ipairs(require('room.operators').lines_on(ctx, key)) do
+  add_resources(usage.any_job_for(ctx, lines.resource_of(line.id)))
 end
-for _, lane in ipairs(pooled_lanes()) do add_resources(get_job(string.sub(first_queued(lane) or '', 25))) end
-if first_in_order(key) or call('HEXISTS', ORDER_HOLDS, key) == 1 then resources[#resources + 1] = 'order:' .. key end
+for _, cohort in ipairs(usage.pooled_cohorts(ctx)) do add_resources(require('room.fronts').peek_job(ctx, cohort)) end
+if orders.first_ids(ctx, key, 1)[1] or orders.block_of(ctx, key) then resources[#resources + 1] = 'order:' .. key end
+
 local variants = {'hold', unpack(args.variants)}
-for kind, traits in pairs(KINDS) do
-  if not traits.has_window then variants[#variants + 1] = kind end
+for letter in require('constants.Kind').ALL:gmatch('.') do
+  if not require('traits.' .. letter).is_named_by_window then variants[#variants + 1] = letter end
 end
 for _, variant in ipairs(variants) do
-  if call('EXISTS', PREFIX .. variant .. ':' .. key) == 1 then resources[#resources + 1] = variant .. ':' .. key end
+  if ctx:call('EXISTS', variant .. ':' .. key) == 1 then resources[#resources + 1] = variant .. ':' .. key end
 end
 return resources

@@ -1,7 +1,5 @@
--- Returns a tenant's record (shares.lua), or nothing if it has no job in the waiting room.
+-- Returns how many of a tenant's jobs are in the waiting room and have not started.
 --
 --arg name  text
-
---include base
-
-return call('HGET', PREFIX .. Key.ROOM .. 'tenants', args.name)
+local tenant = require('room.tenants').get(require('call.context').open(args), args.name)
+return tenant.jobs - tenant.running

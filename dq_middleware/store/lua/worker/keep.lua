@@ -4,21 +4,16 @@
 --arg id       text
 --arg route    text
 --arg sent     number    when the message was sent
---arg claim    text      in the form that jobs.lua gives, with the time in place of a fence
+--arg claim    text      a token (room/claims.lua), with the time in place of a fence
 --arg message  text
 --arg lease    duration
+local jobs = require('room.jobs')
 
---include base
---include room
-
--- A worker holds only so many messages, and its jobs are what frees memory.
-allow_writes_when_full()
-if get_job(args.id) then return 'OK' end
-
-local job = new_job(args.id, args.route, args.sent)
-job.claim, job.live = args.claim, true
-keep_message(job, args.message)
-put_record(JOBS, job)
-schedule('#' .. job.id, now + args.lease)
-write_room()
+local ctx = require('call.context').open(args)
+-- A worker has only so many messages, and its jobs are what frees memory.
+ctx:allow_writes_when_full()
+if jobs.get(ctx, args.id) then return 'OK' end
+local job = jobs.new(ctx, args.id, args.route, args.sent)
+require('room.life').enter(ctx, job, {message = args.message, claim = args.claim})
+require('room.changes').write(ctx)
 return 'OK'

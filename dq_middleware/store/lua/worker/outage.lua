@@ -1,9 +1,5 @@
--- Records that an outage has lasted until now, so that the jobs that it piled up take turns (marks.lua).
-
---include base
---include controls
---include marks
-
-allow_writes_when_full()
-record_hold_up('outage', now)
+-- Records that an outage has lasted until now, so that the jobs that it has held up take turns.
+local ctx = require('call.context').open(args)
+ctx:allow_writes_when_full()
+require('controls.hold_ups').record(ctx, 'outage', ctx.now)
 return 'OK'

@@ -1,16 +1,19 @@
--- Settles a job's guards, and claims the jobs that this lets start. waking.lua has more arguments.
+-- Settles a job's guards, and claims the jobs that this lets start. waking/turns.lua has more arguments.
 --
 --arg settlements  list
 --
 -- Returns a Woken, and then each claim's message.
+local grants = require('guards.grants')
 
---include base
---include guards
+local ctx = require('call.context').open(args)
+local earlier = ctx:earlier_reply()
+if earlier then return require('waking.turns').with_messages(ctx, earlier) end
 
-local guards, earlier = read_settlements(args.settlements), earlier_reply()
-if not earlier and is_quiet(guards) then return {with_receipt(cjson.encode({findings = settle_guards(guards)}))} end
+local guards = grants.guards_of(args.settlements)
+if not grants.has_waiters(ctx, guards) then
+  return {ctx:write_receipt(cjson.encode({findings = grants.settle(ctx, guards)}))}
+end
 
---slow path
---include turns
-
-return earlier and with_messages(earlier) or wake({findings = settle_guards(guards)}, true)
+local turns = require('waking.turns')
+turns.begin(ctx)
+return turns.wake(ctx, {findings = require('room.changes').settle(ctx, guards)}, true)

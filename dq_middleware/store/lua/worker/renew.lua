@@ -5,33 +5,27 @@
 --arg lease     duration  for the claims
 --
 -- Returns a list that says of each lease whether it was renewed.
+local claims = require('room.claims')
+local jobs = require('room.jobs')
+local leases = require('guards.leases')
 
---include base
---include room
-
-allow_writes_when_full()
-write_pulse(true)
-drop_lapsed_leases()
+local ctx = require('call.context').open(args)
+ctx:allow_writes_when_full()
+require('guards.silences').write_pulse(ctx, true)
+require('guards.lease_listing').drop_lapsed(ctx)
 
 local renewed = {}
 for index, item in ipairs(args.leases) do
-  local guard = read_guard(item.rule)
-  renewed[index] = holds_lease(guard, item.holder)
-  if renewed[index] then set_lease(guard, item.holder, item.span) end
+  local guard = require('guards.rules').decode(item.rule)
+  renewed[index] = leases.is_live(ctx, guard, item.holder)
+  if renewed[index] then leases.write(ctx, guard, item.holder, item.span) end
 end
-
 for _, claim in ipairs(args.claims) do
-  local job = get_job(claim.id)
-  if job and job.live and job.claim == claim.token then
-    schedule('#' .. job.id, now + args.lease)
-    -- A job that outruns its estimate is expected to take as long again, which counts against its tenant at once.
-    local elapsed = now - match(job.claim, '^%d+')
-    local is_long = job.tenant ~= NONE and job.estimate > 0 and elapsed > args.lease / 6
-    if is_long and job.estimate < elapsed + args.lease / 2 then
-      charge_running_time(job, floor(2 * elapsed + args.lease))
-      put_record(JOBS, job)
-    end
+  local job = jobs.get(ctx, claim.id)
+  if job and job.is_claimed and job.claim == claim.token then
+    claims.set(ctx, job, ctx.now + args.lease)
+    if require('room.running_time').charge_overrun(ctx, job, args.lease) then jobs.put(ctx, job) end
   end
 end
-write_room()
+require('room.changes').write(ctx)
 return cjson.encode(renewed)

@@ -2,14 +2,13 @@
 --
 --arg id     text
 --arg claim  text
+local jobs = require('room.jobs')
 
---include base
---include room
-
-local job = get_job(args.id)
-if job and job.live and job.claim == args.claim then
-  add_mark(job, Mark.ALONE)
-  put_record(JOBS, job)
-  write_room()
+local ctx = require('call.context').open(args)
+local job = jobs.get(ctx, args.id)
+if job and job.is_claimed and job.claim == args.claim then
+  require('room.marks').add(job, require('constants.Mark').ALONE)
+  jobs.put(ctx, job)
+  require('room.changes').write(ctx)
 end
 return 'OK'

@@ -1,44 +1,44 @@
--- Puts a job to wait for a time. arrival.lua declares the arguments that describe the job.
+-- Puts a job to wait for a time. room/arrival.lua declares the arguments that describe the job.
 -- Nothing changes if the room already has it.
 --
 --arg span    duration
 --arg cause   text      after `snooze` or `backoff` the job goes to the back of its line, and after `retry_after` or
 --                      `other` it keeps its place. A `backoff` follows many RetryAfter in a row.
+local arrival = require('room.arrival')
+local Mark = require('constants.Mark')
+local marks = require('room.marks')
+local SECOND = require('call.units').SECOND
 
---include base
---include room
---include arrival
+local ctx = require('call.context').open(args)
 
 -- When the hold on the job's rate limit ends, if it lasts for as long as the job snoozes.
 local function hold_ends(job)
   for _, guard in ipairs(args.cause == 'retry_after' and job.guards or {}) do
-    local ends = KINDS[guard.kind].has_window and hold_time(guard.key)
-    if ends and ends > max(now, now + args.span - SECOND) and guard.action == Action.WAIT then return ends end
+    local may_wait = guard.traits.obeys_holds and guard.action == require('constants.Action').WAIT
+    local ends = may_wait and require('guards.holds').ends_at(ctx, guard.key)
+    if ends and ends > math.max(ctx.now, ctx.now + args.span - SECOND) then return ends end
   end
 end
 
 local function snooze()
-  local job = arrive()
+  local job = arrival.take_job(ctx)
   if not job then return 'OK' end
-  -- The worker knows only the guards that the job has come to. Those of a job that joined at its send are all known.
-  if not has_mark(job, Mark.SCHEDULED) then set_rules(job, args.rules) end
-  take_in(job)
+  -- The worker knows only the guards that the job has come to. Those of a job that entered at its send are all known.
+  if not marks.has(job, Mark.SCHEDULED) then require('room.jobs').set_rules(ctx, job, args.rules) end
   if args.cause ~= 'other' then job.deaths, job.crashes = 0, 0 end
-  if args.cause == 'snooze' then job.marks = string.gsub(job.marks, Mark.REFUSED, '') end
-  if args.cause == 'retry_after' or args.cause == 'backoff' then add_mark(job, Mark.REFUSED) end
-  -- Jobs that were sent within one tick of a clock have places just after it.
-  if args.cause == 'snooze' or args.cause == 'backoff' then job.place = max(now + args.span, next_fence() + 999) end
-  -- A job whose limit is held returns to that line a second early, so that no later job gets in first.
-  job.state, job.blocked = State.SNOOZING, hold_ends(job)
-  local ends = now + args.span - (job.blocked and SECOND or 0)
-  if job.blocked and ends <= now then
-    job.since = now
-    take_position(job)
-  else
-    schedule('#' .. job.id, ends)
+  if args.cause == 'snooze' then marks.remove(job, Mark.REFUSED) end
+  if args.cause == 'retry_after' or args.cause == 'backoff' then marks.add(job, Mark.REFUSED) end
+  if args.cause == 'snooze' or args.cause == 'backoff' then
+    -- Jobs that were sent within one tick of a clock have places just after it.
+    job.place = math.max(ctx.now + args.span, ctx:take_fence() + 999)
   end
-  write_room()
+  -- A job whose limit is on hold returns to that line a second early, so that no later job gets in first.
+  job.blocked_at = hold_ends(job)
+  local away = {state = require('constants.State').SNOOZING, ends = ctx.now + args.span - (job.blocked_at and SECOND or 0)}
+  if job.blocked_at and away.ends <= ctx.now then job.since, away = ctx.now, nil end
+  arrival.enter(ctx, job, {away = away})
+  require('room.changes').write(ctx)
   return 'OK'
 end
 
-return earlier_reply() or with_receipt(snooze())
+return ctx:earlier_reply() or ctx:write_receipt(snooze())

@@ -1,0 +1,80 @@
+-- Finds waiting jobs, a page at a time.
+--
+--arg source  text    `index`, `entries` or `orders`, whose members it reads in their order, or `claims`
+--arg prefix  text    how those members begin
+--arg cursor  json    what the page before has returned, or `{}`
+--arg key     text    only the jobs that have a guard on this key, unless it is empty
+--arg count   number  about how many members and jobs to look at
+--
+-- Returns a FoundPage.
+local bulk = require('call.bulk')
+local cohorts = require('room.cohorts')
+local counts = require('room.counts')
+local jobs = require('room.jobs')
+
+local ctx = require('call.context').open(args)
+local found, budget = {}, args.count
+
+local function has_key(job)
+  for _, guard in ipairs(job.guards) do
+    if guard.key == args.key then return true end
+  end
+  return job.order_key == args.key
+end
+
+local function add_job(id)
+  local job = jobs.get(ctx, id)
+  if job and (args.key == '' or has_key(job)) then
+    found[#found + 1] = {id, job.route, string.format('%016d', job.place), job.tenant}
+  end
+end
+
+-- Returns the last member that it has read, if there are more.
+local function add_cohort(id, after)
+  local cohort = cohorts.get(ctx, id)
+  local is_match = cohort and (args.key == '' or cohort.needs:find(':' .. args.key .. ' ', 1, true) and args.source == 'entries')
+  local may_match = cohort and (cohort.needs:find(':' .. args.key .. ' ', 1, true)
+    or require('call.ids').is_listed(cohort.needs, cohorts.OTHER_KEYS))
+  if not (is_match or may_match) then return nil end
+  local members, ids = bulk.members_with(ctx, 'queued', id, args.count, after), {}
+  for index, member in ipairs(members) do
+    local job_id, place = cohorts.decode_member(member)
+    if is_match then found[#found + 1] = {job_id, cohort.route, place, cohort.tenant} else ids[index] = job_id end
+  end
+  jobs.prefetch(ctx, ids)
+  for _, job_id in ipairs(ids) do add_job(job_id) end
+  budget = budget - #members
+  return members[args.count]
+end
+
+-- Returns the id of the cohort that the member stands for, or else nothing and the job's id.
+local function subject_of(member)
+  if args.source == 'orders' then return nil, require('room.orders').decode_member(member) end
+  if args.source == 'entries' then return (require('room.entries').decode(member) or {}).id end
+  local _, _, kind, id = counts.decode_index_member(member)
+  if kind == counts.COHORT then return id end
+  return nil, id
+end
+
+-- The cursor has the last `member` that was read, and if that is a cohort with more jobs, the last job's too.
+local function read_in_order()
+  local cursor = args.cursor
+  local rest = cursor.job and add_cohort(subject_of(cursor.member), cursor.job)
+  if rest then return {member = cursor.member, job = rest} end
+  local members = bulk.members_with(ctx, args.source, args.prefix, args.count, cursor.member)
+  for index, member in ipairs(members) do
+    local cohort_id, job_id = subject_of(member)
+    if job_id then add_job(job_id) end
+    rest, budget = cohort_id and add_cohort(cohort_id), budget - 1
+    if rest or budget <= 0 or index == args.count then return {member = member, job = rest} end
+  end
+end
+
+local function read_claims()
+  local page = ctx:call('ZSCAN', 'claims', args.cursor.scan or '0', 'COUNT', string.format('%d', args.count))
+  for index = 1, #page[2], 2 do add_job(page[2][index]) end
+  return tonumber(page[1]) ~= 0 and {scan = tostring(page[1])} or nil
+end
+
+local cursor = (args.source == 'claims' and read_claims or read_in_order)()
+return cjson.encode({cursor = cursor, jobs = found})

@@ -1,0 +1,139 @@
+-- Where a job stands while it waits: in line, behind its predecessor, or away for a time.
+local Action, Mark, State = require('constants.Action'), require('constants.Mark'), require('constants.State')
+local cohorts = require('room.cohorts')
+local ids = require('call.ids')
+local jobs = require('room.jobs')
+local lines = require('room.lines')
+local lineup = require('room.lineup')
+local marks = require('room.marks')
+local schedule = require('room.schedule')
+
+local positions = {}
+
+-- Whether the job has raised RetryAfter, and that time is not over.
+function positions.awaits_hold(ctx, job)
+  return (job.blocked_at or 0) > ctx.now
+end
+
+-- What parts the job's cohort from others. cohorts.py works out the same for a job that no guard has refused.
+local function needs_of(ctx, job, blocker)
+  local needs, has_other_keys, known = ' ', false, job.cohort and cohorts.get(ctx, job.cohort)
+  for _, guard in ipairs(job.guards) do
+    local is_need = guard.action == Action.WAIT and not guard.traits.is_often_per_job
+      or (blocker and guard.resource == blocker.resource) or (known and ids.is_listed(known.needs, guard.resource))
+    if is_need and not ids.is_listed(needs, guard.resource) then needs = needs .. guard.resource .. ' ' end
+    has_other_keys = has_other_keys or not is_need
+    -- A cohort's jobs run out of max_wait in order.
+    if guard.max_wait > 0 then
+      needs = needs .. string.format('%d ', positions.awaits_hold(ctx, job) and job.blocked_at or guard.max_wait)
+    end
+  end
+  return has_other_keys and needs .. cohorts.OTHER_KEYS .. ' ' or needs
+end
+
+-- Takes the job from wherever it stands.
+function positions.leave(ctx, job)
+  local cohort = job.cohort and cohorts.get(ctx, job.cohort)
+  if cohort then lineup.remove_member(ctx, cohort, cohorts.member_of(cohort.id, job)) end
+  if job.state == State.SNOOZING or job.state == State.DELAYED then
+    schedule.set(ctx, schedule.RETURN .. job.id, false)
+  end
+  job.state, job.cohort, job.requeue_due = State.OUT_OF_LINE, nil, nil
+  jobs.put(ctx, job)
+end
+
+local function enter_cohort(ctx, job, needs, line_id, rank)
+  positions.leave(ctx, job)
+  local cohort = cohorts.find(ctx, job, needs, rank)
+  lineup.add_job(ctx, cohort, job, line_id)
+  job.state, job.cohort = State.IN_LINE, cohort.id
+  return cohort
+end
+
+-- `state` is SNOOZING or DELAYED.
+function positions.send_away(ctx, job, state, ends)
+  positions.leave(ctx, job)
+  job.state = state
+  schedule.set(ctx, schedule.RETURN .. job.id, ends)
+end
+
+function positions.put_behind_predecessor(ctx, job)
+  positions.leave(ctx, job)
+  job.state = State.BEHIND_PREDECESSOR
+end
+
+-- A worker gets the job before all others and without its guards, to skip it, fail it or find it too old.
+function positions.send_to_its_end(ctx, job)
+  local ENDING = require('room.ranks').ENDING
+  local needs = job.guards[1] and ' ' .. cohorts.OTHER_KEYS .. ' ' or ' '
+  enter_cohort(ctx, job, needs, lines.queue_pool(job.route), string.format('%d %d %s', ENDING, ENDING, job.tenant))
+end
+
+-- `obstacle` is as decisions.lua gives it, and the job is the one that met it.
+function positions.record_refusal(ctx, cohort, job, obstacle)
+  local guard = obstacle.guard
+  if not cohort.refused_at then
+    cohort.refused_at = string.format('%d', ctx.now)
+    cohorts.put(ctx, cohort)
+  end
+  if cohort.line == guard.resource or cohort.line == lines.oversize_id(guard.resource) then
+    local line = lines.get(ctx, cohort.line)
+    lines.wake(ctx, line, obstacle.due)
+    if obstacle.reason ~= 'order' then line.refused_at = ctx.now end
+    lines.put(ctx, line)
+  end
+  if guard.max_wait > 0 then
+    schedule.set_by(ctx, schedule.DEADLINE .. cohort.id, require('room.deadlines').next_check(ctx, job, guard))
+  end
+end
+
+-- Puts the job in a cohort that needs the obstacle's guard, and returns it. A new one goes into that guard's line.
+function positions.wait_for(ctx, job, obstacle)
+  local guard = obstacle.guard
+  local needs, line_id, rank = needs_of(ctx, job, guard), obstacle.pool or guard.resource, nil
+  job.blocked_at = cohorts.blocked_since(ctx, job)
+  if obstacle.reason == 'oversize' then
+    needs, line_id = needs .. 'over ', lines.oversize_id(guard.resource)
+    rank = string.format('%d 0 %s', math.min(guard.cost, 7e12), job.tenant)
+  end
+  local cohort = enter_cohort(ctx, job, needs, line_id, rank)
+  positions.record_refusal(ctx, cohort, job, obstacle)
+  return cohort
+end
+
+-- Tells a guard that acts at send that the job is due, and ends the job that it replaces.
+function positions.record_due(ctx, job, guard)
+  local record_due = require('guards.rules').kind_of(guard).record_due
+  local replaced = record_due and record_due(ctx, guard, job)
+  local older = replaced and jobs.get(ctx, replaced.id)
+  if not older or older.is_claimed or marks.has(older, Mark.CANCELLED) then return end
+  for _, its_guard in ipairs(older.guards) do
+    if its_guard.kind == guard.kind and its_guard.ticket == replaced.ticket then
+      marks.add(older, Mark.REPLACED)
+      return positions.send_to_its_end(ctx, older)
+    end
+  end
+end
+
+-- For a job that is due and has not been checked. A job with a scheduling layer is checked when its turn for a
+-- thread comes. Any other returns to the line of its first guard, where new jobs do not pass it.
+function positions.take(ctx, job)
+  positions.leave(ctx, job)
+  if marks.has(job, Mark.CANCELLED) or marks.has(job, Mark.REPLACED) then return positions.send_to_its_end(ctx, job) end
+  for _, guard in ipairs(job.guards) do
+    if guard.traits.acts_at_send then positions.record_due(ctx, job, guard) end
+  end
+  if job.order_key and require('room.orders').has_predecessor(ctx, job) then
+    return positions.put_behind_predecessor(ctx, job)
+  end
+  local awaits_hold = positions.awaits_hold(ctx, job)
+  for _, guard in ipairs(job.guards) do
+    local is_its_line = awaits_hold and guard.traits.obeys_holds or not (awaits_hold or marks.has(job, Mark.SCHEDULED))
+    if is_its_line and guard.action == Action.WAIT then
+      return positions.wait_for(ctx, job, {guard = guard, due = ctx.now, reason = 'order'})
+    end
+  end
+  enter_cohort(ctx, job, needs_of(ctx, job), lines.queue_pool(job.route))
+end
+
+return positions

@@ -1,0 +1,118 @@
+-- Claims jobs for the calling worker, and takes their guards. `ctx.worker` is as turns.lua makes it.
+local claims = require('room.claims')
+local cohorts = require('room.cohorts')
+local decisions = require('waking.decisions')
+local fronts = require('room.fronts')
+local grants = require('guards.grants')
+local jobs = require('room.jobs')
+local lines = require('room.lines')
+local positions = require('room.positions')
+local running_time = require('room.running_time')
+
+local starts = {}
+
+local max, min, SECOND = math.max, math.min, 1e6
+
+-- Without a grant, the worker decides what becomes of the job. Returns the Claim.
+function starts.claim(ctx, job, grant, cohort)
+  local worker, now = ctx.worker, ctx.now
+  worker.fence = worker.fence or ctx:take_fence()
+  local count = #worker.claims + 1
+  local is_scheduled = job.marks:find(require('constants.Mark').SCHEDULED, 1, true)
+  job.claim = claims.new_token(worker.fence, count, ctx.args.worker)
+  claims.set(ctx, job, now + ctx.args.lease)
+  worker.free_threads, worker.messages[count] = worker.free_threads - 1, jobs.message_of(ctx, job)
+  worker.bytes = worker.bytes + #worker.messages[count]
+  worker.claims[count] = {
+    id = job.id, route = job.route, token = job.claim, rules = job.rules, marks = job.marks, grant = grant,
+    waited_seconds = max(0, now - job.since) / SECOND, deaths = job.deaths > 0 and job.deaths or nil,
+    snooze_seconds = cohort.is_ending and job.blocked_at and ctx:seconds_until(job.blocked_at) or nil,
+    waited_for = not lines.is_pool(cohort.line) and cohort.line or nil,
+    crashes = job.crashes > 0 and job.crashes or nil,
+    seconds_since_return = job.returned_at and max(0, now - job.returned_at) / SECOND or nil,
+    rank = is_scheduled and require('room.ranks').encode(job) or nil,
+  }
+  job.returned_at = nil
+  jobs.put(ctx, job)
+  return worker.claims[count]
+end
+
+local function charge_guard(ctx, guard, job, cohort, line)
+  local own = lines.get(ctx, guard.resource)
+  if own and own.contested_at then
+    local amount = guard.traits.counts_starts and guard.cost or 0
+    require('room.ledgers').charge(ctx, own, cohort.level, job.tenant, amount, own == line)
+  end
+  if own and own.saved and decisions.saved_for_another(ctx, own, job) == 0 then
+    own.saved = nil
+    lines.put(ctx, own)
+    table.insert(ctx.freed, guard.resource)
+  end
+end
+
+-- The job's guards have just been checked. Returns the Claim.
+function starts.start_one(ctx, job, cohort, line)
+  local grant = grants.take(ctx, job, 1)
+  local claim = starts.claim(ctx, job, grant, cohort)
+  running_time.charge_start(ctx, job)
+  if line.is_pool and line.contested_at then
+    require('room.ledgers').charge(ctx, line, cohort.thread_level, job.tenant, 0, true)
+  end
+  for index, guard in ipairs(job.guards) do
+    local taken = grant.taken[index]
+    if ctx.has_callers and taken == 'start' then require('callers.shares').charge_jobs(ctx, guard, guard.cost) end
+    if taken ~= 'nothing' then charge_guard(ctx, guard, job, cohort, line) end
+  end
+  if cohort.moves or cohort.passes or cohort.has_yielded or (cohort.refused_at and line.is_pool) then
+    cohort.moves, cohort.moved_at, cohort.passes, cohort.has_yielded = nil, nil, nil, nil
+    if line.is_pool then cohort.refused_at = nil end
+    cohorts.put(ctx, cohort)
+  end
+  positions.leave(ctx, job)
+  return claim
+end
+
+function starts.has_thread_for(ctx, job)
+  if ctx.worker.free_threads > 0 then return true end
+  if ctx.worker.free_threads <= -ctx.args.ahead then return false end
+  for _, guard in ipairs(job.guards) do
+    if guard.traits.is_exclusive then return false end
+  end
+  return job.deaths == 0
+end
+
+-- How many jobs a cohort may start in one turn. Taking turns job by job would cost more than short jobs do, and a few
+-- at a time change no share of a limit that is large enough.
+local function run_length(ctx, job, line)
+  local is_shared = ctx.args.ahead > 0 and line.contested_at and job.tenant ~= require('constants.Key').NO_TENANT
+  local length = line.entries == 1 and 64 or is_shared and 8 or 1
+  for _, guard in ipairs(job.guards) do
+    if guard.traits.is_exclusive then return 1 end
+    if line.entries > 1 and guard.cost > 0 then length = min(length, math.floor(guard.max / guard.cost / 50)) end
+  end
+  return min(length, ctx.worker.free_threads + ctx.args.ahead)
+end
+
+local function prefetch(ctx, cohort, length)
+  if #cohort.page - cohort.page.at < length then cohort.page, cohort.page_size = nil, length + 1 end
+  cohorts.first_member(ctx, cohort)
+  local page, ids = cohort.page, {}
+  for index = page.at + 1, min(#page, page.at + length - 1) do ids[#ids + 1] = cohorts.decode_member(page[index]) end
+  jobs.prefetch(ctx, ids)
+end
+
+-- Starts the job, and with `may_run_on` more of its cohort.
+function starts.start(ctx, job, cohort, line, may_run_on)
+  local length = may_run_on and run_length(ctx, job, line) or 1
+  if length > 2 then prefetch(ctx, cohort, length) end
+  fronts.record_turn(ctx, line, cohort)
+  for count = 1, max(1, length) do
+    starts.start_one(ctx, job, cohort, line)
+    job = count < length and ctx.worker.bytes < ctx.worker.most_bytes and cohorts.first_member(ctx, cohort)
+      and fronts.advance_to_job(ctx, cohort)
+    if not job or job.is_claimed or not starts.has_thread_for(ctx, job) then return end
+    if decisions.decide(ctx, job, 1, line.id, cohort) then return end
+  end
+end
+
+return starts
