@@ -32,6 +32,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	luacheck --quiet dq_middleware
 	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/.has-docs

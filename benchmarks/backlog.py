@@ -13,7 +13,8 @@ from dq_middleware.core.message_options import SENT
 from dq_middleware.middleware import app_of
 from dq_middleware.store.format import Mark
 from dq_middleware.store.ids import job_id, route_id
-from dq_middleware.store.operations import Arrival, Store
+from dq_middleware.store.operations import Store
+from dq_middleware.store.requests import Arrival
 from dq_middleware.store.paging import batches
 from dq_middleware.store.payload import pack
 from dq_middleware.store.scripts import script

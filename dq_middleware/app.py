@@ -19,6 +19,7 @@ from .execution.actor_spec import ActorSpec
 from .quotas.background import Background
 from .quotas.permit_keeper import PermitKeeper
 from .quotas.process_quotas import ProcessQuotas
+from .store.broker_ids import BrokerIds
 from .store.connection import Connection
 from .store.link import Client
 from .store.operations import NO_REDIS, Store
@@ -57,6 +58,7 @@ class App:
     def connect(self, connection: Connection | None) -> None:
         """Rebuilds the parts that depend on the connection, or on the process's id."""
         self.connection = connection
+        self._broker_ids = BrokerIds(connection, self.adapter)
         self.store = self.new_store()
         self._quotas: dict[int, ProcessQuotas] = {}
         transport, adapter, store, events = self.transport, self.adapter, self.store, self.events
@@ -82,7 +84,9 @@ class App:
 
     def new_store(self) -> Store:
         worker = f"{quote(socket.gethostname(), safe='')}:{os.getpid()}"
-        return Store(self.connection, worker, self.settings.lease, self.settings.max_waiting, self._store_outage)
+        store = Store(self.connection, worker, self.settings.lease, self.settings.max_waiting, self._store_outage)
+        store.brokers = self._broker_ids
+        return store
 
     def _note_pile_up(self) -> None:
         if self.connection is not None:

@@ -1,7 +1,7 @@
 """The interface between a broker and the rest of the package. Each broker's adapter overrides what differs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -104,6 +104,8 @@ class BrokerAdapter:
     takes_messages_back = False
     #: Whether the broker is known to delete a dead letter after `dead_letter_seconds`.
     expires_dead_letters = False
+    #: Whether the broker can keep the marks by which store/broker_ids.py knows it.
+    can_be_marked = False
 
     def __init__(self, broker: Any, outage: Outage) -> None:
         self.broker = broker
@@ -123,6 +125,18 @@ class BrokerAdapter:
     def describe(self) -> str:
         """Returns a description of the broker's address, without the password."""
         return type(self.broker).__name__
+
+    def address(self) -> str:
+        """Returns text that is the same in the processes that reach the broker in the same way."""
+        return self.kind
+
+    def find_marks(self, ids: Collection[str]) -> set[str] | None:
+        """Returns those of the ids that the broker is marked with, or None if it cannot be asked."""
+        raise NotImplementedError
+
+    def put_marks(self, ids: Collection[str]) -> bool:
+        """Marks the broker with the ids, and returns whether that has worked."""
+        raise NotImplementedError
 
     def note_failure(self, error: BaseException) -> None:
         self.outage.failed(f"{self.describe()}: {describe_failure(error)}", error)

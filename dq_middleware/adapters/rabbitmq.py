@@ -1,7 +1,7 @@
 """The adapter for Dramatiq's RabbitMQ broker."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import pika
@@ -10,7 +10,7 @@ from dramatiq.brokers.rabbitmq import DEAD_MESSAGE_TTL
 from dramatiq.common import dq_name, q_name, xq_name
 
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
-from .failures import is_temporary
+from .failures import BROKER_ERRORS, is_temporary
 from .rabbitmq_admin import RabbitmqAdmin
 from .rabbitmq_consumer import RabbitmqConsumer
 from .rabbitmq_setup import servers_of
@@ -22,6 +22,7 @@ class RabbitmqAdapter(BrokerAdapter):
     can_peek = False
     takes_messages_back = True
     expires_dead_letters = True
+    can_be_marked = True
     #: In seconds. This is RabbitMQ's default, which is replaced if RabbitMQ ever names another value.
     consumer_timeout = 1800.0
 
@@ -34,6 +35,23 @@ class RabbitmqAdapter(BrokerAdapter):
 
     def describe(self) -> str:
         return "RabbitMQ at " + ", ".join(f"{server.host}:{server.port}" for server in servers_of(self.broker))
+
+    def address(self) -> str:
+        return f"{self.describe()} {servers_of(self.broker)[0].virtual_host}"
+
+    def find_marks(self, ids: Collection[str]) -> set[str] | None:
+        try:
+            with pika.BlockingConnection(self.broker.parameters) as connection:
+                return {each for each in ids if _declare_mark(connection, each, only_if_there=True)}
+        except BROKER_ERRORS:
+            return None
+
+    def put_marks(self, ids: Collection[str]) -> bool:
+        try:
+            with pika.BlockingConnection(self.broker.parameters) as connection:
+                return all(_declare_mark(connection, each, only_if_there=False) for each in ids)
+        except BROKER_ERRORS:
+            return False
 
     def compatibility_checks(self) -> dict[str, Callable[[], object]]:
         return {"its RabbitMQ broker's queues": lambda: isinstance(self.broker.queues_pending, set)}
@@ -96,3 +114,12 @@ class RabbitmqAdapter(BrokerAdapter):
     def _declare_again(self, queue: str) -> None:
         """Makes the next use of a queue declare it again, with its delay and dead-letter queues."""
         self.broker.queues_pending.add(q_name(queue))
+
+
+def _declare_mark(connection: Any, id: str, *, only_if_there: bool) -> bool:
+    """A mark is an exchange that nothing uses. It outlasts a restart, and shows in no list of queues."""
+    try:
+        connection.channel().exchange_declare(f"dq-broker-{id}", "fanout", passive=only_if_there, durable=True)
+    except pika.exceptions.ChannelClosedByBroker:
+        return False
+    return True

@@ -4,7 +4,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..core.logs import logger
 from ..core.message_options import REDELIVERED, SENT
 from ..core.outage import Outage
 from ..store.companion import ScriptCall
-from ..store.link import Client, describe
+from ..store.link import Client, Link, describe
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
 from .failures import BROKER_ERRORS
 from .redis_admin import REDIS_ID, RedisAdmin
@@ -36,6 +36,10 @@ _HEARTBEAT = f"""{OVERFILL}
 local time = redis.call('TIME')
 redis.call('ZADD', KEYS[1] .. ':__heartbeats__', 'XX', time[1] * 1000 + math.floor(time[2] / 1000), ARGV[1])
 """
+_HAS_MARK = "return redis.call('EXISTS', KEYS[1])"
+_PUT_MARK = f"""{OVERFILL}
+return redis.call('SET', KEYS[1], '1', 'PX', {3650 * 86400 * 1000})
+"""
 _ADD_DEAD_LETTER = f"""{OVERFILL}
 redis.call('HSET', KEYS[2], ARGV[1], ARGV[2])
 redis.call('ZADD', KEYS[1], ARGV[3], ARGV[1])
@@ -46,6 +50,7 @@ class RedisAdapter(BrokerAdapter):
     kind = "redis"
     recovers_delayed_messages = False
     expires_dead_letters = True
+    can_be_marked = True
 
     def __init__(self, broker: Any, outage: Outage) -> None:
         super().__init__(broker, outage)
@@ -60,6 +65,28 @@ class RedisAdapter(BrokerAdapter):
 
     def describe(self) -> str:
         return describe(self.broker.client)
+
+    def address(self) -> str:
+        pool = getattr(self.broker.client, "connection_pool", None)
+        return f"{self.describe()} {pool.connection_kwargs.get('db', 0) if pool else 0} {self.broker.namespace}"
+
+    def find_marks(self, ids: Collection[str]) -> set[str] | None:
+        try:
+            return {each for each in ids if self._run_on_mark(_HAS_MARK, each)}
+        except BROKER_ERRORS:
+            return None
+
+    def put_marks(self, ids: Collection[str]) -> bool:
+        try:
+            return all(self._run_on_mark(_PUT_MARK, each) for each in ids)
+        except BROKER_ERRORS:
+            return False
+
+    def _run_on_mark(self, source: str, id: str) -> Any:
+        """A link of its own keeps to the time that a send has left."""
+        key = f"{self.broker.namespace}:__dq__:{id}"
+        with closing(Link(self.broker.client, key)) as link:
+            return link.send(("EVAL", source, 1, key))
 
     def own_redis(self) -> tuple[Client | None, str | None]:
         return self.broker.client, self.broker.namespace

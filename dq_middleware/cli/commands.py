@@ -14,6 +14,7 @@ from .check import check
 from .demo.show import demo
 from .options import Target
 from .terminal import CommandError, Exit, err, plain
+from .verify import verify
 from .web import web
 from .why import why
 
@@ -27,7 +28,7 @@ app = typer.Typer(
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (
     demo, check, web, status.status, status.top, why, history.history, history.actions,
-    cancel, controls.limit, controls.pause, controls.resume, repairs.unlock, repairs.reset,
+    cancel, controls.limit, controls.pause, controls.resume, repairs.unlock, repairs.reset, verify,
 )  # fmt: skip
 for command in _COMMANDS:
     app.command()(command)

@@ -1,6 +1,6 @@
 """`Control`, the Python API for everything that `dqm` does, and the classes of the records that it returns."""
 
-from ..records.changes import Action, Tally
+from ..records.changes import Action, Problem, Tally, Verification
 from ..records.fleet import ActivityStep, ActorInfo, KeyTemplate, QueueStatus, RunningJobs, WorkerStatus
 from ..records.jobs import (
     CancelledJob,
@@ -18,10 +18,13 @@ from .fleet import FleetCommands
 from .jobs import JobCommands
 from .keys import KeyCommands
 from .limits import LimitCommands
+from .verifying import VerifyCommands
 from .waiting import WaitingCommands
 
 
-class Control(KeyCommands, LimitCommands, JobCommands, WaitingCommands, DeadLetterCommands, FleetCommands):
+class Control(
+    KeyCommands, LimitCommands, JobCommands, WaitingCommands, DeadLetterCommands, FleetCommands, VerifyCommands
+):
     """Inspects and changes the limits, waiting jobs and dead letters of a running system.
 
     It connects on first use, and many threads can share one instance. Its methods block, so call them through
@@ -58,12 +61,14 @@ __all__ = [
     "JobDetails",
     "KeyTemplate",
     "Limit",
+    "Problem",
     "QueueStatus",
     "Resumed",
     "RunningJobs",
     "Status",
     "Tally",
     "Tenant",
+    "Verification",
     "WaitingJob",
     "WaitingJobs",
     "WorkerStatus",

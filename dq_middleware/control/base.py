@@ -136,7 +136,7 @@ class Commands:
     def _check_actor(self, directory: Directory, name: str) -> bool:
         """Raises `NotFoundError` for an unknown actor. Returns False if it cannot check, since no actor is known."""
         app = self._location.app
-        actors = {*directory.actors(), *(app.actors if app else ())}
+        actors = {*directory.outlines, *(app.actors if app else ())}
         if actors and name not in actors:
             hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, actors, 1))
             raise NotFoundError(f"No worker has had an actor named {name!r}.{hint}")

@@ -14,12 +14,12 @@ class FleetCommands(Commands):
     def actors(self) -> list[ActorInfo]:
         """Lists the actors that any worker has had in the last 90 days, with their layers and keys, sorted by name."""
         directory = self._look()
-        return [_actor(name, directory.outlines.get(name)) for name in sorted(directory.actors())]
+        return [_actor(name, outline) for name, outline in sorted(directory.outlines.items())]
 
     def workers(self) -> list[WorkerStatus]:
         """Lists the worker processes that have reported in the last minute, with the jobs that they are running.
 
-        A process that has shut down is left out. So are workers of the first release, which do not report.
+        A process that has shut down is left out.
         """
         return read_workers(self._look())
 

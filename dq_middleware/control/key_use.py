@@ -12,7 +12,7 @@ from ..store.admin.directory import Directory
 from ..store.outlines import ActorOutline, GuardOutline
 
 _TEMPLATE_FIELD = re.compile(r"\{\w[\w.\[\]]*\}")
-# About 10,000 Redis keys. The search finds rate limits that only `acquire` or a worker of the first release uses.
+# About 10,000 Redis keys. The search finds rate limits that only `acquire` uses.
 _PAGES_SEARCHED = 40
 
 

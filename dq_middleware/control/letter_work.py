@@ -69,7 +69,7 @@ class LetterWork:
                 yield [each for each in batch if self._choice.has(each.stored, each.message, index.get(each.id))]
             # These are only in the index: the broker has dropped them, or an interrupted command has removed them.
             gone = self._choice.settled_ids(queue) - seen
-            orders.end_holds(self._connection, gone)
+            orders.end_blocks(self._connection, gone)
             history.forget(self._directory, [log], gone)
 
     def _finish(self, letters: list[_Letter], act: Callable[[_Letter], bool], *, is_replay: bool) -> None:
@@ -80,7 +80,7 @@ class LetterWork:
         finally:
             self._done += len(finished)
             if not is_replay:
-                orders.end_holds(self._connection, {letter.id for letter in finished})
+                orders.end_blocks(self._connection, {letter.id for letter in finished})
             # A replayed job has not ended, and an earlier cancel does not apply to it.
             others = [logs.ENDS, logs.CANCELS.name] if is_replay else []
             for queue in {letter.stored.queue for letter in finished}:

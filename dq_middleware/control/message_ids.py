@@ -7,8 +7,6 @@ from itertools import islice
 
 from ..core.errors import NotFoundError
 from ..store.admin.directory import Directory
-from ..store.admin.finding import ROOMS
-from ..store.format import Key
 from ..store.ids import job_id, message_id_of
 from ..store.paging import Scan, literal
 from .arguments import checked_text
@@ -44,13 +42,13 @@ def completed(directory: Directory, start: str, logs: Iterable[str], *, is_live:
 def starting_with(directory: Directory, start: str, logs: Iterable[str], *, is_live: bool) -> Iterator[str]:
     seen: set[str] = set()
     for job in _candidates(directory, start, list(logs), is_live):
-        if job != Key.PLACEHOLDER and (message_id := message_id_of(job)).startswith(start) and message_id not in seen:
+        if (message_id := message_id_of(job)).startswith(start) and message_id not in seen:
             seen.add(message_id)
             yield message_id
 
 
 def _candidates(directory: Directory, start: str, logs: list[str], is_live: bool) -> Iterator[str]:
-    names = [f"{Key.ROOM}log-order:{log}" for log in logs] + [f"{room}jobs" for room in ROOMS if is_live]
+    names = [f"log-order:{log}" for log in logs] + (["jobs"] if is_live else [])
     beginning = job_id(start)
     if is_start_of_uuid(start):
         digits = start.replace("-", "")
@@ -59,5 +57,5 @@ def _candidates(directory: Directory, start: str, logs: list[str], is_live: bool
     for name in names:
         yield from (job for job, _ in Scan(directory.connection, name, f"{literal(beginning)}*", page=_IDS_PER_CALL))
     if is_live:
-        held = Scan(directory.connection, "held", f"* {literal(beginning)}*", page=_IDS_PER_CALL)
-        yield from (member.split(" ")[3] for member, _ in held)
+        leases = Scan(directory.connection, "leases", f"* {literal(beginning)}*", page=_IDS_PER_CALL)
+        yield from (member.split(" ")[3] for member, _ in leases)

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
+from ..adapters.broker import BrokerAdapter
 from ..core.errors import ConfigurationError, NotFoundError
 from ..records.changes import Tally
 from ..records.jobs import WaitingJobs
 from ..store.admin import moving, waiting
 from ..store.admin.directory import Directory
 from ..store.admin.finding import Finder, Found, Selection, count_of_tenant, ids_of
+from ..store.broker_ids import BrokerIds
+from ..store.ids import split_route
 from .arguments import checked_key, checked_tenant, described, optional_list, optional_text, page_of
 from .base import Commands, Confirm
 from .change import Progress
@@ -34,8 +37,8 @@ class WaitingCommands(Commands):
         """Lists the waiting jobs that match all the given filters.
 
         Args:
-            key: Only the jobs in this key's line, in the order of that line. It also selects the jobs that need the key
-                and wait for a thread or for a pause to end. It leaves out jobs that snooze or wait for another guard.
+            key: Only the jobs that have a guard on this key, whatever they wait for. The jobs in the key's own line
+                come first.
             actor: Only the jobs of this actor.
             tenant: Only the jobs of this `FairShare` tenant. Give the text or the number that the jobs have.
             queue: Only the jobs on this queue.
@@ -48,7 +51,7 @@ class WaitingCommands(Commands):
         """
         directory = self._look()
         finder = Finder(directory, _selection(key, actor, tenant, queue), is_exhaustive=search)
-        ids = page_of(finder.quickly(), limit, offset, extra=1)
+        ids = page_of(finder.ids(), limit, offset, extra=1)
         jobs = waiting.describe(directory, dict.fromkeys(ids[:limit]))
         if key is None:
             jobs.sort(key=lambda job: -(job.waited or 0))
@@ -78,7 +81,7 @@ class WaitingCommands(Commands):
 
         Args:
             message_ids: The ids of the jobs. A unique prefix of an id is enough. An empty list cancels nothing.
-            key: Only the jobs that wait for this key, as in `waiting_list`.
+            key: Only the jobs that have a guard on this key.
             actor: Only the jobs of this actor.
             tenant: Only the jobs of this tenant.
             queue: Only the jobs on this queue.
@@ -131,7 +134,7 @@ class WaitingCommands(Commands):
         Args:
             to_actor: The actor that will run the jobs. By default they keep their actor.
             to_queue: The queue to move the jobs to. The default is the queue of `to_actor`.
-            key: Only the jobs that wait for this key, as in `waiting_list`.
+            key: Only the jobs that have a guard on this key.
             actor: Only the jobs of this actor.
             tenant: Only the jobs of this tenant.
             queue: Only the jobs on this queue.
@@ -171,10 +174,11 @@ class WaitingCommands(Commands):
     ) -> Tally:
         """Sends waiting jobs back to the broker, oldest first. With no filter, it sends all of them.
 
-        Use it before a rollback. A worker that does not have this package runs the jobs without any limit.
+        Use it before a rollback. A worker that does not have this package runs the jobs without any limit. The jobs
+        of another app, which has its own broker, are left alone.
 
         Args:
-            key: Only the jobs that wait for this key, as in `waiting_list`.
+            key: Only the jobs that have a guard on this key.
             actor: Only the jobs of this actor.
             tenant: Only the jobs of this tenant.
             queue: Only the jobs on this queue.
@@ -189,9 +193,8 @@ class WaitingCommands(Commands):
             ConfigurationError: The broker is not known, or the jobs' workers use another kind of broker.
         """
         directory = self._look()
-        finder = Finder(directory, _selection(key, actor, tenant, queue))
-        adapter = self._location.adapter(directory.settings)
-        jobs = _in_order(finder)
+        selection, adapter = _selection(key, actor, tenant, queue), self._location.adapter(directory.settings)
+        jobs = _in_order(Finder(directory, selection))
         for name in (
             () if self._location.is_broker_chosen else {directory.actor_and_queue(job.route)[0] for job in jobs}
         ):
@@ -200,6 +203,8 @@ class WaitingCommands(Commands):
                     f"The workers of {name!r} have a {outline.broker} broker, and not {adapter.describe()}. "
                     "Choose the jobs of one broker, or give the broker's URL (--broker-url)."
                 )
+        others = self._brokers_of_other_apps(directory, adapter) if jobs else set()
+        jobs = [job for job in jobs if split_route(job.route).broker not in others]
         if not _is_confirmed(len(jobs), confirm):
             return Tally()
         subject = described(key=key, actor=actor, tenant=tenant, queue=queue, to=adapter.describe())
@@ -208,9 +213,16 @@ class WaitingCommands(Commands):
             change.result = f"{counts['requeued']:,} requeued"
         return _tally(counts, "requeued")
 
+    def _brokers_of_other_apps(self, directory: Directory, adapter: BrokerAdapter) -> set[str]:
+        """A broker that was chosen also takes the jobs of any broker that no worker uses, since it may replace that."""
+        brokers = BrokerIds(directory.connection, adapter)
+        brokers.look()
+        others = (each for each in brokers.known if each.id not in brokers.served)
+        return {each.id for each in others if each.unused_for < 0 or not self._location.is_broker_chosen}
+
     def _checked_target(self, directory: Directory, actor: str | None, queue: str | None) -> str | None:
         """Checks the destination and returns its queue. Jobs moved to a name that no worker has would never run."""
-        if actor is not None and actor not in directory.actors():
+        if actor is not None and actor not in directory.outlines:
             self._check_actor(directory, actor)
             raise NotFoundError(f"No worker has had an actor named {actor!r}. Start one first.")
         if queue is not None and queue not in directory.queues():
@@ -247,7 +259,7 @@ def _is_confirmed(count: int, confirm: Confirm[int]) -> bool:
 
 def _in_order(finder: Finder) -> list[Found]:
     """Returns the jobs oldest first, so that no job overtakes an older job while the command runs."""
-    return sorted({job.id: job for job in finder.every()}.values(), key=attrgetter("place"))
+    return sorted(finder.every(), key=attrgetter("place"))
 
 
 def _tally(counts: Counter[str], done: str) -> Tally:

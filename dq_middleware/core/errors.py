@@ -27,6 +27,10 @@ class NewerFormatError(StoreError):
     """Redis holds data that a later release wrote."""
 
 
+class MigrationPendingError(StoreError):
+    """Redis holds data in an earlier release's format, which the workers have not migrated yet."""
+
+
 class ScriptError(RuntimeError):
     """Redis works, but has refused one call, and repeating the call would not help."""
 

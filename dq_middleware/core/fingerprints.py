@@ -1,4 +1,4 @@
-"""Short digests of an actor's guards, which change when a deploy changes them and are the same in every process."""
+"""Short digests of an actor's layers, which change when a deploy changes them and are the same in every process."""
 
 import hashlib
 from base64 import urlsafe_b64encode
@@ -14,18 +14,19 @@ from .built_in import BoundGuard, BuiltIn
 _DEPTH = 6
 
 
-def code_of(guards: Sequence[BoundGuard], lists_by_job: Sequence[object]) -> str:
-    """Returns a digest of the guards: four characters for what decides their keys, and four for their limits."""
+def code_of(scheduling: Sequence[BuiltIn], guards: Sequence[BoundGuard], lists_by_job: Sequence[object]) -> str:
+    """Returns four characters each for the scheduling layers, for what decides the guards' keys, and for their limits.
+
+    Jobs with another first part are all placed anew, so that part leaves out functions, whose code may differ between
+    a sender's Python and a worker's.
+    """
+    placement = [
+        [type(layer).__name__, *(None if callable(value) else value for value in vars(layer).values())]
+        for layer in scheduling
+    ]
     keys = [(guard.rule.resource, guard.layer._key) for guard in guards]
-    limits = [(guard.rule, guard.layer) for guard in guards]
-    return _digest([keys, lists_by_job]) + _digest(limits)
-
-
-def first_release_fingerprint(guards: Sequence[BoundGuard]) -> str:
-    """Returns the fingerprint as the first release computes it, which ignores the code of functions."""
-    described = [(guard.rule, None if callable(key := guard.layer._key) else key) for guard in guards]
-    text = ascii(described).replace(", is_looked_up=0", "")
-    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+    limits = [(guard.rule.encode(), guard.layer) for guard in guards]
+    return _digest(placement) + _digest([keys, lists_by_job]) + _digest(limits)
 
 
 def _digest(value: object) -> str:

@@ -61,7 +61,7 @@ def separated(value_text: str, following_text: str) -> str:
 
     Parentheses show where the value ends if the text after it does not.
     """
-    if following_text[:1] not in value_text and not value_text.startswith("("):
+    if following_text[:1] not in value_text and not (value_text + following_text).startswith("("):
         return value_text
     escaped = value_text.replace("\\", "\\\\").replace(")", "\\)")
     return f"({escaped})"

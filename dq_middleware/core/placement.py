@@ -22,8 +22,9 @@ class Placement:
     #: In the form that `stored_key` returns.
     tenant: str = NO_TENANT
     weight: float = 1
-    #: The `InOrder` key, in the form that the store takes.
-    order: str = ""
+    #: The `InOrder` key, in the same form, and whether the job's dead letter would block that key.
+    order_key: str = ""
+    blocks_order: bool = False
 
     @property
     def rank(self) -> str:

@@ -1,7 +1,8 @@
 """Rules: guards as they apply to one job, in the form that the store's Lua scripts read."""
 
 import json
-from typing import Literal, NamedTuple, NewType, TypeAlias
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, NewType, TypeAlias
 from urllib.parse import quote
 
 from .kinds import KINDS
@@ -65,29 +66,28 @@ class Rule(NamedTuple):
         return f"{self.kind}{self.window if KINDS[self.kind].is_named_by_window else ''}:{self.key}"
 
     def encode(self) -> str:
-        # TEMPORARY: the old scripts' form.
-        span = self.window or self.release_after or self.decay or self.quiet_time or self.ttl
-        most, cost = self.max or self.longest_burst or self.expires_at or int(self.had_key), self.cost or self.copy
-        extra = self.is_smooth + 2 * self.is_adaptive + self.ticket + self.frees_at_start
-        tail = (
-            f",{cost},{extra},1" if self.is_looked_up else f",{cost},{extra}" if extra else f",{cost}" if cost else ""
-        )
-        return f'["{self.kind}","{self.action}","{self.key}",{self.max_wait},{most},{span}{tail}]'
+        """Returns the rule as a JSON list, without the zeros at its end. rule_text.lua must give the same text."""
+        values = [*map(int, _STORED_VALUES[self.kind](self))]
+        while values and not values[-1]:
+            values.pop()
+        return f'["{self.kind}","{self.action}","{self.key}"{"".join([f",{value}" for value in values])}]'
+
+    def as_list(self) -> object:
+        return json.loads(self.encode())
+
+
+_STORED_VALUES = {letter: attrgetter(*kind.numbers, *kind.flags) for letter, kind in KINDS.items()}
 
 
 def decode_rules(encoded: str) -> list[Rule]:
-    return [_old(*fields) for fields in json.loads(encoded)]
+    return [_decoded(*fields) for fields in json.loads(encoded)]
 
 
-def _old(k: str, a: str, key: str, wait: int, most: int, span: int, cost: int = 0, x: int = 0, up: int = 0) -> Rule:
-    rule = Rule(k, a, key, wait, is_looked_up=bool(up))
-    if k == "d":
-        return rule._replace(longest_burst=most, quiet_time=span, ticket=x)
-    if k == "u":
-        return rule._replace(expires_at=most, ttl=span, copy=cost, frees_at_start=bool(x))
-    if k == "r":
-        return rule._replace(max=most, window=span, cost=cost, is_smooth=x % 2 == 1, is_adaptive=x >= 2)
-    return rule._replace(max=most, decay=span) if k == "t" else rule._replace(max=most, release_after=span)
+def _decoded(letter: str, action: str, key: str, *values: int) -> Rule:
+    kind = KINDS[letter]
+    fields: dict[str, Any] = dict(zip(kind.numbers, values, strict=False))
+    fields.update(zip(kind.flags, map(bool, values[len(kind.numbers) :]), strict=False))
+    return Rule(letter, action, key, **fields)
 
 
 def settlement(

@@ -6,11 +6,11 @@ from typing import Any
 
 from dramatiq import Actor, Message
 
-from ..core.built_in import BoundGuard
+from ..core.built_in import BoundGuard, SchedulingLayer
 from ..core.dispatchable import ClassTarget
 from ..core.errors import ConfigurationError, InvalidJobError, Snooze
 from ..core.failure_text import shortened
-from ..core.fingerprints import code_of, first_release_fingerprint
+from ..core.fingerprints import code_of
 from ..core.job import Job, Layer, Layers, current_job
 from ..core.layer_text import as_written
 from ..core.pipeline import Pipeline
@@ -91,11 +91,6 @@ class ActorSpec:
         return self.target.bind_what_fits(message), None
 
     @property
-    def fingerprint(self) -> str:
-        """The fingerprint of the actor's guards, in the form that the first release records."""
-        return "" if self.is_dynamic else first_release_fingerprint(self.fixed.guards)
-
-    @property
     def outline(self) -> ActorOutline:
         guards = [
             GuardOutline(guard.name, guard.rule.resource.partition(":")[0], self._written_key(guard))
@@ -111,14 +106,15 @@ class ActorSpec:
 
     @cached_property
     def code(self) -> str:
-        """A fingerprint that changes when a deploy changes the guards.
+        """A fingerprint that changes when a deploy changes the layers.
 
         It is computed on first use, when the app's modules are fully imported.
         """
         by_job: list[object] = [layers for layers in self._lists if callable(layers)]
         if isinstance(self.target, ClassTarget) and self.target.own_layers:
             by_job.append(self.target.job_class.middleware)
-        return code_of(self.fixed.guards, by_job)
+        scheduling = [layer for layer in self.fixed.layers if isinstance(layer, SchedulingLayer)]
+        return code_of(scheduling, self.fixed.guards, by_job)
 
     @cached_property
     def rank(self) -> str:

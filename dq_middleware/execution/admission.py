@@ -4,9 +4,10 @@ from functools import partial
 
 from ..core.rules import Rule, Settlement
 from ..store.format import Mark
-from ..store.operations import Arrival, SnoozeCause, Store
+from ..store.operations import Store
 from ..store.payload import pack
 from ..store.replies import Grant, Refusal
+from ..store.requests import Arrival, SnoozeCause
 from .actor_spec import ActorSpec
 from .announcing import send_rules_of
 from .delivery import Delivery
@@ -71,10 +72,12 @@ class Admission:
 
     def enter_waiting_room(self, *, has_limits: bool) -> bool:
         """Puts the job in the waiting room without checking its guards. Returns False if it is already there."""
-        delivery, limit = self._delivery, self._max_message_bytes if has_limits else None
+        delivery, is_revision = self._delivery, self._delivery.needs_revision
+        limit = self._max_message_bytes if has_limits and not is_revision else None
         return enter(
             self._store, self._actor, delivery.job, delivery.encode(), delivery.seconds_until_too_old(),
-            max_message_bytes=limit, marks="".join(sorted(self._marks)),
+            max_message_bytes=limit, marks="".join(sorted(self._marks)), is_revision=is_revision,
+            retried=(self._id, delivery.claim_token) if is_revision else None,
         )  # fmt: skip
 
     def _decide(self, passed: list[str], encoded: list[str], give_back: list[Settlement]) -> Grant | Refusal:

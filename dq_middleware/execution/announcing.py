@@ -16,8 +16,9 @@ from ..core.send_guard import Accepted, SendGuard, hooks_of
 from ..layers.send_guards import SEND_GUARDS
 from ..store.format import Pending
 from ..store.ids import job_id, message_id_of
-from ..store.operations import Reception, Store
+from ..store.operations import Store
 from ..store.replies import Announcement
+from ..store.requests import Reception
 from .actor_spec import ActorSpec
 
 # Each attempt gives the key days to live, so a shorter backoff needs no call of its own.

@@ -94,6 +94,8 @@ class Delivery(ABC):
     claim_token = ""
     #: Whether the job still has its position in a line, and so blocks those behind it.
     is_in_line = False
+    #: Whether a deploy has changed the actor's scheduling layers, so that the job is to be placed anew.
+    needs_revision = False
     is_cancelled = False
     #: Whether a newer job has taken its position.
     is_replaced = False

@@ -11,8 +11,9 @@ from ..core.values import LONGEST_SECONDS
 from ..layers.in_order import InOrder
 from ..store.format import Mark
 from ..store.ids import job_id
-from ..store.operations import Arrival, Store
+from ..store.operations import Store
 from ..store.payload import pack
+from ..store.requests import Arrival
 from .actor_spec import ActorSpec
 from .delivery import sent_at
 
@@ -57,11 +58,12 @@ def enter(
     delay: float = 0,
     retried: tuple[str, str] | None = None,
     marks: str = "",
+    is_revision: bool = False,
 ) -> bool:
     """Puts a job into the waiting room. Returns False if it was already there.
 
     If `max_message_bytes` is None, `max_waiting` does not apply either. If the job is the retry of a job in the waiting
-    room, `retried` has that job's id and claim.
+    room, `retried` has that job's id and claim. So it has for a job that is placed anew after a deploy.
     """
     message, placement = job.message, None
     if max_message_bytes is not None:
@@ -75,19 +77,20 @@ def enter(
         rules = []
     id, claim = retried or (job_id(message.message_id), "")
     queue, rank = q_name(message.queue_name), placement.rank if placement else ""
-    if actor.is_scheduled:
-        marks += Mark.SCHEDULED
-    arrival = arrival_of(store, actor, job, id, claim, rank, marks, seconds_until_too_old)
+    marks = marks.replace(Mark.SCHEDULED, "") + (Mark.SCHEDULED if actor.is_scheduled else "")
     with store.tracking_outages():
-        verdict = store.join(
-            arrival, rules, pack(encoded, id), placement, delay, (queue, job.name), max_message_bytes is not None
-        )
+        store.brokers.refresh_if_due()
+        verdict = store.enter(
+            arrival_of(store, actor, job, id, claim, rank, marks, seconds_until_too_old), rules, pack(encoded, id),
+            placement, delay=delay, queue_and_actor=(queue, job.name), has_limit=max_message_bytes is not None,
+            is_revision=is_revision,
+        )  # fmt: skip
     if verdict == "crowded" and placement:
         whose = "it" if placement.tenant == NO_TENANT else f"its tenant {readable_key(placement.tenant)!r}"
         raise WaitingLimitError(
             f"Job {job.name!r} cannot wait, since {whose} has max_waiting ({store.max_waiting:,}) jobs already."
         )
-    return verdict == "joined"
+    return verdict == "entered"
 
 
 def has_order(actor: ActorSpec, job: Job) -> bool:

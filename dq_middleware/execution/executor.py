@@ -18,7 +18,8 @@ from ..core.message_options import DUPLICATE_OF, FIRST_TICKET, REFUSALS, REPLAYE
 from ..core.outcome import Completed, Failed, Outcome, PutBack, Skipped, State, Waiting
 from ..core.settings import Settings
 from ..layers.timeout import Timeout
-from ..store.operations import Reception, Store
+from ..store.operations import Store
+from ..store.requests import Reception
 from ..timeouts.interrupts import JobScope, current_scope
 from ..timeouts.threads import TimeoutThreadPool
 from .actor_spec import ActorSpec
@@ -154,7 +155,8 @@ class Executor:
         # Guards check for a pause themselves, and so does the waiting room.
         fixed = actor.fixed
         is_paused = not fixed.guards_every_job and delivery.is_stopped_by_pause(self._is_paused)
-        if is_paused and not fixed.has_guard_for(job) and (entered := self._enter(attempt, must_wait=True)):
+        must_wait = delivery.needs_revision or (is_paused and not fixed.has_guard_for(job))
+        if must_wait and (entered := self._enter(attempt, must_wait=True)):
             return entered
         if not actor.has_layers:
             attempt.report_wait(())
@@ -189,9 +191,9 @@ class Executor:
         return None
 
     def _enter(self, attempt: Attempt, *, must_wait: bool) -> Waiting | PutBack | None:
-        """Moves a job that came through the broker to the waiting room.
+        """Moves a job that came through the broker to the waiting room, or places a woken one anew after a deploy.
 
-        This is done if the job has a scheduling layer, or if its actor is paused. A job whose worker has died is also
+        A job is moved if it has a scheduling layer, or if its actor is paused. A job whose worker has died is also
         moved if possible, since only the waiting room can count such deaths. For a job with guards, the guards handle
         pauses and deaths themselves.
         """

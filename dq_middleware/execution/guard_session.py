@@ -18,8 +18,9 @@ from ..core.pipeline import rules_of
 from ..core.rules import Ending, OnBlocked, Rule
 from ..core.settings import OnStoreError
 from ..core.values import LONGEST_SECONDS
-from ..store.operations import SnoozeCause, Store
+from ..store.operations import Store
 from ..store.replies import Grant, Refusal
+from ..store.requests import SnoozeCause
 from ..timeouts.interrupts import shielded
 from ..timeouts.threads import UnfinishedWork
 from .actor_spec import ActorSpec
@@ -186,7 +187,7 @@ class GuardSession:
 
     def without_store(self) -> PutBack | None:
         """Applies `on_store_error`. Call it while the `StoreError` is being handled."""
-        # A Cluster slot that is moving is not a failure: the limits are intact, and will be reachable in a moment.
+        # A namespace that is moving is not a failure: the limits are intact, and will be reachable in a moment.
         must_wait = self._store.connection.is_moving or has_order(self._actor, self._delivery.job)
         policy = "wait" if must_wait else self._on_store_error
         if policy == "run":
@@ -246,8 +247,8 @@ class GuardSession:
         tripped_by = f" It was tripped by {unquote(refusal.cause)}" if refusal.cause else ""
         error = guard.layer._error(f"{blocked}.{tripped_by}")
         # A lock or slot gets no `retry_after`: its lease's expiry does not tell when the holder will release it.
-        if not guard.kind.is_exclusive and 0 < refusal.seconds_until_room < LONGEST_SECONDS:
-            error.retry_after = refusal.seconds_until_room
+        if not guard.kind.is_exclusive and 0 < refusal.seconds_until_capacity < LONGEST_SECONDS:
+            error.retry_after = refusal.seconds_until_capacity
         raise error
 
     def _emit(self, guard: BoundGuard, action: OnBlocked, key: str) -> None:

@@ -13,7 +13,7 @@ from ..core.errors import InvalidJobError, JobTimeoutError, JobWaits, RefusalErr
 from ..core.events import Events, LockLost, Subject, ThrottleTripped
 from ..core.failure_text import failure_text
 from ..core.keys import readable_key
-from ..core.kinds import DEDUPLICATE, KINDS
+from ..core.kinds import KINDS
 from ..core.rules import Ending, Rule, Settlement, settlement
 from ..store.replies import Finding, Grant, Taken
 from ..timeouts.interrupts import Cancelled, Expired
@@ -176,7 +176,7 @@ class HeldPermits:
             if holder and is_still_running:
                 later.append((permit, settlement(permit.encoded, "ended", holder)))
                 holder = ""
-            if permit.rule.kind == DEDUPLICATE:
+            if permit.guard.layer._key_option:
                 # Freeing the key here saves the executor a separate call.
                 if is_last and (keys := self._key.settlements()):
                     now += [(permit, each) for each in keys]

@@ -15,7 +15,8 @@ from ..core.outcome import Failed
 from ..store import quotas
 from ..store.format import Refusals
 from ..store.ids import job_id
-from ..store.operations import SnoozeCause, Store
+from ..store.operations import Store
+from ..store.requests import SnoozeCause
 from .delivery import Write
 
 _LONGEST_BACKOFF = 300.0

@@ -55,6 +55,6 @@ class InOrder(Guard, SchedulingLayer):
 
         def place(job: Job, placement: Placement) -> None:
             if (key := key_of(job)) is not None:
-                placement.order = self.on_dead[0] + key
+                placement.order_key, placement.blocks_order = key, self.on_dead == "hold"
 
         return place

@@ -49,7 +49,7 @@ def store_gauges(store: Store, actors: Mapping[str, ActorSpec]) -> Gauges:
     gauges = read_gauges(store.connection)
     values: Gauges = {
         ("dq_tripped_throttles",): gauges.tripped_throttles,
-        ("dq_held_order_keys",): gauges.held_orders,
+        ("dq_held_order_keys",): gauges.blocked_orders,
         ("dq_paused_keys",): gauges.paused_keys,
         ("dq_limit_overrides",): gauges.limit_overrides,
     }

@@ -19,7 +19,7 @@ from ..store import quotas
 from ..store.format import Key
 from ..store.operations import Store
 from ..store.quotas import PermitRequest, Requester
-from ..store.replies import Grant, NoRoom, Permits
+from ..store.replies import Grant, NoCapacity, Permits
 from ..worker.loop import Loop
 from .background import Background
 
@@ -173,7 +173,7 @@ class CallerQueues:
         """Passes Redis's answers to the callers, and returns the grants whose callers have already left."""
         unwanted, queue.outage, queue.is_blocked, queue.oversize_for = [], None, False, 0
         for number, (request, answer) in enumerate(zip(asked, permits.answers, strict=False), 1):
-            if not isinstance(answer, NoRoom):
+            if not isinstance(answer, NoCapacity):
                 queue.requests.pop(request, None)
                 try:
                     request.answer.set_result(answer)

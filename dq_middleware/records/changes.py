@@ -47,3 +47,38 @@ class Action:
     done: int | None = None
     total: int | None = None
     error: str | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something in Redis that breaks a rule of the stored data.
+
+    Attributes:
+        collection: The Redis key that has it, without the namespace's prefix.
+        subject: The field or member of that key.
+        text: What is wrong with it.
+    """
+
+    collection: str
+    subject: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.collection}: {self.subject} {self.text}"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The result of a check of the stored data.
+
+    Attributes:
+        checked: How many records and list members were checked.
+        problems: The first 1,000 problems that were found.
+        found: How many problems were found.
+        left: How many problems are still there. Without a repair, that is all that were found.
+    """
+
+    checked: int
+    problems: list[Problem]
+    found: int
+    left: int

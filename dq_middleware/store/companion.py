@@ -69,7 +69,7 @@ class Companion:
 
     def _tell(self, orders: bytes) -> None:
         if self._process is None or self._process.poll() is not None:
-            self._process, self._told = _spawn(), b""
+            self._process, self._told = _spawn(orders), orders
         # A companion that has died is replaced at the next renewal.
         with suppress(OSError):
             # The orders change when the credentials or a Cluster's nodes do.
@@ -79,7 +79,7 @@ class Companion:
     def _orders(self) -> bytes:
         store, lua = self._store, script("worker/vouch")
         # The script needs no receipt, since it may run any number of times.
-        values = {"caller": "", "call_number": 0, "clock": None, "overfills": True}
+        values = {"link": "", "call_number": 0, "clock": None, "overfills": True}
         arguments = lua.encode(values | {"worker": store.worker, "lease": store.lease})
         calls = [ScriptCall(store.connection.client, lua.source, store.connection.root, arguments), *self.other_calls]
         orders = {
@@ -90,11 +90,14 @@ class Companion:
         return json.dumps(orders).encode() + b"\n"
 
 
-def _spawn() -> "subprocess.Popen[bytes]":
+def _spawn(orders: bytes) -> "subprocess.Popen[bytes]":
     # It stays in this process group, so that whatever stops or kills the group reaches it too.
     command = [sys.executable, "-I", "-S", _PROGRAM, str(os.getpid())]
     with no_forks:
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0)
+    # The first orders may be more than the pipe holds.
+    with suppress(OSError):
+        os.write(cast(Any, process.stdin).fileno(), orders)
     # The renewals must not wait for a companion that has stopped reading.
     os.set_blocking(cast(Any, process.stdin).fileno(), False)
     return process

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import redis
 from redis.exceptions import NoScriptError
 
-from ..core.errors import NewerFormatError, ScriptError, StoreError
+from ..core.errors import MigrationPendingError, NewerFormatError, ScriptError, StoreError
 from ..core.outage import note_wait
 from .failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, is_outage, redirection
 from .format import FORMAT, Format, Key
@@ -23,7 +24,12 @@ _STALL_SECONDS = 1.0
 # sender or `dqm` can miss the end of a move.
 _POLLED_WITHIN = 3.0
 # Without a claim, these can bring the waiting room a job that it does not have.
-_BRING_JOBS = ("worker/admit", "worker/announce", "worker/join", "worker/snooze")
+_BRING_JOBS = ("worker/admit", "worker/announce", "worker/enter", "worker/snooze")
+_MIGRATION_STAGES = {
+    "pending": "is in the format of an earlier release. A worker of this release migrates it once every worker of the "
+    "earlier release has stopped.",
+    "running": f"is being migrated to format {FORMAT} by a worker.",
+}
 
 
 class Connection:
@@ -37,10 +43,8 @@ class Connection:
         self.prefix = self.root + Format.PREFIX
         #: The last time that Redis or the broker was known to hold jobs up, by `time.time()`.
         self.held_up_at = 0.0
-        #: The last time that the namespace's slot was seen moving, by `time.monotonic()`.
+        #: The last time that the namespace's data was seen moving, by `time.monotonic()`.
         self.moving_at = -math.inf
-        #: The test kit's worker has no threads, and checks in when this is called.
-        self.check_in_at_once: Callable[[], None] | None = None
         #: Whether the broker's queues are on the same server.
         self.has_broker = False
         self._links = LinkPool(client, self.root)
@@ -48,7 +52,7 @@ class Connection:
 
     @property
     def is_moving(self) -> bool:
-        """Whether a Cluster is moving the namespace to another node, or has only just done so."""
+        """Whether the namespace is moving to another node or another format, or has only just done so."""
         return time.monotonic() < self.moving_at + _POLLED_WITHIN
 
     def run(self, name: str, /, **arguments: Any) -> Any:
@@ -59,7 +63,7 @@ class Connection:
         try:
             return self._evaluate_even_if_full(link, name, arguments)
         except REDIS_ERRORS as error:
-            if redirection(error) == "moving":
+            if redirection(error) == "moving" or "DQMIGRATE" in str(error):
                 self.moving_at = time.monotonic()
             raise note_wait(self.explain(error), began) from None
         finally:
@@ -68,7 +72,7 @@ class Connection:
                 self.held_up_at = time.time()
 
     def _evaluate_even_if_full(self, link: Link, name: str, arguments: dict[str, Any]) -> Any:
-        arguments.update(caller=link.name, call_number=link.calls, clock=self.clock and self.clock())
+        arguments.update(link=link.name, call_number=link.calls, clock=self.clock and self.clock())
         arguments["overfills"] = False
         lua = script(name)
         # An argument may be an iterator, so they are encoded only once.
@@ -79,7 +83,7 @@ class Connection:
             brings_job = name in _BRING_JOBS and not arguments.get("claim")
             if not is_full(error) or (brings_job and not may_add_job(link, replaces_one=self.has_broker)):
                 raise
-        call[lua.place_of("overfills")] = 1
+        call[lua.index_of("overfills")] = 1
         return self._evaluate_at_most_twice(link, lua, call)
 
     def _evaluate_at_most_twice(self, link: Link, lua: Script, call: list[Argument]) -> Any:
@@ -88,11 +92,7 @@ class Connection:
         except redis.RedisError as error:
             if redirection(error) == "demoted":
                 self._failovers += 1
-            elif not (
-                isinstance(error, redis.ConnectionError | redis.TimeoutError)
-                or redirection(error) == "moved"
-                or "DQSETASIDE" in str(error)
-            ):
+            elif not (isinstance(error, redis.ConnectionError | redis.TimeoutError) or redirection(error) == "moved"):
                 raise
         try:
             return self._evaluate(link, lua, call)
@@ -116,6 +116,11 @@ class Connection:
                 f"Namespace {self.namespace!r} of {describe(self.client)} is in format "
                 f"{text.partition('DQFORMAT')[2].split()[0]}, and this release reads format {FORMAT}. "
                 "Upgrade dq-middleware, or use another namespace."
+            )
+        if found := re.search(r"DQMIGRATE (\w+)", text):
+            return MigrationPendingError(
+                f"Namespace {self.namespace!r} of {describe(self.client)} {_MIGRATION_STAGES[found[1]]} "
+                "Jobs with guards wait until that is done."
             )
         if redirection(error) == "moving":
             return StoreError(f"{describe(self.client)}: namespace {self.namespace!r} is moving to another node.")

@@ -1,34 +1,31 @@
-"""The constants of the stored format, which never change. Scripts use them by the same names."""
+"""The constants of the stored format. Scripts use them by the same names. docs/design.md says how a format changes."""
 
-FORMAT = 1
+from ..core import placement
+
+FORMAT = 2
 
 
 class Format:
-    VERSION = FORMAT
+    VERSION = str(FORMAT)
     #: This follows the namespace in a Redis key.
     PREFIX = f"v{FORMAT}:"
 
 
 class Key:
-    #: This follows the prefix in the waiting room's keys. The first release knows none of those keys.
-    ROOM = "room:"
-    #: A route that no worker of the first release serves. The waiting room's markers and schedule go under it.
-    ANY_ROUTE = ".........."
-    SCHEDULE = "agenda:" + ANY_ROUTE
-    #: The id of a dummy job in the first release's waiting room, which stands for all the jobs in the current one.
-    PLACEHOLDER = ".newer-jobs"
+    NO_TENANT = placement.NO_TENANT
+    #: The code of a job whose layers no worker has worked out.
+    UNKNOWN_CODE = "*"
     #: The pub/sub channel that tells workers when jobs are due.
-    NOTIFICATIONS = "nudges"
+    NOTIFICATIONS = "notifications"
     #: The prefix of the pub/sub channel of a process whose callers wait for permits.
-    CALLER_NOTIFICATIONS = "nudges:"
-    #: Sent in place of a route in a notification, to ask workers to check in.
-    NOTICE = "!"
+    CALLER_NOTIFICATIONS = "notifications:"
+    #: These are sent in place of a route in a notification. The first concerns every worker, and the second asks
+    #: workers to check in.
+    EVERY_WORKER, NOTICE = "*", "!"
     #: The names of two logs: operators' changes, and the cancellations that workers are asked to carry out.
     ACTIONS, CANCELS = "actions", "cancels"
     #: The name of the log that has each worker's latest report.
     WORKERS = "workers"
-    #: This takes the place of a rate limit's letter in the name of its line for jobs that cost too much.
-    OVERSIZE = "over"
     #: The most characters before a pattern's `*`. A long key keeps this many of its characters when it is hashed.
     LONGEST_PATTERN = 60
 
@@ -62,8 +59,6 @@ class Mark:
     INSIDE_FUNCTION = "f"
     #: The job has `FairShare`, `Priority` or `InOrder`.
     SCHEDULED = "j"
-    #: The schedule has the time at which the job passes its `max_age`.
-    EXPIRES = "e"
     CANCELLED = "x"
     #: A newer job with its `Debounce` key has taken its place.
     REPLACED = "n"

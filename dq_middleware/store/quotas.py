@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..core.costs import RateStart
 from ..core.rules import Rule, microseconds
 from . import replies
-from .format import Key
+from .ids import NO_ROUTE
 from .operations import Store
 from .replies import Permits
 
@@ -17,7 +17,7 @@ class Requester(NamedTuple):
     """The job that acquires a permit. The defaults are for code outside any job."""
 
     id: str = ".(caller)"
-    route: str = Key.ANY_ROUTE
+    route: str = NO_ROUTE
     rank: str = ""
 
 
@@ -30,7 +30,7 @@ class PermitRequest(NamedTuple):
 
     def encode(self) -> str:
         fields = {**self.requester._asdict(), "waited": microseconds(self.waited_seconds), "may_wait": self.may_wait}
-        return json.dumps({"rule": json.loads(self.rule.encode()), **fields})
+        return json.dumps({"rule": self.rule.as_list(), **fields})
 
 
 class Charge(NamedTuple):
@@ -57,8 +57,8 @@ def acquire(
     """Asks Redis for permits for the first callers in a process's queue. acquire.lua explains the arguments."""
     asked_at = time.monotonic()
     reply = store.connection.run(
-        "worker/acquire", rule=json.loads(rule.encode()), requests=map(PermitRequest.encode, first), waiting=waiting, guards=guards,
-        gave_up=gave_up, process=process, worker=store.worker, lease=store.lease,
+        "worker/acquire", rule=rule.as_list(), requests=map(PermitRequest.encode, first), waiting=waiting,
+        guards=guards, gave_up=gave_up, process=process, worker=store.worker, lease=store.lease,
     )  # fmt: skip
     return replies.decode_permits(reply, asked_at)
 
@@ -69,7 +69,7 @@ def report_cost(store: Store, rule: Rule, refunds: Iterable[Charge], debt: int, 
     return int(
         store.connection.run(
             "worker/report_cost",
-            rule=json.loads(rule.encode()),
+            rule=rule.as_list(),
             refunds=parts,
             debt=debt,
             rank=rank,
@@ -80,7 +80,7 @@ def report_cost(store: Store, rule: Rule, refunds: Iterable[Charge], debt: int, 
 
 def hold(store: Store, starts: Iterable[RateStart], seconds: float, refusal: JobRefusal = OUTSIDE_A_JOB) -> str:
     """Records that a provider has refused these starts, and returns hold.lua's verdict."""
-    items = [json.dumps({"rule": json.loads(start.rule.encode()), "granted_at": start.granted_at}) for start in starts]
+    items = [json.dumps({"rule": start.rule.as_list(), "granted_at": start.granted_at}) for start in starts]
     with store.tracking_outages():
         verdict: bytes = store.connection.run("worker/hold", starts=items, span=seconds, **refusal._asdict())
     return verdict.decode()

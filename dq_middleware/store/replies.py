@@ -60,12 +60,12 @@ class Refusal(NamedTuple):
     verdict: Literal["wait", "skip", "fail", "expired", "crowded", "unsent", "elsewhere"]
     #: The position of the guard that refused, among the guards that were asked about.
     position: int = 0
-    seconds_until_room: float = 0
+    seconds_until_capacity: float = 0
     #: The failure that has tripped a throttle, percent-encoded.
     cause: str = ""
 
 
-class NoRoom(NamedTuple):
+class NoCapacity(NamedTuple):
     """The reply when Redis has refused a caller's request for a permit."""
 
     #: The seconds until there may be capacity, or None if that is not known.
@@ -76,7 +76,7 @@ class NoRoom(NamedTuple):
 
 class Permits(NamedTuple):
     #: One answer per request, in order, up to the first request that must wait and is not oversize.
-    answers: Sequence[Grant | NoRoom]
+    answers: Sequence[Grant | NoCapacity]
     #: When to ask again, if a request waits.
     seconds_until_due: float | None = None
     #: Whether that request waits only because one call gives a limited number of permits.
@@ -110,8 +110,10 @@ class Claim(NamedTuple):
     seconds_since_return: float = math.inf
     #: The token of the running job that must end before this one starts.
     follows: str = ""
-    #: The rank of a job with a scheduling layer, in the form that jobs.lua stores.
+    #: The rank of a job with a scheduling layer, as ranks.lua writes it.
     rank: str = ""
+    #: Whether a deploy has changed the actor's scheduling layers, so that the worker is to place the job anew.
+    needs_revision: bool = False
 
     def unused_grant(self, used: int = 0) -> list[Settlement]:
         """Returns the settlements that give back what Redis took for the rules from index `used` on."""
@@ -127,14 +129,13 @@ class Woken(NamedTuple):
     keeps_thread: bool = False
     #: Only from a release: one finding per settlement.
     findings: Sequence[Finding] = ()
+    #: The errors of the steps that have failed (errors.lua).
+    errors: Sequence[str] = ()
     #: This field and the later ones come only from a wake. This one lists the data that scripts have set aside and that
     #: no worker has logged yet.
     set_aside: Sequence[str] = ()
     now: str = ""
     format_record: str = ""
-    alias_count: int = 0
-    #: The caller's routes that have jobs in the first release's waiting room.
-    format_1_routes: Sequence[str] = ()
     #: The number of the latest notice, if the call reported no job's end.
     notice: str = ""
 
@@ -146,14 +147,13 @@ class Notice(NamedTuple):
     paused_actors: Mapping[str, str] = {}
     #: For each cancelled job, its id and when it was cancelled.
     cancels: Sequence[tuple[str, str]] = ()
+    needs_repair: bool = False
 
 
 class Registration(NamedTuple):
     now: str
     #: It changes when Redis has lost the record, and workers then register again.
     format_record: str
-    #: By queue name, the id to use if the queue's own id is the same as another queue's.
-    aliases: Mapping[str, str]
 
 
 class Announcement(NamedTuple):
@@ -185,8 +185,6 @@ class Overview(NamedTuple):
     routes: Sequence[RouteSummary]
     #: A time that is no earlier than any record in any log.
     fence: str
-    #: Whether any worker has said what it serves. Workers of the first release do not.
-    has_check_ins: bool
     #: An encoded `WorkerSettings`.
     settings: str = "[]"
 
@@ -234,7 +232,7 @@ class JobRow(NamedTuple):
     resource: str | None = None
     #: This field and the later ones are for `records.Explanation`.
     limits: Sequence[Usage] = ()
-    place: int | None = None
+    position: int | None = None
     starts_in: float | None = None
     gives_up_in: float | None = None
     overdue: float = 0
@@ -259,10 +257,24 @@ class Withdrawal(NamedTuple):
     delay: float = 0
 
 
-class LaneRoom(NamedTuple):
+class FoundPage(NamedTuple):
+    #: The id, the route, the place and the tenant of each job.
+    jobs: Sequence[Sequence[str]]
+    #: None at the end.
+    cursor: object = None
+
+
+class CheckedPage(NamedTuple):
+    cursor: str
+    checked: int
+    #: Each has its subject, and what is wrong with it.
+    problems: Sequence[tuple[str, str]]
+
+
+class CohortCapacity(NamedTuple):
     id: str
     route: str
-    #: The number of the lane's jobs, without those that are blocked by a lock of their own.
+    #: The number of the cohort's jobs, without those that are blocked by a lock of their own.
     jobs: float
     #: For each limit that the jobs share: its resource, how much of it is free, and how much one job takes.
     limits: Sequence[tuple[str, float, float]]
@@ -270,14 +282,15 @@ class LaneRoom(NamedTuple):
 
 class GaugePage(NamedTuple):
     cursor: str
-    held: Sequence[str]
+    #: The kind's letter and the route of each live lease, by its member in the listing.
+    leases: Mapping[str, tuple[str, str]]
     #: The names of queues and actors, by id.
     names: Mapping[str, str]
     #: This field and the later ones are only on the last page, whose cursor is 0. The first two are by route.
     waiting: Mapping[str, int] = {}
     oldest_seconds: Mapping[str, int] = {}
     tripped: int = 0
-    held_orders: int = 0
+    blocked_orders: int = 0
     paused_keys: int = 0
     limit_overrides: int = 0
     #: By the actor's id.
@@ -316,7 +329,9 @@ def decode_admission(reply: bytes, asked_at: float) -> Grant | Refusal:
 def decode_permits(reply: bytes, asked_at: float) -> Permits:
     fields = from_json(reply)
     answers = [
-        Grant(asked_at, **each) if "taken" in each else NoRoom(each["retry_after"] or None, each.get("oversize_for"))
+        Grant(asked_at, **each)
+        if "taken" in each
+        else NoCapacity(each["retry_after"] or None, each.get("oversize_for"))
         for each in fields["answers"]
     ]
     return Permits(**fields | {"answers": answers})

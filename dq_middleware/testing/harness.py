@@ -25,9 +25,9 @@ from ..middleware import app_of, job_middleware_of
 from ..store.admin.directory import Directory
 from ..store.admin.waiting import describe
 from ..store.connection import Connection
-from ..store.ids import job_id, route_id
-from ..store.operations import Arrival
+from ..store.ids import job_id
 from ..store.replies import Refusal
+from ..store.requests import Arrival
 from ..timeouts.interrupts import shielded
 from ..worker.runtime import WorkerConsumer
 from . import stand_ins
@@ -80,6 +80,7 @@ class Harness:
                 exits.enter_context(patch.object(app.adapter, name, lambda *_: None))
             for name in ("dead_letter", "open_admin"):
                 exits.enter_context(patch.object(app.adapter, name, getattr(self._transport, name)))
+            exits.enter_context(patch.object(app.adapter, "can_be_marked", False))
             exits.enter_context(patch.object(HasQuotas, "_broker_under_test", self._broker))
             app.connect(Connection(quick_client(), "test", lambda: self._clock))
             stand_ins.use_background(app, self._background, exits)
@@ -155,7 +156,7 @@ class Harness:
     def hold_lock(self, key: str) -> Iterator[None]:
         """Holds the lock of `UniqueJob` and `WithoutOverlapping` on `key`, as a job on another worker would."""
         store = self._app.store
-        rule, route = Rule(LOCK, Action.FAIL, stored_key(key), max=1).encode(), route_id("test", "test")
+        rule, route = Rule(LOCK, Action.FAIL, stored_key(key), max=1).encode(), store.route("test", "test")
         answer = store.admit(Arrival(".held-by-test", route, self._clock, ""), [rule], 0, b"", [])
         if isinstance(answer, Refusal):
             raise RuntimeError(f"The lock on {key!r} is held or waited for already.")

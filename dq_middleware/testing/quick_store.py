@@ -11,7 +11,7 @@ _BUSIEST_SCRIPTS = (
     "worker/admit",
     "worker/wake",
     "worker/release",
-    "worker/join",
+    "worker/enter",
     "worker/acquire",
     "worker/report_cost",
     "worker/record",

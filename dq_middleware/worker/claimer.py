@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..core.errors import ScriptError
 from ..core.events import DataSetAside, Events
 from ..execution.delivery import Delivery
 from ..execution.suspects import SuspectGate
@@ -87,6 +88,8 @@ class Claimer:
             with self._lock:
                 self._reserved -= free
                 self.calls -= 1
+        for error in woken.errors:
+            self.store.note_failure(ScriptError(error))
         for what in woken.set_aside:
             where = "set-aside" if " " in what else f"set-aside:{what}"
             self.events.emit(DataSetAside(what, self.store.connection.prefix + where))

@@ -19,8 +19,9 @@ from ..core.errors import ScriptError, StoreError
 from ..core.logs import logger
 from ..execution.delivery import sent_at
 from ..store import copies
-from ..store.operations import EndedClaim, Store
+from ..store.operations import Store
 from ..store.replies import Claim
+from ..store.requests import EndedClaim
 from .dispatcher import Dispatcher
 from .handover import WorkerThreads
 from .loop import Loop

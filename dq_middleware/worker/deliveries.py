@@ -26,8 +26,8 @@ from ..execution.actor_spec import ActorSpec
 from ..execution.delivery import Delivery, MessageKeys, Reservation, Write
 from ..store.format import Mark
 from ..store.ids import job_id
-from ..store.operations import ClaimEnding, EndedClaim
 from ..store.replies import Claim
+from ..store.requests import ClaimEnding, EndedClaim
 from .custody import Custody
 from .dispatcher import Dispatcher, WokenMessage
 from .pending_writes import Step
@@ -195,6 +195,7 @@ class RoomDelivery(WorkerDelivery):
         self._encoded = woken.encoded
         self._claim = claim = woken.claim
         self.claim_token = claim.token
+        self.needs_revision = claim.needs_revision
         self.is_in_line = claim.grant is None and claim.rules != "[]"
         self.is_cancelled, self.is_replaced = Mark.CANCELLED in claim.marks, Mark.REPLACED in claim.marks
         self.deaths, self.crashes = claim.deaths, claim.crashes

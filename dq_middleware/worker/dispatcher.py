@@ -13,16 +13,16 @@ from ..adapters.broker import BrokerAdapter
 from ..adapters.failures import describe_failure, is_temporary
 from ..core.errors import ScriptError, StoreError
 from ..core.events import Events, MessageSetAside, Subject
-from ..core.kinds import DEDUPLICATE
 from ..core.logs import logger
-from ..core.rules import Settlement, decode_rules, settlement
+from ..core.rules import Settlement
 from ..execution.delivery import Delivery
 from ..execution.suspects import SuspectGate
 from ..store.format import Mark
 from ..store.ids import message_id_of
-from ..store.operations import EndedClaim, Store
+from ..store.operations import Store
 from ..store.payload import unpack
 from ..store.replies import Claim, Finding, Woken
+from ..store.requests import EndedClaim
 from .claimer import Claimer
 from .ended_claims import EndedClaims
 from .handover import Handover, WorkerThreads
@@ -208,14 +208,8 @@ class Dispatcher:
         except DecodeError:
             subject = Subject(*self._routes.actor_and_queue(claim.route), message_id_of(claim.id))
             self._events.emit(MessageSetAside(subject))
-            ended, settlements = _unreadable_ending(claim)
+            ended, settlements = EndedClaim(claim, "unreadable"), claim.unused_grant()
             self._pending.write(self.dead_letter_steps(ended, subject.queue, encoded, settlements, None))
             return None
         self._broker.set_redelivered(woken, Mark.REDELIVERED in claim.marks)
         return woken
-
-
-def _unreadable_ending(claim: Claim) -> tuple[EndedClaim, list[Settlement]]:
-    """Returns how the claim on a message that cannot be decoded ends, and what the same call frees."""
-    keys = [rule.encode() for rule in decode_rules(claim.rules) if rule.kind == DEDUPLICATE]
-    return EndedClaim(claim, "dead"), claim.unused_grant() + [settlement(key, "ended", claim.id) for key in keys]

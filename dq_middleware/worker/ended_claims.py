@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from ..store.operations import EndedClaim
+from ..store.requests import EndedClaim
 
 
 class EndedClaims:

@@ -8,8 +8,9 @@ from ..core.events import Events
 from ..core.rules import microseconds
 from ..execution.permits import PermitLifecycle
 from ..store.companion import Companion
-from ..store.operations import LateStart, Store
+from ..store.operations import Store
 from ..store.replies import Claim
+from ..store.requests import LateStart
 from .loop import Loop
 
 # Late starts are gathered for this long, so that a burst of them costs one call.

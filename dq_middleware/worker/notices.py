@@ -1,19 +1,29 @@
 """Checks a worker in with Redis: reports its activity, and fetches the paused actors and the cancelled jobs."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ..core.errors import ScriptError, StoreError
 from ..execution.cancellations import Cancellations
 from ..store.ids import actor_id
 from ..store.operations import CHECK_IN_SECONDS, REPORT_SECONDS, Store
+from ..store.replies import Notice
+from ..store.requests import CheckIn
 from .activity import Activity
 from .loop import Loop
 from .served_routes import ServedRoutes
 
 
 class Notices:
-    def __init__(self, store: Store, routes: ServedRoutes, cancellations: Cancellations, activity: Activity) -> None:
+    def __init__(
+        self,
+        store: Store,
+        routes: ServedRoutes,
+        cancellations: Cancellations,
+        activity: Activity,
+        repair_soon: Callable[[], None],
+    ) -> None:
+        self._repair_soon = repair_soon
         self._activity = activity
         self._store = store
         self._routes = routes
@@ -49,16 +59,22 @@ class Notices:
         while True:
             self._served = self._routes.all_ids
             report = self._activity.report()
-            notice = self._store.check_in(self._served, self._lifetime, self._heard, interrupted, report)
-            self._pause_ends = dict(notice.paused_actors)
-            requests = ((job, int(asked_at)) for job, asked_at in notice.cancels)
-            interrupted = self._cancellations.add(requests, self._store.now())
+            news = CheckIn(self._served, self._routes.version, self._lifetime, self._heard, interrupted, report)
+            notice = self._store.check_in(news)
+            interrupted = self.obey(notice)
             if notice.number == self._heard and not interrupted:
                 return
             self._heard = notice.number
 
+    def obey(self, notice: Notice) -> list[str]:
+        """Acts on a notice, and returns the ids of the jobs that it has interrupted."""
+        self._pause_ends = dict(notice.paused_actors)
+        if notice.needs_repair:
+            self._repair_soon()
+        return self._cancellations.add(((job, int(asked_at)) for job, asked_at in notice.cancels), self._store.now())
+
     def check_out(self) -> None:
-        self._store.check_in("", 0, self._heard, [], {})
+        self._store.check_in(CheckIn("", self._routes.version, 0, self._heard, [], {}))
 
     def _check_in_if_due(self) -> float:
         if self._due_at <= time.monotonic() or self._activity.has_news():
@@ -66,6 +82,7 @@ class Notices:
             try:
                 # The poller finds out when an outage is over.
                 if not self._store.outage.just_failed:
+                    self._store.brokers.refresh_if_due()
                     self.check_in()
             except (StoreError, ScriptError) as error:
                 self._store.note_failure(error)

@@ -44,6 +44,8 @@ class Poller:
         else:
             self._store.outage.succeeded()
             self._notices.compare(woken.notice)
+            if woken.set_aside or woken.errors:
+                self._notices.check_in_soon()
             if not woken.claims and woken.seconds_until_due > 0:
                 self._resume_at = now + _LOSER_PAUSE
         self._poll_at = time.monotonic() + POLL_SECONDS

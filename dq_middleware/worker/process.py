@@ -30,7 +30,6 @@ from ..store.connection import is_same_database
 from ..store.link import describe
 from ..store.operations import Store
 from ..store.outlines import WorkerSettings
-from ..store.scripts import build_job_scripts
 from ..timeouts.processes import ChildProcessPool
 from ..timeouts.threads import TimeoutThreadPool
 from .activity import Activity
@@ -44,6 +43,7 @@ from .lease_renewer import LeaseRenewer
 from .notices import Notices
 from .pending_writes import PendingWrites
 from .poller import Poller
+from .repairer import Repairer
 from .runtime import WorkerConsumer, WorkerRuntime
 from .served_routes import ServedRoutes
 
@@ -79,7 +79,8 @@ class WorkerProcess:
             threads=worker.threads, queues=worker.queues, stuck=lambda: threads.stuck, running=cancellations.running,
             outcomes=outcomes,
         )  # fmt: skip
-        self.notices = notices = Notices(store, self.routes, cancellations, activity)
+        repairer = Repairer(store)
+        self.notices = notices = Notices(store, self.routes, cancellations, activity, repairer.repair_soon)
         self.history = History(store, settings, broker.dead_letter_seconds)
         gate = SuspectGate(lambda: worker.load()[0] + len(threads.left_behind - threads.stuck))
         self.dispatcher = dispatcher = Dispatcher(
@@ -106,7 +107,7 @@ class WorkerProcess:
 
         self._loops = [pending.loop]
         if store.has_redis:
-            self._loops += [renewer.loop, self._poller.loop, self.history.loop, notices.loop]
+            self._loops += [renewer.loop, self._poller.loop, self.history.loop, notices.loop, repairer.loop]
             if self._custody:
                 self._loops.append(self._custody.loop)
 
@@ -121,7 +122,7 @@ class WorkerProcess:
         if self._store.has_redis:
             self._describe_broker()
             self._renewer.companion.start()
-            build_job_scripts()
+            self._store.brokers.start_worker()
             try:
                 self.routes.register()
                 self.notices.check_in()
@@ -146,7 +147,6 @@ class WorkerProcess:
         if self._store.has_redis:
             if not self._store.outage.just_failed:
                 with suppress(StoreError, ScriptError), self._store.tracking_outages():
-                    self.routes.register(is_leaving=True)
                     self.notices.check_out()
             self._store.connection.close()
 

@@ -11,8 +11,9 @@ from ..core.rules import Settlement
 from ..execution.actor_spec import ActorSpec
 from ..execution.announcing import settlements_if_unseen
 from ..store.admin.directory import Directory
+from ..store.admin.finding import Finder, Selection
 from ..store.admin.history import forget_dead_letters
-from ..store.admin.waiting import discard_queue, has_jobs
+from ..store.admin.waiting import cancel
 from ..store.operations import Store
 from ..store.paging import batches
 
@@ -29,12 +30,12 @@ def join(
     timeout, began = options.get("timeout"), time.monotonic()
     while True:
         # Jobs move in both directions, so the waiting room must be empty both before and after the broker is.
-        was_empty = not has_jobs(Directory(store.connection), queue_name)
+        was_empty = not _jobs_of(Directory(store.connection), store, queue_name).has_any()
         if timeout:
             # The broker treats 0 as no timeout. With a negative timeout, it raises its own timeout error.
             options["timeout"] = timeout - (time.monotonic() - began) * 1000 or -1
         join_broker(queue_name, *args, **options)
-        if was_empty and not has_jobs(Directory(store.connection), queue_name):
+        if was_empty and not _jobs_of(Directory(store.connection), store, queue_name).has_any():
             return None
         time.sleep(_POLL_SECONDS)
 
@@ -58,6 +59,13 @@ def flush(
         store.release(batch)
     if queue_name == q_name(queue_name):
         directory = Directory(store.connection)
-        broker.count_waiting(queue_name, -discard_queue(directory, queue_name))
+        jobs = (job.id for job in _jobs_of(directory, store, queue_name).every())
+        broker.count_waiting(queue_name, -cancel(directory, jobs, discard=True).ended)
         forget_dead_letters(directory, queue_name)
     return None
+
+
+def _jobs_of(directory: Directory, store: Store, queue_name: str) -> Finder:
+    """Another app that shares the namespace may have a queue of the same name."""
+    store.brokers.refresh_if_due()
+    return Finder(directory, Selection(queue=queue_name), fits_broker=store.brokers.served.__contains__)

@@ -8,7 +8,8 @@ from dq_middleware.core.keys import stored_key
 from dq_middleware.core.rules import Rule, microseconds
 from dq_middleware.store.connection import Connection
 from dq_middleware.store.ids import actor_id, job_id, queue_id, route_id
-from dq_middleware.store.operations import Arrival, Store
+from dq_middleware.store.operations import Store
+from dq_middleware.store.requests import Arrival
 from dq_middleware.store.payload import pack
 
 from ..store.model import CODE, served

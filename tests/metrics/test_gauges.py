@@ -9,7 +9,8 @@ from dq_middleware.core.rules import Rule
 from dq_middleware.store.admin.gauges import read_gauges
 from dq_middleware.store.connection import Connection
 from dq_middleware.store.ids import actor_id, queue_id, route_id
-from dq_middleware.store.operations import Arrival, Store
+from dq_middleware.store.operations import Store
+from dq_middleware.store.requests import Arrival
 
 from .scraping import page_with
 

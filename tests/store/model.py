@@ -10,7 +10,8 @@ from dq_middleware.core.placement import Placement
 from dq_middleware.core.rules import Rule, settlement
 from dq_middleware.store.connection import Connection
 from dq_middleware.store.ids import route_id, split_route
-from dq_middleware.store.operations import Arrival, EndedClaim, Store
+from dq_middleware.store.operations import Store
+from dq_middleware.store.requests import Arrival, EndedClaim
 
 MILLISECOND, SECOND = 1000, 1_000_000
 LEASE = 10 * SECOND

@@ -6,7 +6,7 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from dq_middleware.store.operations import Arrival, EndedClaim
+from dq_middleware.store.requests import Arrival, EndedClaim
 
 from .model import LEASE, MILLISECOND, ROUTES, SECOND, Limits, served
 

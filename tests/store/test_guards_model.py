@@ -9,7 +9,7 @@ from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, initial
 from hypothesis.stateful import run_state_machine_as_test as run
 
 from dq_middleware.core.kinds import LOCK, RATE, SLOTS
-from dq_middleware.store.operations import LateStart
+from dq_middleware.store.requests import LateStart
 
 from .model import LEASE, MILLISECOND, SECOND, ClockedStore, Limits, lock, rate, seeded, slots, throttle
 

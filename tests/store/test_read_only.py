@@ -8,7 +8,7 @@ from dq_middleware.store.admin.directory import Directory
 from dq_middleware.store.admin.finding import read_jobs
 from dq_middleware.store.admin.gauges import read_gauges
 from dq_middleware.store.admin.survey import Survey
-from dq_middleware.store.operations import EndedClaim
+from dq_middleware.store.requests import EndedClaim
 from dq_middleware.store.scripts import Script
 
 from .model import LEASE, ROUTES, SECOND, ClockedStore, lock, rate, served, throttle

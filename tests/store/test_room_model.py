@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run
 
-from dq_middleware.store.operations import Arrival
+from dq_middleware.store.requests import Arrival
 from dq_middleware.store.replies import Claim
 
 from .model import LEASE, MILLISECOND, ROUTES, SECOND, ClockedStore, Limits, lock, rate, seeded, slots

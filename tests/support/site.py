@@ -15,6 +15,7 @@ from unittest.mock import patch
 import dramatiq
 import redis
 
+from dq_middleware.store.format import Format
 from dq_middleware.store.ids import actor_id
 
 from . import history
@@ -186,19 +187,16 @@ class Site:
         (self.folder / f"gate-{name}").touch()
 
     def store_key(self, name):
-        return f"{{dq:{self.namespace}}}:v1:{name}"
+        return f"{{dq:{self.namespace}}}:{Format.PREFIX}{name}"
 
     def waiting(self, actor=None):
-        """In the first release's waiting room and in today's."""
-        counts = (
-            pair for name in ("waiting", "room:waiting") for pair in self.redis.hgetall(self.store_key(name)).items()
-        )
+        counts = self.redis.hgetall(self.store_key("waiting")).items()
         return sum(int(count) for route, count in counts if not actor or route.decode().endswith(actor_id(actor)))
 
     def leftovers(self):
         """Keys of waiting jobs and locks, and any other that would never expire."""
         keys = {key.decode() for key in self.redis.scan_iter(f"{{dq:{self.namespace}}}:*", count=1000)}
-        is_lock = re.compile(r"\}:v1:([lcp]:|held$)").search
+        is_lock = re.compile(r"\}:v\d+:([lcp]:|leases$)").search
         return sorted(key for key in keys if is_lock(key) or self.redis.pttl(key) == -1)
 
     def wait_until_clean(self):

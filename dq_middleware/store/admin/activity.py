@@ -24,7 +24,7 @@ def read_workers(directory: Directory) -> list[WorkerStatus]:
         )  # fmt: skip
 
     # Paging by time would miss a worker that reports during the read, so each record is looked up by its name.
-    names = [name for name, _ in Scan(directory.connection, f"{Key.ROOM}log-order:{Key.WORKERS}")]
+    names = [name for name, _ in Scan(directory.connection, f"log-order:{Key.WORKERS}")]
     records = history.look_up(directory, Key.WORKERS, names).values()
     recent = (each for each in records if each.fields and directory.age_of(each.time) < _LISTED_SECONDS)
     return sorted(map(status, recent), key=lambda worker: worker.name)

@@ -14,8 +14,7 @@ from ...core.placement import NO_TENANT, level_of
 from ...core.values import LONGEST_SECONDS
 from ...records.limits import Holder, Limit, Tenant
 from ..connection import Connection
-from ..format import Key
-from ..ids import message_id_of, queue_id, split_route
+from ..ids import NO_ROUTE, message_id_of, queue_id, split_route
 from ..outlines import ActorOutline, WorkerSettings
 from ..paging import KEYSPACE, Scan, batches, literal
 from ..replies import TenantRow, Usage, decode_overview, decode_usages
@@ -25,17 +24,17 @@ from .fleet import Fleet
 HOLD = "h"
 _OTHER_KINDS = {"hold": "retry_after", "order": "order", "tenant": "tenant"}
 #: Lists the resources that callers of `acquire` wait for.
-CALLED = f"{Key.ROOM}called"
+CALLED = "called"
 # Matches the name of a Redis key that holds a limit's state.
 _STATE = re.compile(rf"(?:[{''.join(KINDS)}]\d*|a\d+|hold):\S+")
 # Its jobs are shown with those of their rate limit.
-_OVERSIZE_LINE = re.compile(rf"^{Key.OVERSIZE}(?=\d+:)")
+_OVERSIZE_LINE = re.compile(r"^over(?=\d+:)")
 
 _LIMITS_PER_CALL = 10
 
 
 class Lease(NamedTuple):
-    #: The lease's entry in the sorted set `held`.
+    #: The lease's entry in the sorted set `leases`.
     member: str
     resource: str
     max: int
@@ -75,21 +74,25 @@ class Directory:
     @cached_property
     def outlines(self) -> dict[str, ActorOutline]:
         """The outline of each actor, by the actor's name."""
-        return {self.name(id): ActorOutline.decode(text) for id, text in Scan(self.connection, f"{Key.ROOM}outlines")}
+        return {self.name(id): ActorOutline.decode(text) for id, text in Scan(self.connection, "outlines")}
 
     @cached_property
     def fleet(self) -> Fleet:
         return Fleet(self.connection)
 
+    @property
+    def has_had_workers(self) -> bool:
+        return self.overview.settings != "[]"
+
     def is_unserved(self, route: str) -> bool:
-        return self.overview.has_check_ins and not self.fleet.serves(route)
+        return self.has_had_workers and not self.fleet.serves(route)
 
     def age_of(self, time: int) -> float:
         return max(0, self.now - time) / 1e6
 
     def queues(self) -> list[str]:
         """Returns the names of all queues that any worker has declared."""
-        return sorted({name for id, name in self._names.items() if len(id) == len(queue_id(name))})
+        return sorted({name for id, name in self._names.items() if id == queue_id(name)})
 
     @cached_property
     def _names(self) -> dict[str, str]:
@@ -99,19 +102,15 @@ class Directory:
         return self._names.get(queue_or_actor_id, f"#{queue_or_actor_id}")
 
     def actor_and_queue(self, route: str) -> tuple[str, str]:
-        if route == Key.ANY_ROUTE:
+        if route == NO_ROUTE:
             return CALLER, ""
-        queue, actor = split_route(route)
+        _, queue, actor = split_route(route)
         return self.name(actor), self.name(queue)
 
-    def actors(self) -> dict[str, str]:
-        """Returns the fingerprint of each actor that any worker has registered, by the actor's name."""
-        return {self.name(actor): fingerprint for actor, fingerprint in Scan(self.connection, "fingerprints")}
-
-    def leases(self, held: Iterable[tuple[str, str]]) -> list[Lease]:
-        """Parses members of the sorted set `held` into leases, leaving out the leases that have lapsed."""
+    def leases(self, listed: Iterable[tuple[str, str]]) -> list[Lease]:
+        """Parses members of the sorted set `leases` into leases, leaving out the leases that have lapsed."""
         leases = []
-        for member, expiry in dict(held).items():
+        for member, expiry in dict(listed).items():
             if float(expiry) > int(self.overview.lease_time):
                 resource, limit, fence, job, route, worker = member.split(" ")
                 # A fence is the time at which its lease was taken.
@@ -121,7 +120,7 @@ class Directory:
         return sorted(leases, key=lambda lease: -(lease.holder.age or 0))
 
     def leases_on(self, key: str) -> list[Lease]:
-        return self.leases(Scan(self.connection, "held", f"?:{literal(key)} *"))
+        return self.leases(Scan(self.connection, "leases", f"?:{literal(key)} *"))
 
     def resources_at_hand(self, key: str) -> list[str]:
         """Returns the resources on a stored key that can be found without a search.

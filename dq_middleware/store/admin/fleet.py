@@ -1,4 +1,4 @@
-"""The queues and actors that the live workers serve, as they reported them when they checked in (notices.lua)."""
+"""The queues and actors that the live workers serve, as they reported them when they checked in (check_in.lua)."""
 
 from ..connection import Connection
 from ..ids import split_route
@@ -14,4 +14,5 @@ class Fleet:
         return not self._served
 
     def serves(self, route: str) -> bool:
-        return any(ids.issuperset(split_route(route)) for ids in self._served)
+        broker, queue, actor = split_route(route)
+        return any(broker + queue in ids and actor in ids for ids in self._served)

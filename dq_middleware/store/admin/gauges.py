@@ -1,13 +1,14 @@
 """Reads what the metrics show, at a cost that does not grow with the backlog."""
 
 from collections import Counter
+from collections.abc import Callable, Iterable
+from operator import add
 from typing import NamedTuple, TypeAlias
 
 from ...core.acquiring import CALLER
 from ...core.kinds import KINDS, LOCK, RATE, SLOTS
 from ..connection import Connection
-from ..format import Key
-from ..ids import actor_id, split_route
+from ..ids import NO_ROUTE, actor_id, split_route
 from ..replies import GaugePage, decode
 from .fleet import Fleet
 from .runnable import count_runnable
@@ -26,8 +27,8 @@ class Gauges(NamedTuple):
     locks: Counter[Route]
     slots: Counter[Route]
     tripped_throttles: int
-    #: `InOrder` keys that a dead letter holds up.
-    held_orders: int
+    #: `InOrder` keys that a dead letter blocks.
+    blocked_orders: int
     #: This includes paused tenants.
     paused_keys: int
     limit_overrides: int
@@ -42,37 +43,37 @@ class Gauges(NamedTuple):
 
 def read_gauges(connection: Connection) -> Gauges:
     names: dict[str, str] = {}
-    held: set[str] = set()
+    leases: dict[str, tuple[str, str]] = {}
     cursor = "0"
     while True:
         page = decode(GaugePage, connection.run("admin/gauges", cursor=cursor))
         names.update(page.names)
-        held.update(page.held)
+        leases.update(page.leases)
         if (cursor := page.cursor) == "0":
             break
 
-    def named(route: str) -> Route:
-        if route == Key.ANY_ROUTE:
-            return CALLER, ""
-        queue, actor = split_route(route)
-        return names[actor], names[queue]
+    def by_name(values: Iterable[tuple[str, float]], combine: Callable[[int, int], int] = add) -> Counter[Route]:
+        """The same actor and queue may be on several brokers."""
+        combined = Counter[Route]()
+        for route, value in values:
+            _, queue, actor = split_route(route)
+            name = (CALLER, "") if route == NO_ROUTE else (names[actor], names[queue])
+            combined[name] = combine(combined[name], int(value))
+        return combined
 
     def holders(kind: str) -> Counter[Route]:
-        return Counter(named(member.rsplit(" ", 2)[1]) for member in held if member.startswith(kind))
+        return by_name((route, 1) for letter, route in leases.values() if letter == kind)
 
-    waiting, fleet = (
-        {route: int(count) for route, count in dict(page.waiting).items()},
-        Fleet(connection),
-    )
+    waiting, fleet = {route: int(count) for route, count in dict(page.waiting).items()}, Fleet(connection)
     return Gauges(
-        {named(route): count for route, count in waiting.items()},
-        {named(route): count for route, count in count_runnable(connection, waiting, fleet).items() if count},
-        {named(route): count for route, count in waiting.items() if not fleet.serves(route)},
-        {named(route): int(age) for route, age in dict(page.oldest_seconds).items()},
+        by_name(waiting.items()),
+        +by_name(count_runnable(connection, waiting, fleet).items()),
+        by_name((route, count) for route, count in waiting.items() if not fleet.serves(route)),
+        by_name(dict(page.oldest_seconds).items(), max),
         holders(LOCK),
         holders(SLOTS),
         int(page.tripped),
-        int(page.held_orders),
+        int(page.blocked_orders),
         int(page.paused_keys),
         int(page.limit_overrides),
         set(page.paused_actors),

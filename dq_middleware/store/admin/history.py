@@ -13,7 +13,7 @@ from .. import logs
 from ..ids import message_id_of
 from ..paging import batches
 from .directory import Directory
-from .orders import end_holds
+from .orders import end_blocks
 
 _RECORDS_PER_CALL = 100
 
@@ -66,7 +66,7 @@ def forget(directory: Directory, names: Sequence[str], ids: Iterable[str]) -> No
 def forget_dead_letters(directory: Directory, queue: str) -> None:
     log = logs.dead_letter_log(queue)
     ids = {record.id for record in latest_first(directory, log)}
-    end_holds(directory.connection, ids)
+    end_blocks(directory.connection, ids)
     forget(directory, [log], ids)
 
 

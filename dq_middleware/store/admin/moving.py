@@ -11,8 +11,7 @@ from typing import Any
 from dramatiq import Message
 
 from ...core.message_options import SENT
-from ..ids import actor_id, queue_id
-from ..paging import Scan
+from ..ids import route_id, split_route
 from ..payload import pack
 from ..replies import decode_withdrawals
 from .directory import Directory
@@ -26,13 +25,12 @@ _PUT_OFF_SECONDS = 30
 def move(directory: Directory, jobs: Iterable[str], actor: str | None, queue: str | None) -> Counter[str]:
     """Moves jobs to another actor or queue, and counts those that were `moved`, `running`, `unreadable` or `gone`."""
     connection, counts = directory.connection, Counter[str]()
-    aliases = dict(Scan(connection, "queue-aliases"))
     for row in read_jobs(directory, jobs, any_size=True):
         if (message := decoded(row.payload, row.id)) is None:
             counts["unreadable"] += 1
             continue
         moved = message.copy(actor_name=actor or message.actor_name, queue_name=queue or message.queue_name)
-        route = aliases.get(moved.queue_name, queue_id(moved.queue_name)) + actor_id(moved.actor_name)
+        route = route_id(split_route(row.route).broker, moved.queue_name, moved.actor_name)
         if route != row.route:
             verdict = connection.run(
                 "admin/move", id=row.id, old_route=row.route, sent=row.sent, route=route,

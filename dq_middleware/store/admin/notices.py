@@ -32,8 +32,6 @@ def wait_until_heard(connection: Connection, number: bytes, job: str = "") -> bo
 
     If a worker has just died, this waits for the full `_LONGEST_WAIT`.
     """
-    if connection.check_in_at_once:
-        connection.check_in_at_once()
     began = time.monotonic()
     while True:
         unheard, is_interrupted = connection.run(

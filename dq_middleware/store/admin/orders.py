@@ -1,10 +1,9 @@
-"""Reads and changes what the waiting room keeps about the dead letters of `InOrder` jobs (orders.lua)."""
+"""Reads and changes what the waiting room keeps about the dead letters of `InOrder` jobs (dead_orders.lua)."""
 
 import hashlib
 from collections.abc import Collection, Sequence
 
 from ..connection import Connection
-from ..format import Key
 from ..paging import Scan
 from ..payload import pack
 from .controls import clear
@@ -25,7 +24,7 @@ def replay(connection: Connection, job: str, letter: bytes, dead_sent: int, mess
     return verdict.decode()
 
 
-def end_holds(connection: Connection, jobs: Collection[str]) -> None:
-    """Lets the keys go on that the dead letters of these jobs hold up."""
-    holds = Scan(connection, f"{Key.ROOM}order-holds") if jobs else ()
-    clear(connection, [f"order:{key}" for key, hold in holds if hold.partition(" ")[2].partition("+")[0] in jobs])
+def end_blocks(connection: Connection, jobs: Collection[str]) -> None:
+    """Lets the keys go on that the dead letters of these jobs block."""
+    blocks = Scan(connection, "order-blocks") if jobs else ()
+    clear(connection, [f"order:{key}" for key, block in blocks if block.partition(" ")[2].partition("+")[0] in jobs])

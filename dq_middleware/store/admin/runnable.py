@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from ..connection import Connection
 from ..paging import batches
-from ..replies import LaneRoom, decode_rows
+from ..replies import CohortCapacity, decode_rows
 from .fleet import Fleet
 
-_LANES_PER_CALL = 8
+_COHORTS_PER_CALL = 8
 
 
 def count_runnable(connection: Connection, waiting: Mapping[str, int], fleet: Fleet) -> Counter[str]:
@@ -17,23 +17,23 @@ def count_runnable(connection: Connection, waiting: Mapping[str, int], fleet: Fl
 
     Jobs that no live worker serves are left out, since more of the same workers would not help them.
     """
-    sample: dict[str, float] = dict(json.loads(connection.run("admin/runnable", lanes=[]))) if waiting else {}
-    lanes = [
-        lane
-        for batch in batches(sample, _LANES_PER_CALL)
-        for lane in decode_rows(LaneRoom, connection.run("admin/runnable", lanes=batch))
-        if fleet.is_empty or fleet.serves(lane.route)
+    sample: dict[str, float] = dict(json.loads(connection.run("admin/runnable", cohorts=[]))) if waiting else {}
+    cohorts = [
+        cohort
+        for batch in batches(sample, _COHORTS_PER_CALL)
+        for cohort in decode_rows(CohortCapacity, connection.run("admin/runnable", cohorts=batch))
+        if fleet.is_empty or fleet.serves(cohort.route)
     ]
-    users = Counter(resource for lane in lanes for resource, _, _ in lane.limits)
-    room: dict[str, float] = {}
+    users = Counter(resource for cohort in cohorts for resource, _, _ in cohort.limits)
+    capacity: dict[str, float] = {}
     runnable: dict[str, float] = {}
-    for lane in lanes:
-        count = lane.jobs * sample[lane.id]
-        for resource, free, cost in lane.limits:
-            # If only one sampled lane uses a limit, assume that each lane that it represents has such a limit.
-            room.setdefault(resource, free // cost * cost * sample[lane.id] if users[resource] == 1 else free)
-            count = min(count, max(0, round(room[resource], 6) // cost))
-        for resource, _, cost in lane.limits:
-            room[resource] -= count * cost
-        runnable[lane.route] = runnable.get(lane.route, 0) + count
+    for cohort in cohorts:
+        count = cohort.jobs * sample[cohort.id]
+        for resource, free, cost in cohort.limits:
+            # If only one sampled cohort uses a limit, assume that each cohort that it represents has such a limit.
+            capacity.setdefault(resource, free // cost * cost * sample[cohort.id] if users[resource] == 1 else free)
+            count = min(count, max(0, round(capacity[resource], 6) // cost))
+        for resource, _, cost in cohort.limits:
+            capacity[resource] -= count * cost
+        runnable[cohort.route] = runnable.get(cohort.route, 0) + count
     return Counter({route: min(round(count), waiting.get(route, 0)) for route, count in runnable.items()})

@@ -1,31 +1,25 @@
 """Finds the limits that are in use. Redis keeps no list of them, since updating it would slow down every job."""
 
 import heapq
-import json
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain, islice, zip_longest
 
 from ...core.kinds import THROTTLE
 from ...records.limits import ActiveControl, Backlog, Limit, Status
 from ..connection import Connection
-from ..format import Key
 from ..paging import KEYSPACE, Scan, batches
-from ..replies import decode_overview
+from ..replies import decode_overview, decode_pairs
 from . import controls
 from .directory import CALLED, Directory, resources_in
-from .finding import ROOMS
 from .runnable import count_runnable
 
-_ROUTE_LENGTH = 10
 _ROUTES_PER_CALL = 50
 # The most that one `look` reads from each source, unless the survey is exhaustive.
 _ENOUGH, _PAGES, _KEYSPACE_PAGES = 250, 8, 200
 _REMEMBERED = 200
-_LINE_PAGES, _LONGEST_LINES = 12, 25
-# The position of the job count among the fields of a line in lines.lua.
-_JOBS_FIELD = 3
+_LINE_PAGES, _LINES_PER_CALL, _LONGEST_LINES = 12, 250, 25
 
 
 class Survey:
@@ -34,14 +28,14 @@ class Survey:
     def __init__(self, connection: Connection, *, is_exhaustive: bool = False, sample: int | None = None) -> None:
         """If a `look` cannot find all limits, it describes at most `sample` of them, plus the busiest known ones."""
         self._connection, self._sample_size = connection, sample
-        self._lines: Scan | None = None
+        self._lines_cursor = b"0"
         self._effort = math.inf if is_exhaustive else 1
         self._keyspace: Scan | None = None
         self._remembered: list[str] = []
 
     def look(self, directory: Directory, key: str | None = None) -> Status:
         """Returns the namespace's status. If `key` (a stored key) is given, only that key's limits are included."""
-        routes = [route for room in ROOMS for route, _ in Scan(self._connection, f"{room}waiting")]
+        routes = [route for route, _ in Scan(self._connection, "waiting")]
         if key is None:
             limits, is_complete = self._sample(directory)
         else:
@@ -83,24 +77,21 @@ class Survey:
     def _sample(self, directory: Directory) -> tuple[dict[str, Limit], bool]:
         scans = []
 
-        def some(name: str, pattern: str = "*", share: int = 1) -> list[tuple[str, str]]:
-            scans.append(Scan(self._connection, name, pattern))
-            return scans[-1].some(_ENOUGH * self._effort / share, _PAGES * self._effort / share)
+        def some(name: str) -> list[tuple[str, str]]:
+            scans.append(Scan(self._connection, name))
+            return scans[-1].some(_ENOUGH * self._effort, _PAGES * self._effort)
 
-        leases = directory.leases(some("held"))
-        long_lines = [line for line, _ in some(f"{Key.ROOM}long-lines")]
+        leases = directory.leases(some("leases"))
+        long_lines = [line for line, _ in some("long-lines")]
         longest = long_lines if scans[-1].is_done else self._longest_lines()
         sources: list[Iterable[str]] = [
             long_lines,
             (lease.resource for lease in leases),
-            (line for line, _ in some(f"{Key.ROOM}lines")),
+            (line for line, _ in some("lines")),
             resources_in(some(CALLED)),
-            (f"order:{key}" for key, _ in some(f"{Key.ROOM}order-holds")),
-            (field[_ROUTE_LENGTH:] for field, _ in some("common")),
+            (f"order:{key}" for key, _ in some("order-blocks")),
             (f"{THROTTLE}:{key}" for key, _ in some("tripped")),
         ]
-        for route in (old_routes := [route for route, _ in Scan(self._connection, "waiting")]):
-            sources.append(resource for resource, _ in some(f"agenda:{route}", "[a-z]*", len(old_routes)))
 
         if self._keyspace is None or self._keyspace.is_done:
             self._keyspace = Scan(self._connection, KEYSPACE)
@@ -114,14 +105,15 @@ class Survey:
         return directory.describe(resources, leases), is_complete
 
     def _longest_lines(self) -> list[str]:
-        """Returns the longest of the next few thousand lines.
-
-        A line's record has its length, and costs far less to read than the line's limit.
-        """
-        if self._lines is None or self._lines.is_done:
-            self._lines = Scan(self._connection, f"{Key.ROOM}lines")
-        lines = self._lines.some(math.inf, _LINE_PAGES)
-        return [line for line, _ in heapq.nlargest(_LONGEST_LINES, lines, key=lambda pair: _jobs_in(pair[1]))]
+        """Returns the longest of the next few thousand lines."""
+        lines: list[tuple[str, str]] = []
+        for _ in range(_LINE_PAGES):
+            reply = self._connection.run("admin/longest_lines", cursor=self._lines_cursor, count=_LINES_PER_CALL)
+            self._lines_cursor = reply[0]
+            lines += decode_pairs(reply[1:])
+            if self._lines_cursor == b"0":
+                break
+        return [line for line, _ in heapq.nlargest(_LONGEST_LINES, lines, key=lambda pair: int(pair[1]))]
 
     def _backlogs(self, directory: Directory, routes: list[str]) -> Iterator[Backlog]:
         replies = (
@@ -129,16 +121,14 @@ class Survey:
         )
         rows = [row for reply in replies for row in decode_overview(reply).routes]
         runnable = count_runnable(self._connection, {row.route: row.waiting for row in rows}, directory.fleet)
-        for route, waiting, oldest, overdue, is_paused in rows:
-            names, is_unserved = directory.actor_and_queue(route), directory.is_unserved(route)
-            yield Backlog(*names, waiting, oldest, overdue, is_paused, runnable[route], is_unserved)
-
-
-def _jobs_in(line_record: str) -> int:
-    # The scripts set a damaged record aside.
-    with suppress(ValueError, LookupError, TypeError):
-        return int(json.loads(line_record)[_JOBS_FIELD])
-    return 0
+        # The same actor and queue may be on several brokers.
+        by_name = defaultdict(list)
+        for row in rows:
+            by_name[*directory.actor_and_queue(row.route), directory.is_unserved(row.route)].append(row)
+        for (actor, queue, is_unserved), own in by_name.items():
+            waiting, can_run = sum(row.waiting for row in own), sum(runnable[row.route] for row in own)
+            oldest, overdue = max(row.oldest for row in own), max(row.overdue for row in own)
+            yield Backlog(actor, queue, waiting, oldest, overdue, own[0].is_paused, can_run, is_unserved)
 
 
 def _urgency(limit: Limit) -> tuple[object, ...]:

@@ -10,13 +10,13 @@ from ...core.kinds import KINDS
 from ...core.placement import level_of
 from ...records.jobs import Explanation, WaitingJob
 from ..format import State
-from ..ids import job_id, message_id_of, queue_id, split_route
+from ..ids import job_id, message_id_of
 from ..logs import ENDS, Log, encode_record
 from ..paging import Scan, batches, literal
 from ..payload import decoded_message, unpack
 from ..replies import Cancellation, JobRow, decode
 from .directory import Directory, Lease, kind_and_key, limits_of, tenant_name, unless_endless
-from .finding import JOBS_PER_CALL, all_jobs, ids_of, queue_ids, read_jobs
+from .finding import JOBS_PER_CALL, ids_of, read_jobs
 
 _STATES = {State.SNOOZING: "snoozing", State.DELAYED: "delayed", State.BEHIND_PREDECESSOR: "waiting"}
 
@@ -31,7 +31,7 @@ def payload_of(directory: Directory, message_id: str) -> JobRow | None:
 
 
 def leases_of(directory: Directory, message_id: str) -> list[Lease]:
-    return directory.leases(Scan(directory.connection, "held", f"* {literal(job_id(message_id))} *"))
+    return directory.leases(Scan(directory.connection, "leases", f"* {literal(job_id(message_id))} *"))
 
 
 def explain(directory: Directory, message_id: str) -> Explanation | None:
@@ -44,7 +44,7 @@ def explain(directory: Directory, message_id: str) -> Explanation | None:
         return Explanation(
             job,
             limits_of(row.limits, (lease for key in keys for lease in directory.leases_on(key))),
-            row.place,
+            row.position,
             unless_endless(row.starts_in) if is_waiting else None,
             row.gives_up_in,
             row.overdue,
@@ -76,21 +76,6 @@ def cancel(directory: Directory, jobs: Iterable[str], *, discard: bool, by: str 
     run = partial(directory.connection.run, "admin/cancel", until_at=directory.now, discards=discard, history=history)
     parts = [decode(Cancellation, run(ids=batch)) for batch in batches(jobs, JOBS_PER_CALL)]
     return Cancellation(sum(part.ended for part in parts), sum(part.running for part in parts))
-
-
-def has_jobs(directory: Directory, queue: str) -> bool:
-    """Returns whether the queue has jobs in the waiting room. A woken job counts until it has ended."""
-    ids = queue_ids(directory, queue)
-    return any(split_route(route.decode())[0] in ids for route in directory.connection.run("admin/routes"))
-
-
-def discard_queue(directory: Directory, queue: str) -> int:
-    """Deletes a queue's waiting jobs, and returns how many there were."""
-    ids = {queue_id(queue), *queue_ids(directory, queue)}
-    found = (job.id for job in all_jobs(directory) if split_route(job.route)[0] in ids)
-    messages = ((row.id, decoded(row.payload, row.id)) for row in read_jobs(directory, found, any_size=True))
-    own = (job for job, message in messages if message is None or message.queue_name == queue)
-    return cancel(directory, own, discard=True).ended
 
 
 def _shown(directory: Directory, row: JobRow) -> WaitingJob:

@@ -10,6 +10,7 @@
 --
 -- Returns `absent` if there was none to lift. Else the number of the notice to workers, which is 0 for none.
 --writes
+local ids = require('call.ids')
 local index = require('controls.index')
 local lines = require('room.lines')
 local units = require('call.units')
@@ -29,7 +30,7 @@ local function tell_workers()
     require('room.operators').wake_lines_on(ctx, subject)
   else
     for _, route in ipairs(ctx:call('HKEYS', 'waiting')) do
-      if require('call.ids').actor_of(route) == subject then require('room.schedule').notify_workers(ctx, route, ctx.now) end
+      if ids.actor_of(route) == subject then require('room.schedule').notify_workers(ctx, route, ctx.now) end
     end
     return require('controls.notices').give(ctx)
   end
@@ -43,7 +44,8 @@ local function set_or_lift()
     index.remove(ctx, field)
   else
     local reason = args.reason ~= '' and args.reason or nil
-    index.put(ctx, field, ends, cjson.encode({['until'] = units.int(ends), by = args.by, max = args.max, reason = reason}))
+    local control = {['until'] = units.int(ends), by = args.by, max = args.max, reason = reason}
+    index.put(ctx, field, ends, cjson.encode(control))
   end
   if args.actor ~= '' then require('logs.names').record(ctx, {{subject, args.actor}}) end
   if kind ~= 'max' then require('controls.hold_ups').record_pause(ctx, field, ends, index.pattern_length(field)) end

@@ -22,6 +22,12 @@ local function has_key(job)
   return job.order_key == args.key
 end
 
+local function needs_key(cohort)
+  for key in cohort.needs:gmatch(' %w+:(%S+)') do
+    if key == args.key then return true end
+  end
+end
+
 local function add_job(id)
   local job = jobs.get(ctx, id)
   if job and (args.key == '' or has_key(job)) then
@@ -32,10 +38,9 @@ end
 -- Returns the last member that it has read, if there are more.
 local function add_cohort(id, after)
   local cohort = cohorts.get(ctx, id)
-  local is_match = cohort and (args.key == '' or cohort.needs:find(':' .. args.key .. ' ', 1, true) and args.source == 'entries')
-  local may_match = cohort and (cohort.needs:find(':' .. args.key .. ' ', 1, true)
-    or require('call.ids').is_listed(cohort.needs, cohorts.OTHER_KEYS))
-  if not (is_match or may_match) then return nil end
+  if not cohort then return nil end
+  local is_match = args.key == '' or needs_key(cohort)
+  if not (is_match or require('call.ids').is_listed(cohort.needs, cohorts.OTHER_KEYS)) then return nil end
   local members, ids = bulk.members_with(ctx, 'queued', id, args.count, after), {}
   for index, member in ipairs(members) do
     local job_id, place = cohorts.decode_member(member)

@@ -31,7 +31,8 @@ for _, id in ipairs(args.ids) do
   local job = jobs.get(ctx, id)
   if job then
     rows[#rows + 1] = row_of(job)
-    local is_shown = args.any_size or job.small_message ~= '' or ctx:call('HSTRLEN', 'messages', id) <= LARGEST_MESSAGE_SHOWN
+    local is_shown = args.any_size or job.small_message ~= ''
+      or ctx:call('HSTRLEN', 'messages', id) <= LARGEST_MESSAGE_SHOWN
     reply[#rows + 1] = is_shown and jobs.message_of(ctx, job) or ''
   end
 end

@@ -18,9 +18,12 @@ elseif args.is_sorted then
   page = require('call.bulk').members_with(ctx, name, pattern, count, cursor ~= '0' and cursor or nil)
   table.insert(page, 1, page[tonumber(count)] or '0')
 else
-  local found = ctx:call(ctx:call('TYPE', name).ok == 'hash' and 'HSCAN' or 'ZSCAN', name, cursor, 'MATCH', pattern, 'COUNT', count)
+  local scan = ctx:call('TYPE', name).ok == 'hash' and 'HSCAN' or 'ZSCAN'
+  local found = ctx:call(scan, name, cursor, 'MATCH', pattern, 'COUNT', count)
   page[1] = found[1]
   -- Each member has its score or its value after a tab. Only scripts read a job's record.
-  for index = 1, #found[2], 2 do page[#page + 1] = found[2][index] .. '\t' .. (name == 'jobs' and '' or found[2][index + 1]) end
+  for index = 1, #found[2], 2 do
+    page[#page + 1] = found[2][index] .. '\t' .. (name == 'jobs' and '' or found[2][index + 1])
+  end
 end
 return page

@@ -29,7 +29,7 @@ local function replay()
   if dead.replayed == args.letter then return 'earlier' end
   dead_orders.record_replay(ctx, id, dead, args.letter)
   local job = jobs.new(ctx, id, dead.route, args.sent)
-  job.code, job.marks = dead.code, Mark.SCHEDULED .. Mark.HELD_UP
+  job.code, job.marks = dead.code, Mark.SCHEDULED .. Mark.PILED_UP
   local order = {key = dead.key, blocks = dead.blocks_order, number = dead_orders.number_for_replay(ctx, id, dead)}
   life.enter(ctx, job, {message = args.message, rank = dead.rank, weight = dead.weight, order = order})
   life.advance_order(ctx, dead.key)

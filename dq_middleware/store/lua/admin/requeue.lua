@@ -21,7 +21,8 @@ local ctx = require('call.context').open(args)
 local function put_off(job)
   local due = job.requeue_due or schedule.get(ctx, schedule.RETURN .. job.id) or ctx.now
   due = math.max(due, job.blocked_at or 0)
-  life.put_back(ctx, job, job.state == State.DELAYED and job.state or State.SNOOZING, math.max(due, ctx.now + args.span))
+  local state = job.state == State.DELAYED and job.state or State.SNOOZING
+  life.put_back(ctx, job, state, math.max(due, ctx.now + args.span))
   job.claim, job.requeue_due = nil, due
   return due
 end

@@ -37,7 +37,8 @@ local function choose_sample()
     end
   end
   -- Their turn has come, and no worker has come to offer them.
-  for _, item in ipairs(ctx:call('ZRANGEBYSCORE', 'schedule', '-inf', string.format('%d', ctx.now), 'LIMIT', '0', '10')) do
+  local due = ctx:call('ZRANGEBYSCORE', 'schedule', '-inf', string.format('%d', ctx.now), 'LIMIT', '0', '10')
+  for _, item in ipairs(due) do
     local line = lines.get(ctx, item)
     if line and not line.offer then chosen[#chosen + 1] = line end
   end
@@ -70,7 +71,8 @@ end
 local function count_unlocked(cohort, job, size)
   local indexes = {}
   for index, guard in ipairs(job.guards) do
-    if guard.action == Action.WAIT and not ids.is_listed(cohort.needs, guard.resource) then table.insert(indexes, index) end
+    local is_own = guard.action == Action.WAIT and not ids.is_listed(cohort.needs, guard.resource)
+    if is_own then table.insert(indexes, index) end
   end
   local members = indexes[1] and require('call.bulk').members_with(ctx, 'queued', cohort.id, JOBS_READ) or {}
   local is_seen, has_repeat, free = {}, false, 0
@@ -98,8 +100,9 @@ local function describe(id)
   if lookup.actor_pause(ctx, cohort.route) or lookup.tenant_pause(ctx, cohort.tenant) then return nil end
   row.jobs = count_unlocked(cohort, require('room.maxima').update(ctx, job), row.jobs)
   for _, guard in ipairs(job.guards) do
-    local free = (ids.is_listed(cohort.needs, guard.resource) or lookup.key_pause(ctx, guard.key)) and capacity_of(guard)
-    if free then table.insert(row.limits, {guard.resource, free, guard.traits.counts_starts and max(1, guard.cost) or 1}) end
+    local is_shared = ids.is_listed(cohort.needs, guard.resource) or lookup.key_pause(ctx, guard.key)
+    local free, cost = is_shared and capacity_of(guard), guard.traits.counts_starts and max(1, guard.cost) or 1
+    if free then table.insert(row.limits, {guard.resource, free, cost}) end
   end
   return row
 end

@@ -15,7 +15,8 @@ if earlier then return earlier end
 local rules = require('guards.rules')
 local from = args.passed + 1
 local guards = rules.decode_all(cjson.decode(args.rules), from)
-local is_paused = ctx.pattern_lengths and require('controls.lookup').is_paused(ctx, {route = args.route, guards = guards})
+local is_paused = ctx.pattern_lengths
+  and require('controls.lookup').is_paused(ctx, {route = args.route, guards = guards})
 
 -- For a new job that no other job or caller could go before.
 local function admit_unopposed()

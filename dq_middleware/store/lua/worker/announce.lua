@@ -3,7 +3,7 @@
 --
 --arg stage     text      `sending`, then `sent` or `failed`. `retrying` is for a long backoff on the broker.
 --arg id        text      of the job
---arg rules     json      those guards. After `sending`, they have what that stage returned.
+--arg rules     list      those guards. After `sending`, they have what that stage returned.
 --arg delay     duration
 --arg lifetime  duration  until the job is past its max_age, if it has one
 --arg worker    text      who calls, which may be a worker that stands in for the sender. Only then it gives:

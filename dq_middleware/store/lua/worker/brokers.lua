@@ -3,7 +3,6 @@
 --
 --arg own      json    the ids that the caller has found on its broker
 --arg address  text    a digest of the broker's address
---arg known    number  if the caller has just made up its id: how many it knew. Another process may have been quicker.
 --arg span     duration  for how long the ids count as in use. A sender gives 0.
 --
 -- Returns a list with a KnownBroker for each.
@@ -15,7 +14,7 @@ local BROKERS = {name = 'brokers', fields = {'first_seen', 'addresses', 'used_un
 local ctx = require('call.context').open_in_any_format(args)
 local brokers, seconds = records.get_all(ctx, BROKERS), ctx.now / units.SECOND
 
-if args.own[1] and (not args.known or args.known == ctx:call('HLEN', 'brokers')) then
+if args.own[1] then
   ctx:allow_writes_when_full()
   for _, id in ipairs(args.own) do
     local broker = brokers[id] or {id = id, first_seen = seconds, addresses = ' '}

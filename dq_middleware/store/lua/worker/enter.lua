@@ -42,7 +42,8 @@ local function enter()
   elseif not job.is_new then
     job.sent, job.since, job.blocked_at, job.deaths, job.crashes = args.sent, ctx.now, nil, 0, 0
   end
-  if args.delay > 0 or not (job.is_new or args.is_revision) then job.place = math.max(args.sent, ctx.now + args.delay) end
+  local is_retry = not (job.is_new or args.is_revision)
+  if args.delay > 0 or is_retry then job.place = math.max(args.sent, ctx.now + args.delay) end
   if args.delay > 0 then entry.away = {state = require('constants.State').DELAYED, ends = job.place} end
   job.code = args.code
   for _, guard in ipairs(job.guards) do

@@ -34,7 +34,8 @@ local function snooze()
   end
   -- A job whose limit is on hold returns to that line a second early, so that no later job gets in first.
   job.blocked_at = hold_ends(job)
-  local away = {state = require('constants.State').SNOOZING, ends = ctx.now + args.span - (job.blocked_at and SECOND or 0)}
+  local ends = ctx.now + args.span - (job.blocked_at and SECOND or 0)
+  local away = {state = require('constants.State').SNOOZING, ends = ends}
   if job.blocked_at and away.ends <= ctx.now then job.since, away = ctx.now, nil end
   arrival.enter(ctx, job, {away = away})
   require('room.changes').write(ctx)

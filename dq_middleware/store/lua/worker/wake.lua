@@ -7,6 +7,7 @@
 --arg dead_letter_span  duration  for how long the broker keeps a dead letter, if that is known
 --
 -- Returns a Woken, and then each claim's message.
+local int = require('call.units').int
 local turns = require('waking.turns')
 
 local ctx = require('call.context').open(args)
@@ -20,7 +21,9 @@ local function end_claim(claim)
   if not job or job.claim ~= claim.token then return end
   job.run_time = claim.run_time > 0 and not ctx.is_clock_set and claim.run_time or nil
   if claim.ending == 'return' then return life.put_back(ctx, job) end
-  if claim.ending == 'aside' then require('call.damage').set_aside(ctx, 'messages', job.id, jobs.message_of(ctx, job)) end
+  if claim.ending == 'aside' then
+    require('call.damage').set_aside(ctx, 'messages', job.id, jobs.message_of(ctx, job))
+  end
   life.finish(ctx, job, claim.ending == 'aside' and 'unreadable' or claim.ending)
 end
 
@@ -35,7 +38,7 @@ end
 local function end_lapsed_claims()
   local first = ctx:call('ZRANGE', 'claims', '0', '0', 'WITHSCORES')
   if (tonumber(first[2]) or math.huge) > ctx.now then return tonumber(first[2]) end
-  local found = ctx:call('ZRANGEBYSCORE', 'claims', '-inf', string.format('%d', ctx.now), 'WITHSCORES', 'LIMIT', '0', '16')
+  local found = ctx:call('ZRANGEBYSCORE', 'claims', '-inf', int(ctx.now), 'WITHSCORES', 'LIMIT', '0', '16')
   for index = 1, #found, 2 do require('waking.timers').step_claim(ctx, found[index], tonumber(found[index + 1])) end
   return ctx.now
 end
@@ -49,11 +52,13 @@ end
 -- Waking is what frees memory. An idle worker must also notice that its server is no longer the master.
 ctx:allow_writes_when_full()
 require('guards.silences').write_pulse(ctx, true)
-local reply = {now = string.format('%d', ctx.now), format_record = ctx.format_record}
+local reply = {now = int(ctx.now), format_record = ctx.format_record}
 reply.set_aside = ctx.damage_news and take_damage_news() or nil
 turns.begin(ctx)
 require('call.records').get_all(ctx, require('room.lines').POOLS)
-if args.settlements[1] then require('room.changes').settle(ctx, require('guards.grants').guards_of(args.settlements)) end
+if args.settlements[1] then
+  require('room.changes').settle(ctx, require('guards.grants').guards_of(args.settlements))
+end
 if args.endings[1] then end_claims() end
 for _, running in ipairs(args.running) do require('waking.successors').claim(ctx, running) end
 local due_by = end_lapsed_claims()

@@ -32,7 +32,9 @@ local function tally(ctx, prefix, total)
     local job = kind == counts.JOB and jobs.get(ctx, id)
     local name = job and counts.entry_for(job).count
     if name then total[name] = total[name] + 1 end
-    if kind == counts.COHORT then total.waiting, is_counted[id] = total.waiting + bulk.count_with(ctx, 'queued', id), true end
+    if kind == counts.COHORT then
+      total.waiting, is_counted[id] = total.waiting + bulk.count_with(ctx, 'queued', id), true
+    end
   end
   for _, job in ipairs(claimed) do
     if is_counted[job.cohort or ''] then total.waiting = total.waiting - 1 end
@@ -104,7 +106,9 @@ function of_counts.tenant(ctx, name)
   if not (total and claimed_jobs(ctx)) then return nil end
   local count, running, pending = total.waiting + total.delayed, 0, 0
   for _, job in ipairs(claimed_jobs(ctx)) do
-    if job.tenant == name then count, running, pending = count + 1, running + math.min(1, job.estimate), pending + job.estimate end
+    if job.tenant == name then
+      count, running, pending = count + 1, running + math.min(1, job.estimate), pending + job.estimate
+    end
   end
   if tenant.jobs == count and tenant.running == running then return nil end
   local problem = tenant.jobs ~= count and differs(tenant.jobs, count) or 'running ' .. differs(tenant.running, running)

@@ -6,6 +6,7 @@ local jobs = require('room.jobs')
 local life = require('room.life')
 local orders = require('room.orders')
 local schedule = require('room.schedule')
+local NO_TENANT = require('constants.Key').NO_TENANT
 local State = require('constants.State')
 
 local of_jobs = {}
@@ -66,7 +67,7 @@ local function unlisted_by(ctx, job)
     return 'is not counted for its route', function() ctx:call('HSET', entry.count, job.route, '1') end
   elseif entry.count == 'waiting' and ctx:call('HEXISTS', 'age-counts', age) == 0 then
     return 'is not counted by its age', function() ctx:call('HSET', 'age-counts', age, '1') end
-  elseif job.tenant ~= require('constants.Key').NO_TENANT and require('room.tenants').get(ctx, job.tenant).jobs == 0 then
+  elseif job.tenant ~= NO_TENANT and require('room.tenants').get(ctx, job.tenant).jobs == 0 then
     return 'is not counted for its tenant', function() require('room.tenants').count(ctx, job.tenant, 1) end
   end
 end

@@ -85,11 +85,12 @@ end
 -- A line with no time waits for an operator, or for a lease that is renewed without end.
 local function forgotten_by(ctx, line)
   local time, ahead = schedule.get(ctx, line.id), line.behind and lines.get(ctx, line.behind)
+  local will_be_woken = ahead and ahead.has_sleepers and ahead.entries > 0
   if not time then
     return 'is not on the schedule'
   elseif line.offer and not has_member(ctx, 'entries', entries.of_offer(line.offer, line.id)) then
     return 'has an offer that no pool has'
-  elseif line.behind and line.entries > 0 and time >= NEVER and not (ahead and ahead.has_sleepers and ahead.entries > 0) then
+  elseif line.behind and line.entries > 0 and time >= NEVER and not will_be_woken then
     return 'sleeps behind a line that will never wake it'
   elseif line.window and ctx:call('HEXISTS', 'windows', string.format('%d', line.window)) == 0 then
     return 'has a window that is not listed'
@@ -108,7 +109,7 @@ function of_lines.line(ctx, id)
   if not line then return unreadable(ctx, lines.is_pool(id) and 'pools' or 'lines', id) end
   local entry_count = bulk.count_with(ctx, 'entries', id .. ' ')
   local job_count, first = count_jobs(ctx, line, entry_count), entries.decode(entries.list(ctx, id .. ' ', 1)[1] or '')
-  local problem = (line.entries ~= entry_count or line.jobs ~= job_count) and 'has a count that differs from what is there'
+  local problem = (line.entries ~= entry_count or line.jobs ~= job_count) and 'has a wrong count'
     or entry_count == 0 and not line.saved and 'is empty'
     or line.is_pool and first and (line.level or '~') > first.level and 'has a level behind that of its first entry'
     or not line.is_pool and forgotten_by(ctx, line)

@@ -16,7 +16,8 @@ end
 function of_lists.queued(ctx, member)
   local id, _, cohort_id = cohorts.decode_member(member)
   local job = jobs.get(ctx, id)
-  if job and job.cohort and cohorts.member_of(job.cohort, job) == member and cohorts.get(ctx, cohort_id) then return nil end
+  local is_its_member = job and job.cohort and cohorts.member_of(job.cohort, job) == member
+  if is_its_member and cohorts.get(ctx, cohort_id) then return nil end
   return stale(ctx, 'ZREM', 'queued', member, 'stands for no job of that cohort')
 end
 
@@ -24,9 +25,7 @@ function of_lists.entry(ctx, member)
   local entry = entries.decode(member)
   local line = entry and lines.get(ctx, entry.line)
   local subject = line and (entry.kind == entries.OFFER and lines or cohorts).get(ctx, entry.id)
-  if subject and entry.kind == entries.OFFER and subject.offer and entries.of_offer(subject.offer, entry.id) == member then
-    return nil
-  end
+  if subject and subject.offer and entries.of_offer(subject.offer, entry.id) == member then return nil end
   if subject and subject.line == line.id and entries.of_cohort(line, subject, tostring(subject.place)) == member then
     return nil
   end
@@ -58,7 +57,8 @@ end
 
 function of_lists.claim(ctx, id)
   local job, damaged = jobs.get(ctx, id)
-  if not (damaged or job and job.is_claimed) then return stale(ctx, 'ZREM', 'claims', id, 'stands for no claimed job') end
+  if damaged or (job and job.is_claimed) then return nil end
+  return stale(ctx, 'ZREM', 'claims', id, 'stands for no claimed job')
 end
 
 function of_lists.resent(ctx, id)
@@ -85,7 +85,8 @@ local OWNERS = {
 
 function of_lists.scheduled(ctx, item)
   local owner = OWNERS[item:sub(1, 1)]
-  if item == schedule.SWEEP or ctx:call('HEXISTS', owner or 'lines', owner and item:sub(2) or item) == 1 then return nil end
+  local subject = owner and item:sub(2) or item
+  if item == schedule.SWEEP or ctx:call('HEXISTS', owner or 'lines', subject) == 1 then return nil end
   return stale(ctx, 'ZREM', 'schedule', item, 'is the time of something that is not there')
 end
 
@@ -106,9 +107,8 @@ function of_lists.control(ctx, field)
     end
   end
   if not control or control.ends <= ctx.now then return nil end
-  if ctx.pattern_lengths and ctx:call('ZSCORE', 'control-fields', field) and ctx:call('ZSCORE', index.ends_key(field), field) then
-    return nil
-  end
+  local is_listed = ctx:call('ZSCORE', 'control-fields', field) and ctx:call('ZSCORE', index.ends_key(field), field)
+  if is_listed and ctx.pattern_lengths then return nil end
   return 'is in force, but is not in the indexes', function()
     index.put(ctx, field, control.ends, text)
     index.tidy(ctx)

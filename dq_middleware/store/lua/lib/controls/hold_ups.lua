@@ -70,7 +70,7 @@ function hold_ups.has_any_since(ctx, job, since)
 end
 
 function hold_ups.is_held_up(ctx, job)
-  if require('room.marks').has(job, require('constants.Mark').HELD_UP) then return true end
+  if require('room.marks').has(job, require('constants.Mark').PILED_UP) then return true end
   return hold_ups.has_any_since(ctx, job, job.is_new and job.place or job.since)
 end
 

@@ -3,19 +3,17 @@ local Action = require('constants.Action')
 local holders = require('guards.holders')
 local ids = require('call.ids')
 local leases = require('guards.leases')
-local rules = require('guards.rules')
 local silences = require('guards.silences')
 local units = require('call.units')
 
 local lease_listing = {NAMES = {'leases', 'probes'}}
 
--- Returns the guard and the holder of a listing's member.
+-- Returns as much of the guard as a listing's member has, and the holder.
 function lease_listing.decode(member)
   local kind, key, limit, holder = member:match('^(%l):(%S+) (%d+) (.+)$')
   if not (kind and require('constants.Kind').ALL:find(kind, 1, true)) then return nil end
-  local guard = rules.decode({kind, Action.WAIT, key})
-  guard.max = tonumber(limit)
-  return guard, holder
+  local traits = require('traits.' .. kind)
+  return {kind = kind, key = key, resource = kind .. ':' .. key, max = tonumber(limit), traits = traits}, holder
 end
 
 function lease_listing.drop_lapsed(ctx)

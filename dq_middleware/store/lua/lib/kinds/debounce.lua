@@ -67,7 +67,7 @@ end
 
 function debounce.record_due(ctx, guard, job)
   -- The jobs before it have given way to it, so no lock may turn it away.
-  marks.add(job, Mark.HELD_UP)
+  marks.add(job, Mark.PILED_UP)
   local ticket, waiting, ran = guard.ticket, waiting_job(ctx, guard), bursts.time(ctx, guard, 'ran')
   if ticket < max(1, waiting and waiting.ticket or 0, ran) then return nil end
   if (job.expires_at or units.NEVER) < ticket + guard.quiet_time then return nil end

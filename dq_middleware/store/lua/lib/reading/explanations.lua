@@ -65,9 +65,8 @@ function explanations.guard_waited_for(ctx, job)
   local cohort = job.cohort and cohorts.get(ctx, job.cohort)
   local is_paused = cohort and cohort.line == lines.id_of('paused', job.route)
   for _, guard in ipairs(cohort and job.guards or {}) do
-    if guard.resource == lines.resource_of(cohort.line) or (is_paused and ids.is_listed(cohort.needs, guard.resource)) then
-      return guard
-    end
+    if guard.resource == lines.resource_of(cohort.line) then return guard end
+    if is_paused and ids.is_listed(cohort.needs, guard.resource) then return guard end
   end
 end
 
@@ -133,7 +132,9 @@ function explanations.explain(ctx, job, row, guard)
   local pause_ends = (actor_ends or tenant_ends) and max(actor_ends or 0, tenant_ends or 0)
   row.is_actor_paused, row.is_tenant_paused = actor_ends ~= nil, tenant_ends ~= nil
   row.overdue = not pause_ends and max(0, ctx.now - due) / 1e6 or 0
-  if starts_in and (pause_ends or 0) < NEVER then row.starts_in = starts_in + ctx:seconds_until(pause_ends or ctx.now) end
+  if starts_in and (pause_ends or 0) < NEVER then
+    row.starts_in = starts_in + ctx:seconds_until(pause_ends or ctx.now)
+  end
 end
 
 return explanations

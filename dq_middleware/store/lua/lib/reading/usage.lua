@@ -71,7 +71,8 @@ end
 
 local function with_key_pause(ctx, key, row)
   local ends = lookup.key_pause(ctx, key)
-  if ends then row.state, row.room_in = 'paused', ends < NEVER and math.max(row.room_in or 0, ctx:seconds_until(ends)) or nil end
+  if not ends then return row end
+  row.state, row.room_in = 'paused', ends < NEVER and math.max(row.room_in or 0, ctx:seconds_until(ends)) or nil
   return row
 end
 

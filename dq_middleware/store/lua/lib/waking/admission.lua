@@ -55,7 +55,7 @@ local function refuse(ctx, job, from, obstacle)
   local verdict, guard = verdict_on(ctx, job, obstacle), obstacle.guard
   if verdict == 'wait' then
     local is_held_up = obstacle.reason == 'paused' or (job.is_new and require('controls.hold_ups').is_held_up(ctx, job))
-    if is_held_up then marks.add(job, Mark.HELD_UP) end
+    if is_held_up then marks.add(job, Mark.PILED_UP) end
     arrival.enter(ctx, job, {obstacle = obstacle.reason ~= 'predecessor' and obstacle or nil})
   end
   local cause = (verdict == 'fail' or verdict == 'expired') and require('guards.rules').kind_of(guard).cause

@@ -23,7 +23,8 @@ end
 -- `subject` is a pool, or an item of the schedule.
 function errors.report_and_postpone(ctx, subject, problem)
   local is_pool, ends = type(subject) == 'table', ctx.now + 5e6
-  local text = (is_pool and subject.id or subject) .. ': ' .. tostring(type(problem) == 'table' and problem.err or problem)
+  local cause = type(problem) == 'table' and problem.err or problem
+  local text = (is_pool and subject.id or subject) .. ': ' .. tostring(cause)
   ctx.errors = ctx.errors or {}
   table.insert(ctx.errors, (text:gsub('[^ -~]', '?')))
   damage.request_repair(ctx)

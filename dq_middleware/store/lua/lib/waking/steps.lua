@@ -6,6 +6,7 @@ local entries = require('room.entries')
 local fronts = require('room.fronts')
 local ids = require('call.ids')
 local lines = require('room.lines')
+local NO_TENANT = require('constants.Key').NO_TENANT
 local schedule = require('room.schedule')
 local starts = require('waking.starts')
 
@@ -18,7 +19,7 @@ end
 
 -- Tenants that a guard has not refused for a whole window compete for threads instead. One cohort goes with each start.
 local function leave_unless_binding(ctx, line, cohort)
-  if line.kind ~= 'guard' or not line.contested_at or cohort.tenant == require('constants.Key').NO_TENANT then return end
+  if line.kind ~= 'guard' or not line.contested_at or cohort.tenant == NO_TENANT then return end
   if (line.refused_at or line.contested_at) + (line.window or 0) + 1e6 >= ctx.now then return end
   if require('room.cohorts').first_member(ctx, cohort) then
     require('room.lineup').move(ctx, cohort, lines.queue_pool(cohort.route))
@@ -135,7 +136,9 @@ function steps.step_pool(ctx, pool)
     require('room.cohorts').put(ctx, cohort)
   end
   local obstacle = not cohort.is_ending and decisions.decide(ctx, job, 1, nil, cohort)
-  if not (obstacle or cohort.is_ending) then return starts.start(ctx, job, cohort, pool, not ctx.worker.has_other_pool) end
+  if not (obstacle or cohort.is_ending) then
+    return starts.start(ctx, job, cohort, pool, not ctx.worker.has_other_pool)
+  end
   if obstacle and obstacle.action == Action.WAIT and not deploys.has_outdated_keys(ctx, cohort) then
     -- This worker's threads have been too busy to meet the cohort's turn, so one of them now waits for it.
     if (cohort.passes or 0) > 1 then ctx.worker.keeps_thread = true end

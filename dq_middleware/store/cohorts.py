@@ -1,4 +1,4 @@
-"""Computes a job's lane in the same way as lanes.lua, so that Redis can add the job to a backlog with little work."""
+"""Works out a job's cohort as the scripts do, so that Redis can add the job to a backlog with little work."""
 
 from functools import lru_cache
 
@@ -7,13 +7,13 @@ from ..core.rules import Action, decode_rules
 
 
 @lru_cache(maxsize=4096)
-def lane_of(route: str, code: str, rank: str, rules: str, is_checked_now: bool) -> str:
-    """Returns the lane's id followed by its identity, or "" if the job needs more than a place in a lane.
+def cohort_of(route: str, code: str, rank: str, rules: str, is_checked_now: bool) -> str:
+    """Returns the cohort's id followed by its identity, or "" if the job needs more than to be added to a cohort.
 
     `is_checked_now` means that the job has reached its guards. Each of them must then be a guard that the job would
     wait for.
     """
-    needs = {}
+    needs, other_keys = {}, []
     for rule in decode_rules(rules):
         is_need = rule.action == Action.WAIT and not KINDS[rule.kind].is_often_per_job
         if rule.max_wait or rule.is_looked_up or KINDS[rule.kind].acts_at_send:
@@ -22,7 +22,9 @@ def lane_of(route: str, code: str, rank: str, rules: str, is_checked_now: bool) 
             return ""
         if is_need:
             needs[rule.resource] = True
-    identity, number = " ".join([route, code[:4], rank, *needs, ""]), 0
+        else:
+            other_keys = ["+"]
+    identity, number = " ".join([route, code[:8], rank, *needs, *other_keys, ""]), 0
     padded = identity.encode() + b"\0"
     for first, second in zip(padded[::2], padded[1::2], strict=False):
         number = (number * 65599 + first * 256 + second) % 2147483647

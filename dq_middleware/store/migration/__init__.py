@@ -1,0 +1,1 @@
+"""Takes what earlier releases have stored to the current format. No other code knows format 1."""

@@ -1,0 +1,76 @@
+"""The records that workers and senders give to the scripts."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from ..core.rules import microseconds
+from .format import Key
+from .replies import Claim
+
+#: How a claim ends. wake.lua explains the values.
+ClaimEnding: TypeAlias = Literal["done", "dead", "expired", "unreadable", "return", "aside"]
+#: Why a job snoozes. snooze.lua explains the values.
+SnoozeCause: TypeAlias = Literal["snooze", "retry_after", "backoff", "other"]
+
+
+class Arrival(NamedTuple):
+    """A job as a worker describes it to Redis. arrival.lua explains the fields."""
+
+    id: str
+    route: str
+    sent: int
+    claim: str
+    marks: str = ""
+    lifetime: float | None = None
+    code: str = Key.UNKNOWN_CODE
+    rank: str = "0 0 *"
+    send_rules: str = ""
+
+
+class Reception(NamedTuple):
+    """How a worker has received a message that its sender did not announce. announce.lua explains the fields."""
+
+    sent: int
+    received: int
+    replayed: int | None
+
+
+class EndedClaim(NamedTuple):
+    claim: Claim
+    ending: ClaimEnding = "done"
+    #: How long the job had its thread, or 0 if that is not known.
+    seconds: float = 0
+
+    def encode(self) -> str:
+        claim, ending, seconds = self
+        return f'{{"id":"{claim.id}","token":"{claim.token}","ending":"{ending}","run_time":{microseconds(seconds)}}}'
+
+
+class LateStart(NamedTuple):
+    """A job that started later than Redis counted it.
+
+    A worker cannot read Redis's clock, so it gives two upper bounds for the time of the start.
+    """
+
+    granted_at: int
+    #: The bound that counts from the grant. It is too late by the time that the request took to reach Redis.
+    by_grant: int
+    #: The bound that counts from this report, and so is negative. It is too late by the report's time to reach Redis.
+    from_now: int
+
+
+class RegisteredActor(NamedTuple):
+    id: str
+    code: str
+    #: An encoded `ActorOutline`.
+    outline: str
+
+
+class CheckIn(NamedTuple):
+    """What a worker says about itself. check_in.lua explains the fields."""
+
+    served: str
+    version: str
+    span: float
+    heard: str
+    interrupted: list[str]
+    report: dict[str, object]
