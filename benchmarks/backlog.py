@@ -12,11 +12,11 @@ from dq_middleware.core.job import Job
 from dq_middleware.core.message_options import SENT
 from dq_middleware.middleware import app_of
 from dq_middleware.store.format import Mark
-from dq_middleware.store.ids import job_id, route_id
+from dq_middleware.store.ids import ANY_BROKER, job_id, route_id
 from dq_middleware.store.operations import Store
-from dq_middleware.store.requests import Arrival
 from dq_middleware.store.paging import batches
 from dq_middleware.store.payload import pack
+from dq_middleware.store.requests import Arrival
 from dq_middleware.store.scripts import script
 
 from .rig import Rig
@@ -26,7 +26,7 @@ _TIME_ON_THE_BROKER = 1_000_000
 # What `Store` gets in place of each script's reply.
 _REPLIES = {
     "worker/admit": b'{"verdict": "wait"}',
-    "worker/join": b"joined",
+    "worker/enter": b"entered",
     "worker/release": [b"{}"],
     "worker/wake": [b'{"now": "0"}'],
 }
@@ -45,7 +45,7 @@ class Backlog:
     def __init__(self, rig: Rig, job: str) -> None:
         app = app_of(rig.app.broker)
         self.message_bytes = 0
-        self.spec, self.route = app.actors[job], route_id("default", job)
+        self.spec, self.route = app.actors[job], route_id(ANY_BROKER, "default", job)
         connection = SimpleNamespace(run=self._queue_call, held_up_at=0.0, clock=None, client=rig.redis)
         self.store = Store(connection, "benchmark", 600, 2_000_000)
         self._root, self._rig = app.connection.root, rig
@@ -95,11 +95,11 @@ class Backlog:
         return replies
 
     def waiting(self) -> int:
-        return self._rig.redis.hlen(f"{self._root}v1:room:jobs")
+        return self._rig.redis.hlen(f"{self._root}v2:jobs")
 
     def _queue_call(self, name: str, **arguments: object) -> object:
         self._calls += 1
-        common = {"caller": "benchmark", "call_number": self._calls, "clock": self._clock, "overfills": False}
+        common = {"link": "benchmark", "call_number": self._calls, "clock": self._clock, "overfills": False}
         encoded = script(name).encode(arguments | common)
         self._batch.append(hiredis.pack_command(("EVALSHA", script(name).sha, 1, self._root, *encoded)))
         return _REPLIES[name]

@@ -80,7 +80,7 @@ def many_controls(_: object) -> Figures:
         figures = {"set": (time.perf_counter() - began) / _CUSTOMERS * 1000, "status": _milliseconds(control.status)}
 
         def run(has_controls: bool) -> tuple[float, float]:
-            hidden = [] if has_controls else [f"{{dq:dramatiq}}:v1:{name}" for name in ("controls", "room:patterns")]
+            hidden = [] if has_controls else [f"{{dq:dramatiq}}:v2:{name}" for name in ("controls", "pattern-lengths")]
             for key in hidden:
                 rig.redis.rename(key, f"hidden:{key}")
             measured = speed_on(rig, "by_customer", 8000)

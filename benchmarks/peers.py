@@ -103,7 +103,7 @@ def speed_on(rig: Rig, job: str, count: int) -> tuple[float, float]:
     for most_left in (count * 0.95, count * 0.05, 0):
         rig.wait_until(lambda most_left=most_left: rig.unfinished(job) <= most_left)
         marks.append((rig.unfinished(job), time.monotonic()))
-    if rig.redis.keys("*.XQ") or rig.redis.keys("*:room:jobs") or (job == "empty" and rig.calls("time") > count / 100):
+    if rig.redis.keys("*.XQ") or rig.redis.keys("*:jobs") or (job == "empty" and rig.calls("time") > count / 100):
         raise RuntimeError(f"Jobs of {job!r} failed, waited or called Redis")
     return (marks[0][0] - marks[1][0]) / (marks[1][1] - marks[0][1]), (rig.redis_cpu() - cpu) / count * 1e6
 

@@ -141,7 +141,7 @@ class Rig:
     def unfinished(self, job: str) -> int:
         if self.contender == BULLMQ:
             return self.redis.llen(f"bull:{job}:wait")
-        return self.redis.hlen("{dq:dramatiq}:v1:room:jobs" if self.contender == FAIR else "dramatiq:default.msgs")
+        return self.redis.hlen("{dq:dramatiq}:v2:jobs" if self.contender == FAIR else "dramatiq:default.msgs")
 
     def calls(self, command: str) -> int:
         return self.redis.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)

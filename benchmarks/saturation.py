@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from dq_middleware.core.rules import settlement
 from dq_middleware.store.ids import split_route
-from dq_middleware.store.requests import EndedClaim
 from dq_middleware.store.replies import decode_admission, decode_woken
+from dq_middleware.store.requests import EndedClaim
 
 from .backlog import Backlog, now
 from .peers import Figures

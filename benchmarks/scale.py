@@ -104,6 +104,6 @@ def daily_limit(size: int) -> Figures:
     with Rig() as rig:
         began = now() - _DAY
         Backlog(rig, "daily").admit(((n,), began + n * (_DAY // size)) for n in range(size))
-        (log,) = rig.redis.keys("*:v1:r[0-9]*")
+        (log,) = rig.redis.keys("*:v2:r[0-9]*")
         kilobytes = rig.redis.memory_usage(log, samples=0) / 1000
         return {"kilobytes": kilobytes, "longest script": rig.longest_script_milliseconds()}

@@ -58,4 +58,4 @@ def test_what_a_change_touches(old, new, actor, part):
     changed = [name for name in before if before[name] != after[name]]
 
     assert changed == [actor] * bool(actor)
-    assert [before[name][:4] != after[name][:4] for name in changed] == [part == "keys"] * bool(actor)
+    assert [before[name][4:8] != after[name][4:8] for name in changed] == [part == "keys"] * bool(actor)

@@ -9,13 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from dq_middleware.store.scripts import _read, script
+from dq_middleware.store.scripts import script
 
 ROOT = Path(__file__).parents[1]
 LUA = ROOT / "dq_middleware" / "store" / "lua"
-SCRIPTS = sorted(
-    f"{path.parent.name}/{path.stem}" for folder in ("worker", "admin") for path in LUA.glob(f"{folder}/*")
-)
+FOLDERS = {"worker": LUA / "worker", "admin": LUA / "admin", "migration": LUA.parent / "migration" / "lua"}
+SCRIPTS = sorted(f"{name}/{path.stem}" for name, folder in FOLDERS.items() for path in folder.glob("*.lua"))
 
 COOLDOWN_LAYER = """
 from dataclasses import dataclass
@@ -32,30 +31,32 @@ class Cooldown(BlockingGuard):
     key: Key = None
 
     def _rule(self):
-        return self._blocking_rule(COOLDOWN, span=microseconds(self.seconds))
+        return self._blocking_rule(COOLDOWN, window=microseconds(self.seconds))
 """
 COOLDOWN_LUA = """
 local cooldown = {keeps_order = true}
 
-function cooldown.check(guard)
-  local ends = tonumber(call('GET', guard.state)) or 0
-  if ends > now then return ends end
+function cooldown.check(ctx, guard)
+  local ends = tonumber(ctx:call('GET', guard.resource)) or 0
+  if ends > ctx.now then return ends end
 end
 
-function cooldown.take(guard)
-  call('SET', guard.state, int(now + guard.span), 'PX', ttl(guard.span))
+function cooldown.take(ctx, guard)
+  ctx:call('SET', guard.resource, string.format('%d', ctx.now + guard.window), 'PX', ctx:ttl(guard.window))
   return 'start'
 end
 
-function cooldown.settle(guard)
-  call('DEL', guard.state)
-  notify(guard)
+function cooldown.settle(ctx, guard)
+  ctx:call('DEL', guard.resource)
+  table.insert(ctx.freed, guard.resource)
 end
 
-function cooldown.describe(guard, row)
-  local ends = cooldown.check(guard)
-  if ends then row.state, row.room_in = 'full', seconds_until(ends) end
+function cooldown.describe(ctx, guard, row)
+  local ends = cooldown.check(ctx, guard)
+  if ends then row.state, row.room_in = 'full', ctx:seconds_until(ends) end
 end
+
+return cooldown
 """
 COOLDOWN_APP = """
 import dramatiq
@@ -106,8 +107,8 @@ def run_beside(copy, *command):
 
 def test_a_guard_is_one_python_file_one_lua_file_and_one_line(copy):
     append(copy / "layers" / "cooldown.py", COOLDOWN_LAYER)
-    append(copy / "store" / "lua" / "guards" / "cooldown.lua", COOLDOWN_LUA)
-    append(copy / "core" / "kinds.py", 'COOLDOWN = _register("k", Kind("cooldown"))\n')
+    append(copy / "store" / "lua" / "lib" / "kinds" / "cooldown.lua", COOLDOWN_LUA)
+    append(copy / "core" / "kinds.py", 'COOLDOWN = _register("k", Kind("cooldown", ("window", "max_wait")))\n')
     done = run_beside(copy, "-c", COOLDOWN_APP)
 
     assert done.stdout.splitlines() == [
@@ -134,43 +135,39 @@ def test_lint_refuses_an_import_that_points_up_even_for_typing(copy, module, lin
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_script_reads_by_name_each_argument_that_it_declares(name):
-    declarations, text = script(name).source.partition("\n")[0], _read(name, set())
+    before, declarations, after = re.split(r"(?m)^(local args = .*)$", script(name).source)
 
-    assert "ARGV" not in text
-    assert set(re.findall(r"(\w+) = ", declarations)) - {"args"} <= set(re.findall(r"\bargs\.(\w+)", text))
-
-
-@pytest.mark.parametrize("name", SCRIPTS)
-def test_a_script_defines_each_function_before_it_is_called(name):
-    """Lua would fail only on the path that makes the call, which may be a rare one."""
-    code = re.sub(r"--.*", "", script(name).source)
-
-    for function in re.findall(r"^local function (\w+)", _read(name, set()), re.MULTILINE):
-        first = re.search(rf"(function )?lib\.{function}\b", code)
-        assert first is None or f"function lib.{function}(" in code, function
+    assert "ARGV" not in before + after
+    assert set(re.findall(r"(\w+) = [^,{]*ARGV", declarations)) <= set(re.findall(r"\bargs\.(\w+)", before + after))
 
 
-def test_a_script_builds_a_function_only_where_it_may_be_called():
-    quick, _, slow = script("worker/release").source.partition("if not earlier and lib.is_quiet(")
+def test_every_module_is_in_a_script_as_it_is_written():
+    sources = "".join(script(name).source for name in SCRIPTS)
+    modules = {path: re.sub(r"(?m)^ *--.*\n", "", path.read_text()) for path in LUA.glob("lib/*/*.lua")}
 
-    assert "function rate.settle(" in quick
-    assert "function rate.check(" not in quick
-    assert "function rate.check(" in slow
-    assert "function rate.describe(" not in script("worker/wake").source
+    assert [path.name for path, text in modules.items() if text not in sources] == []
+
+
+def test_a_script_has_only_the_modules_that_it_may_require():
+    assert "function rate.check(" in script("worker/admit").source
+    assert "function rate.check(" not in script("worker/record").source
+    assert "function turns.wake(" not in script("worker/admit").source
+
+
+def test_only_the_migration_knows_format_1():
+    files = [path for kind in ("py", "lua") for path in (ROOT / "dq_middleware").rglob(f"*.{kind}")]
+
+    assert {path.relative_to(LUA.parent).parts[0] for path in files if "v1:" in path.read_text()} == {"migration"}
+
+
+def test_only_one_function_takes_a_job_out_of_the_waiting_room():
+    callers = [path.name for path in LUA.rglob("*.lua") if re.search(r"(?<!function )jobs\.delete\(", path.read_text())]
+
+    assert callers == ["life.lua"]
 
 
 @pytest.mark.parametrize(("arguments", "named"), [({}, "span"), ({"span": 1, "spam": 1}, "spam")])
 def test_a_missing_or_unknown_argument_is_named(arguments, named):
-    base = {"caller": "a", "call_number": 1, "clock": None, "overfills": False}
+    base = {"link": "a", "call_number": 1, "clock": None, "overfills": False}
     with pytest.raises(TypeError, match=named):
         script("worker/hold").encode(base | {"starts": [], "id": "", "number": 1, "earlier_start": 0} | arguments)
-
-
-@pytest.mark.parametrize("name", SCRIPTS)
-def test_no_variable_has_a_functions_name(name):
-    """The loader would take each use of it for the function."""
-    code = re.sub(r"--.*", "", _read(name, set()))
-    declarations = re.findall(r"local (?!function)([\w, ]+)|function[\w. ]*\((.*?)\)|for ([\w, ]+?) (?:in|=) ", code)
-    variables = set(re.findall(r"\w+", " ".join(map(" ".join, declarations))))
-
-    assert variables & set(re.findall(r"^local function (\w+)", code, re.MULTILINE)) == set()

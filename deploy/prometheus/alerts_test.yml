@@ -42,6 +42,23 @@ tests:
               summary: Workers cannot use Redis, so guarded jobs do not run.
               runbook: docs/runbook.md#dqstoreunavailable
 
+  - name: a migration that an older worker holds up, and one that is soon done
+    interval: 1m
+    input_series:
+      - series: dq_migration_pending{namespace="a"}
+        values: 1x20
+      - series: dq_migration_pending{namespace="b"}
+        values: 1x5 0x15
+    alert_rule_test:
+      - {alertname: DqMigrationPending, eval_time: 9m}
+      - alertname: DqMigrationPending
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: a}
+            exp_annotations:
+              summary: Guarded jobs wait for a migration, which begins once every worker of the earlier release has stopped.
+              runbook: docs/runbook.md#dqmigrationpending
+
   - name: one worker of two has no broker
     interval: 1m
     input_series:

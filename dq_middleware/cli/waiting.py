@@ -129,6 +129,9 @@ def requeue(
     tenant: TenantOption = None,
     queue: QueueOption = None,
     everything: Annotated[bool, typer.Option("--all", help="Select all waiting jobs. This is the default.")] = False,
+    any_broker: Annotated[
+        bool, typer.Option("--any-broker", help="Also send the jobs of other brokers, as after replacing a broker.")
+    ] = False,
     yes: Yes = False,
     reason: Reason = "",
     as_json: Json = False,
@@ -142,7 +145,7 @@ def requeue(
     control = control_of(context)
     question = _Question("Send", selection, f" back to the broker, {control.broker}?", yes)
     tally = control.waiting_requeue(
-        key=key, actor=actor, tenant=tenant, queue=queue, reason=reason, confirm=question.ask
+        key=key, actor=actor, tenant=tenant, queue=queue, any_broker=any_broker, reason=reason, confirm=question.ask
     )
     question.report(tally, "requeued", as_json)
 

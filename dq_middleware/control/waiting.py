@@ -169,19 +169,21 @@ class WaitingCommands(Commands):
         actor: str | None = None,
         tenant: str | int | None = None,
         queue: str | None = None,
+        any_broker: bool = False,
         reason: str = "",
         confirm: Confirm[int] = None,
     ) -> Tally:
         """Sends waiting jobs back to the broker, oldest first. With no filter, it sends all of them.
 
-        Use it before a rollback. A worker that does not have this package runs the jobs without any limit. The jobs
-        of another app, which has its own broker, are left alone.
+        Use it before a rollback. A worker that does not have this package runs the jobs without any limit.
 
         Args:
             key: Only the jobs that have a guard on this key.
             actor: Only the jobs of this actor.
             tenant: Only the jobs of this tenant.
             queue: Only the jobs on this queue.
+            any_broker: Also send the jobs that were sent for another broker, as after that broker has been replaced.
+                By default they are left alone, since they may be another app's.
             reason: A note for the action log.
             confirm: Called with the number of jobs before anything changes. It can raise an exception to stop the
                 change.
@@ -190,7 +192,7 @@ class WaitingCommands(Commands):
             How many jobs were sent (`done`), had started (`running`), or could not be decoded (`unreadable`).
 
         Raises:
-            ConfigurationError: The broker is not known, or the jobs' workers use another kind of broker.
+            ConfigurationError: The broker is not known, or all the jobs were sent for another broker.
         """
         directory = self._look()
         selection, adapter = _selection(key, actor, tenant, queue), self._location.adapter(directory.settings)
@@ -203,8 +205,8 @@ class WaitingCommands(Commands):
                     f"The workers of {name!r} have a {outline.broker} broker, and not {adapter.describe()}. "
                     "Choose the jobs of one broker, or give the broker's URL (--broker-url)."
                 )
-        others = self._brokers_of_other_apps(directory, adapter) if jobs else set()
-        jobs = [job for job in jobs if split_route(job.route).broker not in others]
+        if jobs and not any_broker:
+            jobs = self._jobs_of_broker(directory, adapter, jobs)
         if not _is_confirmed(len(jobs), confirm):
             return Tally()
         subject = described(key=key, actor=actor, tenant=tenant, queue=queue, to=adapter.describe())
@@ -213,12 +215,19 @@ class WaitingCommands(Commands):
             change.result = f"{counts['requeued']:,} requeued"
         return _tally(counts, "requeued")
 
-    def _brokers_of_other_apps(self, directory: Directory, adapter: BrokerAdapter) -> set[str]:
-        """A broker that was chosen also takes the jobs of any broker that no worker uses, since it may replace that."""
+    def _jobs_of_broker(self, directory: Directory, adapter: BrokerAdapter, jobs: list[Found]) -> list[Found]:
         brokers = BrokerIds(directory.connection, adapter)
         brokers.look()
-        others = (each for each in brokers.known if each.id not in brokers.served)
-        return {each.id for each in others if each.unused_for < 0 or not self._location.is_broker_chosen}
+        others = {each.id for each in brokers.known} - {*brokers.served}
+        # A namespace with one app is moving to a new broker.
+        if self._location.is_broker_chosen and len(others) == len(brokers.known) == 1:
+            return jobs
+        if own := [job for job in jobs if split_route(job.route).broker not in others]:
+            return own
+        raise ConfigurationError(
+            f"The waiting jobs were sent for another broker than {adapter.describe()}, and may be another app's. "
+            "If this broker has replaced that one, give --any-broker."
+        )
 
     def _checked_target(self, directory: Directory, actor: str | None, queue: str | None) -> str | None:
         """Checks the destination and returns its queue. Jobs moved to a name that no worker has would never run."""

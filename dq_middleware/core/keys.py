@@ -102,13 +102,16 @@ def arguments_key(job: Job) -> str:
     """
     try:
         arguments = {name: _normalised(value, set()) for name, value in job.arguments.items()}
-        text = _as_json(arguments) + _as_json(_follow_ups(job.message.options))
-        digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
-        return stored_key(f"{job.name}:{digest}")
+        return hashed_arguments(job.name, _as_json(arguments), job.message.options)
     except RecursionError:
         raise InvalidJobError(f"The arguments of {job.name!r} cannot be made into a key: {_NO_STACK}") from None
     except ValueError as error:
         raise InvalidJobError(f"The arguments of {job.name!r} cannot be made into a key: {error}") from error
+
+
+def hashed_arguments(actor: str, arguments_json: str, options: Mapping[str, Any]) -> str:
+    text = arguments_json + _as_json(_follow_ups(options))
+    return stored_key(f"{actor}:{hashlib.blake2b(text.encode(errors='surrogatepass'), digest_size=16).hexdigest()}")
 
 
 def _follow_ups(options: Mapping[str, Any]) -> list[object]:

@@ -51,6 +51,7 @@ OF_NAMESPACE = {
     "dq_held_order_keys": Family("gauge", (), "InOrder keys that a dead letter holds up."),
     "dq_actor_paused": Family("gauge", ("actor",), "1 if an operator has paused the actor."),
     "dq_paused_keys": Family("gauge", (), "Keys, patterns and tenants that an operator has paused."),
+    "dq_migration_pending": Family("gauge", (), "1 while jobs with guards wait for the migration of the stored data."),
     "dq_limit_overrides": Family("gauge", (), "Limits that an operator has overridden."),
     "dq_ready_messages": Family("gauge", ("queue",), "Messages on the broker that no worker has fetched."),
     "dq_delayed_messages": Family("gauge", ("queue",), "Delayed messages and retries on the broker."),

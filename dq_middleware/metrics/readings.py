@@ -7,6 +7,7 @@ from concurrent.futures import Future, wait
 
 from ..adapters.broker import BrokerAdapter
 from ..core.acquiring import CALLER
+from ..core.errors import MigrationPendingError
 from ..core.logs import logger
 from ..execution.actor_spec import ActorSpec
 from ..store.admin.gauges import read_gauges
@@ -46,8 +47,12 @@ class Reading:
 def store_gauges(store: Store, actors: Mapping[str, ActorSpec]) -> Gauges:
     if not store.has_redis:
         return {}
-    gauges = read_gauges(store.connection)
+    try:
+        gauges = read_gauges(store.connection)
+    except MigrationPendingError:
+        return {("dq_migration_pending",): 1}
     values: Gauges = {
+        ("dq_migration_pending",): 0,
         ("dq_tripped_throttles",): gauges.tripped_throttles,
         ("dq_held_order_keys",): gauges.blocked_orders,
         ("dq_paused_keys",): gauges.paused_keys,

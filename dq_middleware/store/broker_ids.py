@@ -106,10 +106,8 @@ class BrokerIds:
         return {new} if broker.put_marks([new]) else set()
 
     def _own_addresses(self) -> set[str]:
-        return {
-            self._address,
-            *(each for own in self.known if own.id in self._marked for each in own.addresses.split()),
-        }
+        marked = (each for each in self.known if each.id in self._marked)
+        return {self._address, *(address for each in marked for address in each.addresses.split())}
 
     def _at_own_addresses(self) -> list[KnownBroker]:
         addresses = self._own_addresses()

@@ -112,9 +112,8 @@ def _modules_in(folder: str) -> list[str]:
 def _module(name: str) -> str:
     folder, _, last = name.partition(".")
     if folder == "traits":
-        return (
-            f"return {_literal({field: value for field, value in kinds.KINDS[last]._asdict().items() if value != 0})}\n"
-        )
+        traits = {field: value for field, value in kinds.KINDS[last]._asdict().items() if value is not False}
+        return f"return {_literal(traits)}\n"
     if folder != "constants":
         return _file(name.replace(".", "/"), "lib/").read_text(encoding="utf-8")
     values = {each: value for each, value in vars(_CONSTANTS[last]).items() if each.isupper() and each != "KINDS"}

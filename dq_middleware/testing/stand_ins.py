@@ -23,6 +23,7 @@ from ..layers.timeout import Timeout
 from ..quotas.permit_keeper import PermitKeeper
 from ..quotas.process_quotas import ProcessQuotas
 from ..store.admin import notices
+from ..store.admin.directory import Directory
 from ..store.connection import Connection
 from ..worker.process import WorkerProcess
 from .clocked_background import ClockedBackground
@@ -62,6 +63,12 @@ def ignore_real_time(worker: WorkerProcess, exits: ExitStack) -> None:
     # The clock jumps, and the worker must not then look dead. So it does not report what it serves or does.
     exits.enter_context(patch.object(worker.notices, "_lifetime", 0))
     exits.enter_context(patch.object(worker.notices._activity, "report", dict))
+    is_unserved, own = Directory.is_unserved, worker.notices._store.connection
+    exits.enter_context(
+        patch.object(
+            Directory, "is_unserved", lambda self, route: self.connection is not own and is_unserved(self, route)
+        )
+    )
 
 
 def check_in_on_notice(own: Connection, check_in: Callable[[], None], exits: ExitStack) -> None:

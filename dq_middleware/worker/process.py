@@ -12,7 +12,7 @@ from ..adapters.broker import BrokerAdapter
 from ..adapters.other_middleware import ThreadHooks
 from ..adapters.worker import quieten_reconnects, worker_imports
 from ..core.acquiring import Quotas
-from ..core.errors import ConfigurationError, NewerFormatError, ScriptError, StoreError
+from ..core.errors import ConfigurationError, MigrationPendingError, NewerFormatError, ScriptError, StoreError
 from ..core.events import Events
 from ..core.outcome import State
 from ..core.settings import Settings
@@ -40,6 +40,7 @@ from .dispatcher import Dispatcher
 from .handover import WorkerThreads
 from .history import History
 from .lease_renewer import LeaseRenewer
+from .migrator import Migrator
 from .notices import Notices
 from .pending_writes import PendingWrites
 from .poller import Poller
@@ -81,6 +82,7 @@ class WorkerProcess:
         )  # fmt: skip
         repairer = Repairer(store)
         self.notices = notices = Notices(store, self.routes, cancellations, activity, repairer.repair_soon)
+        self._migrator = Migrator(store, actors, notices.obey)
         self.history = History(store, settings, broker.dead_letter_seconds)
         gate = SuspectGate(lambda: worker.load()[0] + len(threads.left_behind - threads.stuck))
         self.dispatcher = dispatcher = Dispatcher(
@@ -107,7 +109,8 @@ class WorkerProcess:
 
         self._loops = [pending.loop]
         if store.has_redis:
-            self._loops += [renewer.loop, self._poller.loop, self.history.loop, notices.loop, repairer.loop]
+            self._loops += [renewer.loop, self._poller.loop, self.history.loop, notices.loop]
+            self._loops += [repairer.loop, self._migrator.loop]
             if self._custody:
                 self._loops.append(self._custody.loop)
 
@@ -124,8 +127,7 @@ class WorkerProcess:
             self._renewer.companion.start()
             self._store.brokers.start_worker()
             try:
-                self.routes.register()
-                self.notices.check_in()
+                self._introduce()
             except NewerFormatError as error:
                 raise ConfigurationError(str(error)) from None
             except (StoreError, ScriptError) as error:
@@ -149,6 +151,14 @@ class WorkerProcess:
                 with suppress(StoreError, ScriptError), self._store.tracking_outages():
                     self.notices.check_out()
             self._store.connection.close()
+
+    def _introduce(self) -> None:
+        """Registers, and learns which actors are paused before any job is taken."""
+        try:
+            self.routes.register()
+            self.notices.check_in()
+        except MigrationPendingError:
+            self._migrator.look()
 
     def _describe_broker(self) -> None:
         """Tells the store what it must know about the broker."""

@@ -49,10 +49,6 @@ class Repairer:
         result = verify(self._store.connection, repair=True, between_calls=make_way)
         task.finish("needs-repair", rest_seconds=_REST_SECONDS if result.left else 0)
         if result.left:
-            logger.error(
-                "A repair has left %d problems in the data in Redis. Run `dqm verify`.", result.left
-            )
+            logger.error("A repair has left %d problems in the data in Redis. Run `dqm verify`.", result.left)
         elif result.found:
-            logger.warning(
-                "Repaired %d problems in Redis, such as %r", result.found, str(result.problems[0])
-            )
+            logger.warning("Repaired %d problems in Redis, such as %r", result.found, str(result.problems[0]))

@@ -82,12 +82,7 @@ class ServedRoutes:
 
     def _register_actors(self, specs: list[ActorSpec], brokers: list[str]) -> None:
         for batch in batches(specs, _NAMES_PER_CALL):
-            actors = [
-                RegisteredActor(
-                    actor_id(spec.name), spec.code, spec.outline._replace(broker=self._broker_kind).encode()
-                )
-                for spec in batch
-            ]
+            actors = [RegisteredActor(actor_id(spec.name), spec.code, self._outline_of(spec)) for spec in batch]
             self._store.register([(actor_id(spec.name), spec.name) for spec in batch], actors, brokers, self._settings)
 
     def _outline_of(self, spec: ActorSpec) -> str:

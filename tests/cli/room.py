@@ -7,12 +7,15 @@ import dramatiq
 from dq_middleware.core.keys import stored_key
 from dq_middleware.core.rules import Rule, microseconds
 from dq_middleware.store.connection import Connection
-from dq_middleware.store.ids import actor_id, job_id, queue_id, route_id
+from dq_middleware.store.ids import ANY_BROKER, actor_id, job_id, queue_id, route_id
 from dq_middleware.store.operations import Store
-from dq_middleware.store.requests import Arrival
+from dq_middleware.store.outlines import ActorOutline
 from dq_middleware.store.payload import pack
+from dq_middleware.store.requests import Arrival, RegisteredActor
 
 from ..store.model import CODE, served
+
+OUTLINE = ActorOutline("default", [], True, "").encode()
 
 
 def rate(key, most, window=3600, cost=1, smooth=False):
@@ -31,15 +34,15 @@ class Room:
         self.env = {"DQ_REDIS_URL": server.url, "DQ_NAMESPACE": self.namespace}
         self.store = Store(Connection(server.client, self.namespace), "host:1", lease, 10**7)
         names = [(queue_id("default"), "default"), *((actor_id(actor), actor) for actor in actors)]
-        self.store.register(names, [(actor_id(actor), CODE, "fingerprint") for actor in actors], False)
-        self._served = served([route_id("default", actor) for actor in actors])
+        self.store.register(names, [RegisteredActor(actor_id(actor), CODE, OUTLINE) for actor in actors], [ANY_BROKER])
+        self._served = served([route_id(ANY_BROKER, "default", actor) for actor in actors])
         self._sent = self.store.now()
 
     def present(self, *rules, actor="job", args=(), message_id=None):
         """A job arrives at its guards, and runs for ever or waits. Gives its message id."""
         message = dramatiq.Message("default", actor, args, {}, {}, message_id or str(uuid.uuid4()))
         self._sent += 1
-        arrival = Arrival(job_id(message.message_id), route_id("default", actor), self._sent, "", code=CODE)
+        arrival = Arrival(job_id(message.message_id), route_id(ANY_BROKER, "default", actor), self._sent, "", code=CODE)
         self.store.admit(arrival, map(Rule.encode, rules), 0, pack(message.encode(), arrival.id), ())
         return message.message_id
 

@@ -99,7 +99,7 @@ def test_workers_are_told_at_once_that_a_job_can_go(redis_server, dqm, hold, lif
     room.present(rate("a", 5))
     assert room.wake() == []
     with redis_server.client.pubsub() as channel:
-        channel.subscribe(f"{room.store.connection.prefix}nudges")
+        channel.subscribe(f"{room.store.connection.prefix}notifications")
         channel.get_message(timeout=30)
         dqm(*lift)
         assert channel.get_message(timeout=30)["data"].endswith(b" 0")

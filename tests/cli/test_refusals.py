@@ -38,9 +38,9 @@ def test_a_wrong_place_or_a_newer_format_is_refused_and_nothing_is_written(redis
     assert address in error
     assert "hunter2" not in error
 
-    redis_server.client.set(f"{room.store.connection.root}format", "2 0")
+    redis_server.client.set(f"{room.store.connection.root}format", "3 0")
     keys = set(redis_server.client.keys(f"*{room.namespace}*"))
-    assert "is in format 2, and this release reads format 1" in dqm(*words, code=3).err
+    assert "is in format 3, and this release reads format 2" in dqm(*words, code=3).err
     assert set(redis_server.client.keys(f"*{room.namespace}*")) == keys
 
 

@@ -213,7 +213,7 @@ def test_a_limit_is_not_refused_where_a_function_could_give_its_key(dq, control)
     assert "at the moment" in control.set_limit("ledger", 9).warning
 
 
-def test_there_can_be_more_controls_than_the_first_release_allowed(dq, control):
+def test_there_can_be_hundreds_of_controls(dq, control):
     sync = job(RateLimited(1, 60, key="sync:{who}"))
     control.pause(key="sync:held*")
     for n in range(260):

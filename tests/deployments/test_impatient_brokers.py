@@ -70,7 +70,7 @@ def site(tmp_path, impatient_rabbit, redis_server):
 
 
 def copies(site):
-    return sum(map(int, site.redis.hvals(site.store_key("room:claimed"))))
+    return site.redis.zcard(site.store_key("claims"))
 
 
 def ready(site):
@@ -135,7 +135,7 @@ def test_a_stop_gives_copied_jobs_back_and_they_still_keep_their_order(site):
     assert (site.waiting(), copies(site), ready(site)) == (1, 0, 0)
     site.start(processes=1)
     site.wait_for("start", 2)
-    assert site.redis.zcard(site.store_key("room:orders")) == 1
+    assert site.redis.zcard(site.store_key("orders")) == 1
     site.open_gate("in order")
     site.wait_for("end", 2)
     site.wait_until_clean()

@@ -36,7 +36,7 @@ def replay_and_delete_dead_letters(site):
 def check_that_the_companion_connects(site):
     """It builds a client of its own from the app's."""
     caller = site.run_python("import ctypes\nwith UniqueJob('gil').acquire(): ctypes.PyDLL(None).sleep(600)")
-    site.wait_until(lambda: site.redis.exists(site.store_key("room:vouched")))
+    site.wait_until(lambda: site.redis.exists(site.store_key("vouched")))
     caller.kill()
 
 

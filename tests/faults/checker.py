@@ -23,6 +23,7 @@ PROMISES = {
     "cancel": "Jobs started after their cancel",
     "shares": "Tenants more than 3 points off their share",
     "leftover": "Keys and messages left at the end",
+    "unsound": "Problems that `dqm verify` found, after the last fault and at the end",
 }
 
 _DEAD = ("failed", ATTEMPTS)
@@ -79,6 +80,7 @@ class Checker:
 
     def __init__(self, sent, history, faults, dead, leftovers, lease, pauses=(), replayed=(), cancelled=()):
         self.sent, self.faults, self.dead, self.leftovers, self.lease = sent, faults, dead, leftovers, lease
+        self.problems = []
         self.pauses, self.replayed, self.cancelled = pauses, dict(replayed), dict(cancelled)
         self.turned_away = [entry for entry in history if entry.event in ("parked", "skipped", "refused")]
         self.numbers = {job.message_id: n for n, job in sent.items()}
@@ -265,6 +267,9 @@ class Checker:
             # The first jobs go by turns for a thread, since the limit has room for them all.
             if abs(starts[tenant] - starts.total() * weight / sum(WEIGHTS.values())) > 0.03 * starts.total() + 6:
                 yield f"{tenant}: {starts[tenant]} of {starts.total()} starts"
+
+    def _unsound(self):
+        return self.problems
 
     def _leftover(self):
         return self.leftovers

@@ -1,6 +1,5 @@
 import pytest
 
-from ..support.release import Release
 from .proxy import LossyProxy
 from .rig import Rig, durable_redis
 
@@ -33,8 +32,3 @@ def redis_rig(tmp_path, server):
 def proxy(server):
     with LossyProxy(server.port) as proxy:
         yield proxy
-
-
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    return Release(tmp_path_factory.mktemp("release"))

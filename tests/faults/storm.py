@@ -5,14 +5,17 @@ import random
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from functools import partial
+
+from dq_middleware.store.admin.verifying import verify
+from dq_middleware.store.connection import Connection
 
 from .interventions import Operator
 from .outages import REDIS_OUTAGES, rabbit_down
 from .rig import durable_redis
 from .sentinel import THROUGH_SENTINEL, SentinelServer
-from .workload import ALL_KINDS, ATTEMPTS, KINDS, SCHEDULED_KINDS, WEIGHTS
+from .workload import ALL_KINDS, ATTEMPTS, KINDS, WEIGHTS
 
 LEASE = 3
 HEARTBEAT_TIMEOUT = 3
@@ -29,13 +32,10 @@ else:
 
 
 class Storm:
-    """A seed fixes the jobs and the faults. What each fault meets is up to the scheduler.
+    """A seed fixes the jobs and the faults. What each fault meets is up to the scheduler."""
 
-    With a `release`, every other job is sent by its code, and one or two of the workers run it.
-    """
-
-    def __init__(self, rig, proxy, seed, *, restarts_rabbit, release=None):
-        self.rig, self.proxy, self.release = rig, proxy, release
+    def __init__(self, rig, proxy, seed, *, restarts_rabbit):
+        self.rig, self.proxy = rig, proxy
         self.struck = Counter()
         self._jobs, self._chance = random.Random(f"jobs {seed}"), random.Random(f"faults {seed}")
         self._sender = ThreadPoolExecutor(4)
@@ -58,20 +58,16 @@ class Storm:
         self._sentinel = rig.helpers.enter_context(SentinelServer(rig.folder / "sentinel", rig.server))
         through_sentinel = THROUGH_SENTINEL.format(port=self._sentinel.port, timeout=1, lease=LEASE)
         setup = SETUP.format(lease=LEASE, through_sentinel=through_sentinel)
-        kinds = tuple(name for name in ALL_KINDS if not (release and name in SCHEDULED_KINDS))
-        rig.deploy(lease=LEASE, heartbeat_timeout=HEARTBEAT_TIMEOUT, kinds=kinds, setup=setup)
+        rig.deploy(lease=LEASE, heartbeat_timeout=HEARTBEAT_TIMEOUT, kinds=tuple(ALL_KINDS), setup=setup)
         self._operator = Operator(rig, self._chance)
-        if not release:
-            self._faults |= {"dead letters retried": self._operator.replay, "jobs cancelled": self._operator.cancel}
-        self._senders = [None, rig.helpers.enter_context(release.sender(rig)).enqueue] if release else [None]
-        self._is_old = [itertools.cycle([True, False]), itertools.repeat(True), itertools.repeat(False)]
+        self._faults |= {"dead letters retried": self._operator.replay, "jobs cancelled": self._operator.cancel}
         self._refusing = itertools.cycle(name for name, kind in ALL_KINDS.items() if kind.refuses)
 
     def run(self, jobs, faults, progress=lambda text: None):
         """Every kind of fault comes once before any comes again. Returns the checker."""
         rig, deck = self.rig, []
         # A backlog that lasts through most of the faults.
-        for tenant, weight in () if self.release else WEIGHTS.items():
+        for tenant, weight in WEIGHTS.items():
             for _ in range(jobs // 40 * weight):
                 rig.send("fair", tenant=tenant)
         self._workers, batch = [self._start(place) for place in range(3)], -(-(jobs - len(rig.sent)) // faults)
@@ -85,10 +81,21 @@ class Storm:
                 list(sending)
                 progress(f"{len(rig.sent):,} jobs, {self.struck.total()} faults, {rig.waiting():,} waiting: {name}")
                 rig.wait_until(lambda: self._revive() and rig.waiting() - rig.waiting("fair") < 4 * batch, 300)
+        problems = self._verify()
         deadline = time.monotonic() + 120 + jobs / 200
         while self._revive() and not (checker := rig.drain(5)).is_finished() and time.monotonic() < deadline:
             progress(f"draining: {rig.waiting():,} waiting")
+        checker.problems = problems + self._verify()
         return checker
+
+    def _verify(self):
+        """A Redis that was killed may have kept half of a script's changes, and a worker then repairs them."""
+        rig = self.rig
+        run_id = rig.redis.info("server")["run_id"].encode()
+        rig.wait_until(lambda: self._revive() and rig.redis.get(rig.store_key("server-run")) == run_id, 120)
+        rig.wait_until(lambda: self._revive() and not rig.redis.exists(rig.store_key("needs-repair")), 120)
+        with closing(Connection(rig.redis, rig.namespace)) as connection:
+            return [str(problem) for problem in verify(connection, repair=False).problems]
 
     def _plan(self, count):
         """Lists of jobs, one a kind, so that a key's jobs are sent in order."""
@@ -97,7 +104,7 @@ class Storm:
         key = f"long-{chance.random()}"
         plan["long"] = [("locked", key, {"seconds": seconds}) for seconds in (LEASE * 1.2, 0)][: max(count, 0)]
         for _ in range(count - 2):
-            kind = chance.choice([*KINDS, *["ordered"] * (not self.release)])
+            kind = chance.choice([*KINDS, "ordered"])
             script = {"seconds": chance.choices([0, 0.01, 0.1], [70, 28, 2])[0]}
             if kind == "costly":
                 script["cost"] = chance.randint(1, 7)
@@ -110,15 +117,13 @@ class Storm:
         return plan.values()
 
     def _send(self, jobs):
-        for (kind, key, script), through in zip(jobs, itertools.cycle(self._senders)):
-            self.rig.send(kind, key, through=through, **script)
+        for kind, key, script in jobs:
+            self.rig.send(kind, key, **script)
 
     def _start(self, place, clock_shift=0):
         env = {"TEST_CLOCK_SHIFT": str(clock_shift)}
         if place == 0:
             env |= self.rig.redis_at(f"{self.proxy.url}?socket_timeout=1") | {"TEST_BEHIND_PROXY": "1"}
-        if self.release and next(self._is_old[place]):
-            env |= self.release.env(self.rig)
         worker = self.rig.start(env=env, wait=False)
         self.rig.wait_until(lambda: worker.pids() or worker.process.poll() is not None)
         return worker

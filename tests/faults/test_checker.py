@@ -53,7 +53,7 @@ def test_a_store_that_forgets_holders_starts_and_pending_keys_is_caught(redis_ri
 
 def test_a_store_that_forgets_waiting_jobs_is_caught(redis_rig):
     rig = redis_rig
-    rig.deploy(more=FORGETFUL.format(patterns=["room:jobs"]))
+    rig.deploy(more=FORGETFUL.format(patterns=["jobs"]))
     rig.start(threads=2)
     rig.send("locked", gate="first")
     rig.wait_for("start")
@@ -64,7 +64,7 @@ def test_a_store_that_forgets_waiting_jobs_is_caught(redis_rig):
 
     findings = rig.drain(seconds=1).findings()
     assert [line.split(":")[0] for line in findings["lost"]] == [f"job {forgotten}"]
-    assert rig.store_key("room:waiting") in findings["leftover"]
+    assert rig.store_key("waiting") in findings["leftover"]
 
 
 def test_a_store_whose_errors_spend_retries_is_caught(redis_rig):

@@ -186,8 +186,8 @@ def test_messages_that_cannot_be_decoded_are_set_aside_and_block_no_one(rig):
     rig.deploy()
     worker = rig.start()
     damaged = rig.queue_behind_lock("first")
-    ((job, record),) = rig.redis.hgetall(rig.store_key("room:jobs")).items()
-    rig.redis.hset(rig.store_key("room:jobs"), job, record.partition(b"\n")[0] + b"\n\xff in the room")
+    ((job, record),) = rig.redis.hgetall(rig.store_key("jobs")).items()
+    rig.redis.hset(rig.store_key("jobs"), job, b"\n".join([*record.split(b"\n")[:2], b"\xff in the room"]))
     rig.deliver(b"\xff on the queue")
     message_id = rig.sent[damaged].message_id
     rig.send("locked")

@@ -175,11 +175,11 @@ def test_a_lock_outlasts_a_jump_of_rediss_clock(site):
     jump = 29 * 86_400 * 1_000_000
     with site.app.lock.acquire():
         # Redis's clock cannot be set. To move the stored times back has the same effect.
-        for key in map(site.store_key, ("l:k", "held")):
+        for key in map(site.store_key, ("l:k", "leases")):
             (member,) = site.redis.zrange(key, 0, -1)
             site.redis.zincrby(key, -jump, member)
-        at, rest = site.redis.get(site.store_key("room:pulse")).decode().split(maxsplit=1)
-        site.redis.set(site.store_key("room:pulse"), f"{int(at) - jump} {rest}", keepttl=True)
+        at, rest = site.redis.get(site.store_key("pulse")).decode().split(maxsplit=1)
+        site.redis.set(site.store_key("pulse"), f"{int(at) - jump} {rest}", keepttl=True)
 
         with ThreadPoolExecutor(1) as other_thread, pytest.raises(LockHeldError):
             other_thread.submit(lambda: site.app.lock.acquire(timeout=0).__enter__()).result()
@@ -211,7 +211,7 @@ def test_nobody_vouches_for_a_process_that_is_stopped_or_dead(site, number):
     site.start(processes=1)
     caller = site.run_python("with lock.acquire(): busy('caller', 600)")
     site.wait_for("start")
-    site.wait_until(lambda: site.redis.exists(site.store_key("room:vouched")))
+    site.wait_until(lambda: site.redis.exists(site.store_key("vouched")))
     listing = ["ps", "-o", "pid=", "--ppid", str(caller.process.pid)]
     (companion,) = subprocess.run(listing, capture_output=True, text=True).stdout.split()
     # The process alone, and not its group.

@@ -167,7 +167,7 @@ def test_an_unreadable_record_switches_no_guard_off_and_is_logged_once(rig):
     rig.wait_for("start", n=rig.send("locked", gate="holder"))
     waiters = [rig.send("locked", seconds=0.05) for _ in range(5)]
     rig.wait_until_waiting(5)
-    rig.redis.hset(rig.store_key("room:jobs"), job_id(rig.sent.pop(waiters[0]).message_id), "garbage")
+    rig.redis.hset(rig.store_key("jobs"), job_id(rig.sent.pop(waiters[0]).message_id), "garbage")
     rig.open_gate("holder")
     rig.send_mix(3)
 
@@ -184,7 +184,7 @@ def test_a_waiting_message_that_cannot_be_decoded_frees_its_deduplicate_key(redi
     rig.wait_for("start")
     job = job_id(app.job.send("damaged").message_id)
     rig.wait_until_waiting(1)
-    rig.redis.hset(rig.store_key("room:jobs"), job, rig.redis.hget(rig.store_key("room:jobs"), job)[:-20])
+    rig.redis.hset(rig.store_key("jobs"), job, rig.redis.hget(rig.store_key("jobs"), job)[:-20])
     rig.open_gate("holder")
 
     rig.wait_until(lambda: rig.dead_letters() and not rig.leftovers())

@@ -143,6 +143,6 @@ def test_callers_still_get_their_turn_where_redis_forbids_channels(redis_rig):
     redis_rig.deploy(kinds=(), lease=600)
     with LEDGER.acquire():
         redis_rig.run_python("with UniqueJob('ledger').acquire(): note('start')")
-        redis_rig.wait_until(lambda: redis_rig.redis.exists(redis_rig.store_key("room:callers:l:ledger")))
+        redis_rig.wait_until(lambda: redis_rig.redis.exists(redis_rig.store_key("caller-queue:l:ledger")))
 
     redis_rig.wait_for("start")

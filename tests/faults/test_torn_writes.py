@@ -36,6 +36,8 @@ def test_half_a_script_holds_up_no_later_job(server, changes, route):
     redis = ClockedStore(server.client)
     job = kill_while_a_job_is_put_to_wait(server, redis, changes)
     server.start()
+    # A worker does this when it sees that Redis has restarted.
+    redis.problems(repair=True)
     deliver_again_and_restart(server, redis, job)
 
     later, started = [redis.arrival(route) for _ in range(2)], []
@@ -47,7 +49,8 @@ def test_half_a_script_holds_up_no_later_job(server, changes, route):
             redis.wake(0, claim=claim)
 
     assert [name for name in started if name != job.id] == [each.id for each in later]
-    assert not server.client.hexists(f"{redis.connection.prefix}room:waiting", route)
+    assert redis.problems() == []
+    assert not server.client.hexists(f"{redis.connection.prefix}waiting", route)
 
 
 @pytest.mark.parametrize("changes", CHANGES_WRITTEN)

@@ -75,14 +75,11 @@ REFUSING_KINDS = {
 }
 #: By tenant.
 WEIGHTS = {"light": 1, "heavy": 3}
-SCHEDULED_KINDS = {}
-# The first release runs this file too.
-if hasattr(dq_middleware, "InOrder"):
-    _fair = dq_middleware.FairShare("{tenant}", weight=lambda job: WEIGHTS[job.arguments["tenant"]])
-    SCHEDULED_KINDS = {
-        "ordered": Kind([dq_middleware.InOrder("{key}")], holders=1),
-        "fair": Kind([_fair, _rate(20)], rate=20),
-    }
+_fair = dq_middleware.FairShare("{tenant}", weight=lambda job: WEIGHTS[job.arguments["tenant"]])
+SCHEDULED_KINDS = {
+    "ordered": Kind([dq_middleware.InOrder("{key}")], holders=1),
+    "fair": Kind([_fair, _rate(20)], rate=20),
+}
 ALL_KINDS = KINDS | REFUSING_KINDS | SCHEDULED_KINDS
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ..support.release import Release
+from ..support.release import COMMITS, Release
 from ..support.servers import RedisServer
 from .steps import WITHOUT_THE_PACKAGE, run_steps
 
@@ -80,14 +80,22 @@ def test_changing_redis_carries_the_waiting_jobs_over(site, tmp_path):
         assert mails(site, 2) == [0, 1]
 
 
-def test_going_back_to_the_first_release_keeps_the_jobs_and_their_limit(redis_site, tmp_path_factory):
-    site, release = redis_site, Release(tmp_path_factory.mktemp("release"))
+@pytest.mark.parametrize("commit", COMMITS)
+def test_going_back_to_an_earlier_release_and_on_again_keeps_the_jobs(redis_site, tmp_path_factory, commit):
+    site, release = redis_site, Release(tmp_path_factory.mktemp("release"), commit)
     leave_five_waiting(site)
     run_steps(site, "Rolling back")
-    release.start(site, processes=1, threads=1)
-    site.wait_until(lambda: site.waiting() == 5)
-    release.dqm(site, "limit", "send_mail", "--max", "9")
-    assert mails(site, 6) == list(range(6))
+    site.redis.delete(f"{{dq:{site.namespace}}}:format")
+    old = release.start(site, processes=1, threads=1)
+    site.wait_until(lambda: "4 jobs waiting" in release.dqm(site, "status"))
+    old.stop()
+
+    site.start(processes=1, threads=1)
+    site.wait_until(lambda: site.waiting() == 4 and "migration is done" in site.logs())
+    # Both releases have counted one start.
+    site.dqm("limit", "send_mail", "--max", "5")
+    assert mails(site, 5) == list(range(5))
+    site.wait_until(lambda: site.waiting() == 1)
 
 
 def test_a_worker_without_the_middleware_runs_duplicates_and_leaks_their_key(site):

@@ -195,7 +195,7 @@ def test_a_job_without_an_order_goes_through_the_broker_in_an_outage(dq, monkeyp
 
     actor = actor_with([InOrder(own_key)], nothing)
     with monkeypatch.context() as outage:
-        outage.setattr(Store, "join", unreachable)
+        outage.setattr(Store, "enter", unreachable)
         message = actor.send()
         with pytest.raises(ConnectionError):
             actor.send("k")

@@ -8,7 +8,7 @@ from dq_middleware.core.kinds import RATE, SLOTS
 from dq_middleware.core.rules import Rule
 from dq_middleware.store.admin.gauges import read_gauges
 from dq_middleware.store.connection import Connection
-from dq_middleware.store.ids import actor_id, queue_id, route_id
+from dq_middleware.store.ids import ANY_BROKER, actor_id, queue_id, route_id
 from dq_middleware.store.operations import Store
 from dq_middleware.store.requests import Arrival
 
@@ -25,12 +25,12 @@ class Room:
         self.now = 1_700_000_000 * SECOND
         self.connection = Connection(server.client, namespace, lambda: self.now)
         self._store = Store(self.connection, "host:1", lease=10, max_waiting=10**6)
-        self._store.register([(queue_id("default"), "default"), (actor_id("mail"), "mail")], [], False)
+        self._store.register([(queue_id("default"), "default"), (actor_id("mail"), "mail")])
         self._sent = 0
 
     def send(self, count, rule_for):
         for number in range(self._sent, self._sent + count):
-            arrival = Arrival(f".{number}", route_id("default", "mail"), self.now + number, "")
+            arrival = Arrival(f".{number}", route_id(ANY_BROKER, "default", "mail"), self.now + number, "")
             self._store.admit(arrival, [rule_for(number).encode()], 0, b"message", [])
         self._sent += count
 

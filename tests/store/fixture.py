@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from dq_middleware import Control
+from dq_middleware.store.format import FORMAT
 
 from ..support.servers import RedisServer
 from ..support.site import Site
@@ -49,7 +50,7 @@ _READ = {
     b"zset": (
         "ZADD",
         lambda client, key: [
-            part for member, score in client.zrange(key, 0, -1, withscores=True) for part in (b"%d" % score, member)
+            part for member, score in client.zrange(key, 0, -1, withscores=True) for part in (b"%r" % score, member)
         ],
     ),
 }
@@ -96,6 +97,11 @@ CONTROL_APP = """
 """
 
 
+def contents(client, key):
+    values = _READ[client.type(key)][1](client, key)
+    return sorted(zip(values[::2], values[1::2], strict=True)) if client.type(key) == b"hash" else values
+
+
 def path_of(version):
     return Path(__file__).with_name(f"format-{version}.json")
 
@@ -113,12 +119,23 @@ def restore(client, namespace, version):
     return recorded["time"]
 
 
-def _leave_what_the_console_shows(site):
-    sync = site.load(CONTROL_APP).sync
+def _leave_unfinished_jobs(site):
+    """What SCHEDULER_UNFINISHED lists, with locks, counts, a dead letter and a pause."""
+    app = site.load(SCHEDULER_APP, setup="broker = setup(lease=5)")
     worker = site.start(processes=1, env={"RECORDING": "1"})
-    for n in range(2):
-        sync.send("broken", n)
-    site.wait_until(lambda: any(step.failed for step in Control().activity()) and Control().dead_list().letters)
+    Control().pause(tenant="nobody", reason="a slip")
+    counts = {"rated": 4, "locked": 4, "slots": 2, "snoozed": 1, "broken": 3, "debounced": 2, "ordered": 3, "held": 2}
+    for name, numbers in {name: range(count) for name, count in counts.items()}.items() | {("fair", (0, 1, 2, 4))}:
+        for n in numbers:
+            getattr(app, name).send(n, PADDING if n == 3 else "")
+            if n < (2 if name == "rated" else 1) and name != "debounced":
+                site.wait_for("start", name=name, n=n)
+            if n == 0 and name in ("broken", "held"):
+                site.wait_until(lambda name=name: Control().dead_list(actor=name).letters)
+    app.delayed.send_with_options(args=[0], delay=5000)
+    site.open_gate("locked-0")
+    site.wait_for("start", name="locked", n=1)
+    site.wait_until(lambda: site.waiting() == 15)
     worker.kill()
 
 
@@ -133,14 +150,14 @@ def _portable(text, site):
 def record():
     with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as server:
         with Site(folder, server.url, server.url) as site:
-            _leave_what_the_console_shows(site)
+            _leave_unfinished_jobs(site)
         client, keys = server.client, []
         for key in sorted(client.scan_iter()):
             command, read = _READ[client.type(key)]
             texts = [_portable(each.decode("latin-1"), site) for each in (key, *read(client, key))]
             keys.append([client.ttl(key) > 0, command, *texts])
         seconds, microseconds = client.time()
-    with open(path_of(CONSOLE), "x") as file:
+    with open(path_of(FORMAT), "x") as file:
         lines = ",\n".join(map(json.dumps, keys))
         file.write(f'{{"time": {seconds * 10**6 + microseconds}, "keys": [\n{lines}\n]}}\n')
 

@@ -8,15 +8,16 @@ from hypothesis import HealthCheck, settings
 from dq_middleware.core.kinds import LOCK, RATE, SLOTS, THROTTLE
 from dq_middleware.core.placement import Placement
 from dq_middleware.core.rules import Rule, settlement
+from dq_middleware.store.admin.verifying import verify
 from dq_middleware.store.connection import Connection
-from dq_middleware.store.ids import route_id, split_route
+from dq_middleware.store.ids import ANY_BROKER, route_id, split_route
 from dq_middleware.store.operations import Store
 from dq_middleware.store.requests import Arrival, EndedClaim
 
 MILLISECOND, SECOND = 1000, 1_000_000
 LEASE = 10 * SECOND
-ROUTES = [route_id("queue", "first"), route_id("queue", "second")]
-CODE = "keyslims"
+ROUTES = [route_id(ANY_BROKER, "queue", "first"), route_id(ANY_BROKER, "queue", "second")]
+CODE = "rankkeyslims"
 
 
 def seeded(**options):
@@ -47,7 +48,7 @@ def throttle(key, most, seconds, action="f"):
 
 
 def served(routes, code=CODE):
-    return f" {' '.join(f'{queue} {actor}={code}' for queue, actor in map(split_route, routes))} "
+    return f" {' '.join(f'{broker}{queue} {actor}={code}' for broker, queue, actor in map(split_route, routes))} "
 
 
 class ClockedStore:
@@ -70,10 +71,10 @@ class ClockedStore:
     def admit(self, job, rules):
         return self.store.admit(job, [rule.encode() for rule in rules], 0, b"message", [])
 
-    def join(self, job, rules, tenant="*", weight=1, level=0, order="", delay=0):
+    def enter(self, job, rules, tenant="*", weight=1, level=0, order="", delay=0):
         placement = Placement(level, level, tenant, weight, order)
         job = job._replace(rank=placement.rank, marks="j")
-        return self.store.join(job, [rule.encode() for rule in rules], b"message", placement, delay)
+        return self.store.enter(job, [rule.encode() for rule in rules], b"message", placement, delay=delay)
 
     def wake(self, room, routes=ROUTES, claim=None, ending="done", settlements=()):
         return self.store.wake(served(routes), room, [EndedClaim(claim, ending)] if claim else [], settlements)
@@ -87,7 +88,10 @@ class ClockedStore:
         return woken, list(woken.findings)
 
     def waiting(self):
-        return sum(map(int, self.client.hvals(f"{self.connection.prefix}room:waiting")))
+        return sum(map(int, self.client.hvals(f"{self.connection.prefix}waiting")))
+
+    def problems(self, *, repair=False):
+        return list(map(str, verify(self.connection, repair=repair).problems))
 
     def keys(self):
         return list(self.client.scan_iter(f"{self.connection.root}*", count=10_000))

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -51,7 +51,7 @@ class Simulation:
         if job.order:
             self._orders[job.order].append(job)
         if job.tenant != "*" or job.level or job.order:
-            assert self._join(job, job.arrival, weight) == "joined"
+            assert self._enter(job, job.arrival, weight) == "entered"
         elif (answer := self.redis.admit(job.arrival, job.rules)).verdict == "run":
             self._start(job, answer.holder, None, None)
         else:
@@ -63,6 +63,7 @@ class Simulation:
         while True:
             due = min(self._wake_all(), self._running[0][0] if self._running else end, self.redis.now + LEASE // 3)
             if self.redis.now >= end:
+                assert self.redis.problems() == []
                 return
             self.redis.now = min(end, due, *([self.redis.now + 100 * MILLISECOND] * bool(self._idle_since)))
             self._renew()
@@ -76,8 +77,8 @@ class Simulation:
             self.run(5)
         raise AssertionError(f"These never start: {list(self.waiting.values())[:3]}")
 
-    def _join(self, job, arrival, weight=None, delay=0):
-        return self.redis.join(arrival, job.rules, job.tenant, weight, job.level, job.order and f"c{job.order}", delay)
+    def _enter(self, job, arrival, weight=None, delay=0):
+        return self.redis.enter(arrival, job.rules, job.tenant, weight, job.level, job.order, delay)
 
     def _wake_all(self):
         """Gives the time when a worker with a free thread is next to look."""
@@ -130,7 +131,7 @@ class Simulation:
             return claim and self._wake(worker, [EndedClaim(claim)])
         again = job.arrival._replace(claim=claim.token, marks=claim.marks)
         if step == "retry" and "j" in claim.marks:
-            assert self._join(job, again, delay=0.3) == "joined"
+            assert self._enter(job, again, delay=0.3) == "entered"
         else:
             self.redis.store.snooze(again, [guard.encode() for guard in job.rules], b"message", 0.3)
         job.away_until, self.waiting[job.arrival.id] = now + 300 * MILLISECOND, job
@@ -157,8 +158,8 @@ class Simulation:
         """Room may be saved for a job that would starve, and offered to a queue with no free thread for a time."""
         if not self._checks_idleness:
             return
-        lines = map(json.loads, self.redis.client.hvals(f"{self.redis.connection.prefix}room:lines"))
-        is_saving = any(line[9] and int(line[9].split()[0]) > self.redis.now for line in lines)
+        lines = b"".join(self.redis.client.hvals(f"{self.redis.connection.prefix}lines"))
+        is_saving = any(int(ends) > self.redis.now for ends in re.findall(rb'"ends":"(\d+)"', lines))
         idle = [job for job in self.waiting.values() if not is_saving and self._could_start(job)]
         self._idle_since = {job: self._idle_since.get(job, self.redis.now) for job in idle}
         is_offered = len(self.workers) > 1

@@ -3,7 +3,7 @@
 import pytest
 
 from dq_middleware.core.errors import StoreError
-from dq_middleware.store.admin.controls import read_controls
+from dq_middleware.store.admin.controls import read_controls, set_control
 from dq_middleware.store.admin.directory import Directory
 from dq_middleware.store.admin.gauges import read_gauges
 from dq_middleware.store.admin.survey import Survey
@@ -29,16 +29,18 @@ def fill(redis, rules, count, route=ROUTES[0]):
 
 
 def drain(redis):
-    """Gives the jobs that were woken, each with the second, and what was reported."""
+    """Gives the jobs that were woken, each with the second, and what was reported. It repairs as a worker would."""
     woken, reported = {}, []
     for second in range(1, 30):
         redis.now += SECOND
         reply = redis.wake(4)
-        reported += reply.set_aside
+        reported += [*reply.set_aside, *reply.errors]
         for claim in reply.claims:
             assert claim.payload == b"zmessage"
             woken[claim.id] = second
             reported += redis.wake(0, claim=claim, settlements=claim.unused_grant(1)).set_aside
+        if redis.client.delete(name(redis, "needs-repair")):
+            redis.problems(repair=True)
     return woken, reported
 
 
@@ -47,13 +49,13 @@ def name(redis, key):
 
 
 DAMAGE_TO_A_RECORD = {
-    "cut short": lambda header: header[:30],
-    "no JSON": lambda header: header[:-1] + b",]",
-    "unknown guard": lambda header: header.replace(b'["r"', b'["?"'),
-    "text for a number": lambda header: header.replace(b",1000,", b',"x",'),
-    "no such line": lambda header: header.replace(b" w0 ", b" g0 "),
-    "no such route": lambda header: b"?" + header[1:],
-    "not text": lambda header: header.replace(b'"a"', b'"\xff"'),
+    "cut short": lambda header, rules: (header[:30], rules),
+    "no JSON": lambda header, rules: (header, rules[:-1] + b",]"),
+    "unknown guard": lambda header, rules: (header, rules.replace(b'["r"', b'["?"')),
+    "text for a number": lambda header, rules: (header, rules.replace(b",1000,", b',"x",')),
+    "no such line": lambda header, rules: (header.replace(b'"w"', b'"g"'), rules),
+    "no such route": lambda header, rules: (header[:2] + b"?" + header[3:], rules),
+    "not text": lambda header, rules: (header, rules.replace(b'"a"', b'"\xff"')),
 }
 
 
@@ -61,23 +63,23 @@ DAMAGE_TO_A_RECORD = {
 @pytest.mark.parametrize("damage", DAMAGE_TO_A_RECORD)
 def test_a_job_with_a_damaged_record_goes_to_a_worker_with_its_message(redis, damage, position):
     jobs = fill(redis, RULES, 3)
-    header, newline, message = redis.client.hget(name(redis, "room:jobs"), jobs[position]).partition(b"\n")
-    damaged = DAMAGE_TO_A_RECORD[damage](header) + newline + message
-    redis.client.hset(name(redis, "room:jobs"), jobs[position], damaged)
+    header, rules, message = redis.client.hget(name(redis, "jobs"), jobs[position]).split(b"\n")
+    damaged = b"\n".join([*DAMAGE_TO_A_RECORD[damage](header, rules), message])
+    redis.client.hset(name(redis, "jobs"), jobs[position], damaged)
     jobs += fill(redis, OTHER, 1)
     woken, reported = drain(redis)
 
-    assert (sorted(woken), reported) == (jobs, [f"room:jobs {jobs[position]}"])
+    assert (sorted(woken), reported) == (jobs, [f"jobs {jobs[position]}"])
     assert redis.client.hvals(name(redis, "set-aside")) == [damaged]
     assert redis.keys_without_expiry() == []
 
 
 def test_a_record_with_nothing_left_is_only_set_aside(redis):
     first, *others = fill(redis, RULES, 3)
-    redis.client.hset(name(redis, "room:jobs"), first, b"\xff garbage")
+    redis.client.hset(name(redis, "jobs"), first, b"\xff garbage")
     woken, reported = drain(redis)
 
-    assert (sorted(woken), reported) == (others, [f"room:jobs {first}"])
+    assert (sorted(woken), reported) == (others, [f"jobs {first}"])
     assert redis.keys_without_expiry() == []
 
 
@@ -88,23 +90,25 @@ def test_a_record_with_nothing_left_is_only_set_aside(redis):
         ("RPUSH", "r1000000:a", ["garbage"]),
         ("SET", "l:b", ["text"]),
         ("SET", "t:c", ["garbage"]),
-        ("SET", "held", ["text"]),
+        ("SET", "leases", ["text"]),
         ("SET", "controls", ["text"]),
-        ("SET", "room:waiting", ["text"]),
-        ("SET", "room:pools", ["text"]),
+        ("SET", "waiting", ["text"]),
+        ("SET", "pools", ["text"]),
         ("HSET", "controls", ["pause:a", "{"]),
         ("HSET", "controls", ["max:a", '{"until": "9000000000000000", "max": "many"}']),
-        ("HSET", "controls", [f"actor:{ROUTES[0][4:]}", "[]"]),
-        ("HSET", "room:waiting", [ROUTES[0], "many"]),
-        ("ZADD", "room:entries", [0, "r1000000:a 0 garbage"]),
-        ("HSET", "room:lines", ["r1000000:a", "{"]),
-        ("ZADD", "agenda:..........", [0, "garbage"]),
+        ("HSET", "controls", [f"actor:{ROUTES[0][12:]}", "[]"]),
+        ("HSET", "waiting", [ROUTES[0], "many"]),
+        ("ZADD", "entries", [0, "r1000000:a 0 garbage"]),
+        ("HSET", "lines", ["r1000000:a", "{"]),
+        ("ZADD", "schedule", [0, "garbage"]),
         ("LPUSH", "hold:a", ["garbage"]),
     ],
     ids=str,
 )
 def test_other_damage_holds_up_no_job_and_exceeds_no_limit(redis, command, key, arguments):
     jobs, others = fill(redis, RULES, 3), fill(redis, OTHER, 2, ROUTES[1])
+    # Scripts read the controls only while there is one.
+    set_control(Directory(redis.connection), "pause:unused", 60, "ann", None)
     redis.client.execute_command(command, name(redis, key), *arguments)
     woken, reported = drain(redis)
 
@@ -144,19 +148,20 @@ def test_a_missing_right_is_an_outage_and_sets_nothing_aside(redis):
 
 def test_an_error_in_one_line_stops_no_other_and_loses_no_job(redis):
     jobs, others = fill(redis, RULES, 1), fill(redis, OTHER, 2)
-    record = redis.client.hget(name(redis, "room:jobs"), jobs[0])
+    record = redis.client.hget(name(redis, "jobs"), jobs[0])
     # A lock with a max of 0 passes for a record, and raises an error in the script.
-    redis.client.hset(name(redis, "room:jobs"), jobs[0], record.replace(b'"b",0,1,0]', b'"b",0,0,0]'))
+    redis.client.hset(name(redis, "jobs"), jobs[0], record.replace(b'"b",1]', b'"b"]'))
     woken, reported = drain(redis)
-    assert (sorted(woken), len(reported)) == (others, 1)
+    assert (sorted(woken), len(set(reported))) == (others, 1)
+    assert not redis.client.exists(name(redis, "set-aside"))
 
-    redis.client.hset(name(redis, "room:jobs"), jobs[0], record)
+    redis.client.hset(name(redis, "jobs"), jobs[0], record)
     assert list(drain(redis)[0]) == jobs
 
 
 def test_dqm_and_the_metrics_read_on(redis):
     jobs = fill(redis, RULES, 3)
-    redis.client.hset(name(redis, "room:jobs"), jobs[0], "garbage")
+    redis.client.hset(name(redis, "jobs"), jobs[0], "garbage")
     redis.client.hset(name(redis, "controls"), "pause:unused", "garbage")
     directory = Directory(redis.connection)
 
@@ -165,10 +170,10 @@ def test_dqm_and_the_metrics_read_on(redis):
     assert sum(read_gauges(redis.connection).waiting.values()) == 3
 
 
-def test_the_jobs_of_a_lane_whose_record_is_damaged_run_in_order(redis):
+def test_the_jobs_of_a_cohort_whose_record_is_damaged_run_in_order(redis):
     jobs = fill(redis, RULES, 3)
-    (lane,) = redis.client.hkeys(name(redis, "room:lanes"))
-    redis.client.hset(name(redis, "room:lanes"), lane, "garbage")
+    (cohort,) = redis.client.hkeys(name(redis, "cohorts"))
+    redis.client.hset(name(redis, "cohorts"), cohort, "garbage")
 
     assert list(drain(redis)[0]) == jobs
     assert redis.keys_without_expiry() == []

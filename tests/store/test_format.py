@@ -5,10 +5,12 @@ from unittest.mock import patch
 import pytest
 
 from dq_middleware import Control
-from dq_middleware.core.errors import NewerFormatError
+from dq_middleware.core.errors import MigrationPendingError, NewerFormatError
 from dq_middleware.middleware import app_of
 from dq_middleware.store.admin.directory import Directory
 from dq_middleware.store.format import FORMAT
+from dq_middleware.store.ids import ANY_BROKER
+from dq_middleware.store.migration.steps import Migration, survey
 
 from .fixture import (
     APP,
@@ -24,15 +26,26 @@ from .fixture import (
     UNFINISHED,
     restore,
 )
-from .model import lock, rate, slots, throttle
-
-VERSIONS = range(1, FORMAT + 1)
+from .model import SECOND, lock, rate, slots, throttle
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-def test_workers_drain_what_an_earlier_release_left(redis_site, version):
+def migrate(redis):
+    """As a worker does once the older leases have lapsed."""
+    assert survey(redis.connection, may_begin=True).stage == "running"
+    Migration(redis.connection, {}, ANY_BROKER).run()
+    assert redis.problems() == []
+    assert [key for key in redis.keys() if b":v1:" in key] == []
+
+
+def start_and_migrate(site, **options):
+    worker = site.start(**options)
+    site.wait_until(lambda: "The migration is done" in worker.log())
+    return worker
+
+
+def test_workers_drain_what_an_earlier_release_left(redis_site):
     site = redis_site
-    restore(site.redis, site.namespace, version)
+    restore(site.redis, site.namespace, 1)
     site.load(APP, setup="broker = setup(); broker.heartbeat_timeout = 5000")
     site.start()
     starts = site.wait_for("start", sum(map(len, UNFINISHED.values())))
@@ -44,9 +57,10 @@ def test_workers_drain_what_an_earlier_release_left(redis_site, version):
     assert [start.padding for start in starts if start.n == 3] == [len(PADDING)] * 2
 
 
-def test_workers_drain_what_the_scheduler_left(redis_site):
+@pytest.mark.parametrize("version", [SCHEDULER, 2])
+def test_workers_drain_what_the_scheduler_left(redis_site, version):
     site = redis_site
-    restore(site.redis, site.namespace, SCHEDULER)
+    restore(site.redis, site.namespace, version)
     site.load(SCHEDULER_APP, setup="broker = setup(); broker.heartbeat_timeout = 5000")
     site.start()
     site.wait_for("start", sum(map(len, SCHEDULER_UNFINISHED.values())) - 1)
@@ -61,18 +75,37 @@ def test_workers_drain_what_the_scheduler_left(redis_site):
     assert [start.padding for start in site.history("start", n=3)] == [len(PADDING)] * 2
 
 
-@pytest.mark.parametrize("version", [*VERSIONS, SCHEDULER])
-@pytest.mark.parametrize(
-    "guard",
-    [rate("api%20%C3%A9", 2, 5, action="f"), lock("ledger", "f"), slots("slots", 1, "f"), throttle("broken", 1, 5)],
-)
-def test_an_earlier_releases_locks_and_counts_still_hold(redis, version, guard):
+@pytest.mark.parametrize("version", [1, SCHEDULER, 2])
+@pytest.mark.parametrize("guard", [rate("api%20%C3%A9", 2, 5, action="f"), throttle("broken", 1, 5)])
+def test_an_earlier_releases_counts_still_hold(redis, version, guard):
     redis.now = restore(redis.client, redis.connection.namespace, version)
-    # Sent before every job that waits, so only the lock or the count can stop it.
+    if version != 2:
+        redis.client.delete(f"{redis.connection.root}v1:held")
+        migrate(redis)
+    # Sent before every job that waits, so only the count can stop it.
     verdict, _, seconds, _ = redis.admit(redis.arrival()._replace(sent=1), [guard])
 
     assert verdict == "fail"
     assert 0 < seconds <= 5
+
+
+@pytest.mark.parametrize("guard", [lock("ledger", "f"), slots("slots", 1, "f")])
+def test_the_locks_of_format_2_still_hold(redis, guard):
+    redis.now = restore(redis.client, redis.connection.namespace, 2)
+
+    assert redis.admit(redis.arrival()._replace(sent=1), [guard]).verdict == "fail"
+
+
+@pytest.mark.parametrize("version", [1, SCHEDULER, QUOTAS])
+def test_nothing_starts_until_the_locks_of_format_1_have_lapsed(redis, version):
+    redis.now = restore(redis.client, redis.connection.namespace, version)
+
+    assert survey(redis.connection, may_begin=True).stage == "pending"
+    with pytest.raises(MigrationPendingError, match="once every worker of the earlier release has stopped"):
+        redis.admit(redis.arrival(), [lock("ledger")])
+    redis.now += 5 * SECOND
+    migrate(redis)
+    assert redis.admit(redis.arrival(), [lock("other")]).verdict == "run"
 
 
 def test_workers_drain_the_jobs_of_an_adaptive_limit(redis_site):
@@ -83,27 +116,31 @@ def test_workers_drain_the_jobs_of_an_adaptive_limit(redis_site):
     assert sorted(start.n for start in redis_site.wait_for("start", 2)) == [0, 1]
 
 
-def test_permits_reported_costs_and_a_working_limit_still_hold(redis):
+def test_reported_costs_and_a_working_limit_still_hold(redis):
     redis.now = restore(redis.client, redis.connection.namespace, QUOTAS)
-    resources = ["r5000000:adaptive", "r5000000:smooth", "c:slots"]
-    adaptive, smooth, held = Directory(redis.connection).describe(resources, []).values()
+    redis.client.delete(f"{redis.connection.root}v1:held")
+    migrate(redis)
+    resources = ["r5000000:adaptive", "r5000000:smooth"]
+    adaptive, smooth = Directory(redis.connection).describe(resources, []).values()
 
     assert (adaptive.working_max, adaptive.configured_max, adaptive.waiting, adaptive.state) == (4, 8, 1, "held")
     assert (smooth.used, smooth.max) == (5, 100)
-    assert (held.used, held.waiting_callers) == (1, 1)
 
 
 def test_patterns_paused_tenants_and_logs_are_still_in_force(redis_site):
     site = redis_site
     recorded_at = restore(site.redis, site.namespace, CONTROL)
     app, control = site.load(CONTROL_APP), Control()
+    connection = app_of(app.broker).connection
+    with patch.object(connection, "clock", lambda: recorded_at + 20 * SECOND):
+        survey(connection, may_begin=True)
+        Migration(connection, {}, ANY_BROKER).run()
     assert {(each.tenant, each.key, each.reason) for each in control.status().controls} == {
         ("paused", None, "a slip"),
         (None, "sync:pau*", ""),
     }
     assert [each.command for each in control.actions()] == ["cancel", "limit", "pause"]
     assert [each.error for each in control.dead_list().letters] == ["OSError: down"]
-    connection = app_of(app.broker).connection
     with patch.object(connection, "clock", lambda: recorded_at):
         assert [each.state for each in control.history()] == ["failed"]
         assert control.why("not yet sent").cancel_requested
@@ -114,14 +151,14 @@ def test_patterns_paused_tenants_and_logs_are_still_in_force(redis_site):
     site.wait_until(lambda: site.waiting() == 1)
 
 
-def test_tracebacks_and_workers_reports_are_still_shown(redis_site):
+def test_tracebacks_and_the_activity_are_still_shown(redis_site):
     site = redis_site
     recorded_at = restore(site.redis, site.namespace, CONSOLE)
     app, control = site.load(CONTROL_APP), Control()
+    start_and_migrate(site, processes=1).stop()
     with patch.object(app_of(app.broker).connection, "clock", lambda: recorded_at):
         (letter,) = control.dead_list().letters
         assert 'raise OSError("down")' in control.details(letter.message_id).traceback
-        assert [(each.name.partition(":")[0], each.threads) for each in control.workers()] == [("host", 8)]
         assert any(step.failed for step in control.activity())
 
 

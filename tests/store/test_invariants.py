@@ -6,12 +6,12 @@ from contextlib import closing
 
 import pytest
 
-from dq_middleware.store.ids import route_id
+from dq_middleware.store.ids import ANY_BROKER, route_id
 
 from .model import ROUTES, SECOND, ClockedStore, lock, rate, slots
 from .simulation import Simulation
 
-OTHER_QUEUE = route_id("other", "third")
+OTHER_QUEUE = route_id(ANY_BROKER, "other", "third")
 ALL_ROUTES = [*ROUTES, OTHER_QUEUE]
 FLEETS = {
     "one worker": [(ALL_ROUTES, 3)],
@@ -64,7 +64,7 @@ def shapes(size):
     api, db = rate("api", 20, 1), slots("db", 3)
 
     def route(n):
-        return route_id(f"queue{n % size % 10}", f"actor{n % size}")
+        return route_id(ANY_BROKER, f"queue{n % size % 10}", f"actor{n % size}")
 
     return {
         "tenants": lambda n: ([api], ROUTES[0], f"t{n % size}"),
@@ -90,6 +90,8 @@ def test_the_cost_of_a_job_is_flat(own_redis, shape):
             for rules, route, tenant in jobs:
                 world.send(rules, route, tenant=tenant, seconds=0.1)
             world.run(3)
+            # The checker's commands do grow with the backlog.
+            redis.problems = list
             own_redis.client.config_resetstat()
             before = len(world.started)
             world.run(10)

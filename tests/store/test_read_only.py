@@ -8,7 +8,7 @@ from dq_middleware.store.admin.directory import Directory
 from dq_middleware.store.admin.finding import read_jobs
 from dq_middleware.store.admin.gauges import read_gauges
 from dq_middleware.store.admin.survey import Survey
-from dq_middleware.store.requests import EndedClaim
+from dq_middleware.store.requests import CheckIn, EndedClaim
 from dq_middleware.store.scripts import Script
 
 from .model import LEASE, ROUTES, SECOND, ClockedStore, lock, rate, served, throttle
@@ -28,10 +28,10 @@ def redis(own_redis):
         ("SET", "r60000000:a", "text"),
         ("LSET", "r60000000:a", 0, "garbage"),
         ("SET", "t:c", "garbage"),
-        ("SET", "held", "text"),
+        ("SET", "leases", "text"),
         ("HSET", "controls", "pause:a", "{"),
-        ("HSET", "room:lines", "r60000000:a", "{"),
-        ("ZADD", "room:entries", 0, "r60000000:a 0 garbage"),
+        ("HSET", "lines", "r60000000:a", "{"),
+        ("ZADD", "entries", 0, "r60000000:a 0 garbage"),
     ],
     ids=str,
 )
@@ -50,6 +50,7 @@ def test_reading_writes_nothing_even_where_a_worker_would_repair(redis, damage):
     assert Survey(redis.connection).look(directory, "a").waiting == 4
     assert len(list(read_jobs(directory, [job.id for job in jobs], explains=True))) == 4
     assert sum(read_gauges(redis.connection).waiting.values()) == 4
+    assert damage or redis.problems() == []
     assert redis.client.info("persistence")["rdb_changes_since_last_save"] == changes
 
 
@@ -67,12 +68,12 @@ def test_a_worker_hears_of_every_paused_actor(redis):
     for number in range(2100):
         set_control(directory, actor_pause(f"actor {number}"), None, "ann", None)
 
-    assert len(redis.store.check_in(served(ROUTES), 0, "0", [], {}).paused_actors) == 2100
+    assert len(redis.store.check_in(CheckIn(served(ROUTES), "", 0, "0", [], {})).paused_actors) == 2100
 
 
 def test_thousands_of_claims_are_renewed_and_ended(redis):
     for _ in range(4500):
-        redis.join(redis.arrival(), [])
+        redis.enter(redis.arrival(), [])
     claims = []
     while len(claims) < 4500:
         claims += redis.wake(500).claims

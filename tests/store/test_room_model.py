@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run
 
-from dq_middleware.store.requests import Arrival
 from dq_middleware.store.replies import Claim
+from dq_middleware.store.requests import Arrival
 
 from .model import LEASE, MILLISECOND, ROUTES, SECOND, ClockedStore, Limits, lock, rate, seeded, slots
 
@@ -154,6 +154,10 @@ class Room(RuleBasedStateMachine):
     def counts_the_waiting(self):
         of_the_dead = sum(job.claim is not None for job in self.waiting.values())
         assert len(self.waiting) - of_the_dead <= self.redis.waiting() <= len(self.waiting)
+
+    @invariant()
+    def is_sound(self):
+        assert self.redis.problems() == []
 
     def drain(self):
         for _ in range(1000):

@@ -1,4 +1,4 @@
-"""The released code, for workers, senders and `dqm` that run beside today's."""
+"""The released code, for the workers, senders and `dqm` from which a namespace is upgraded."""
 
 import os
 import subprocess
@@ -13,20 +13,19 @@ from dramatiq import Message
 from .servers import program
 from .site import ROOT
 
-COMMIT = "9a523a6"
+COMMITS = ("9a523a6", "3a7c921")
 
-# Reads a message a line, and answers with it as it was sent, or with an empty line if the broker is away.
+# Reads a message a line, and answers with it as it was sent, or with an empty line if the send has raised.
 _SENDER = """
 import importlib, sys
 import dramatiq
-from dq_middleware.runtime.app import BROKER_ERRORS
 
 importlib.import_module(sys.argv[1])
 with open(int(sys.argv[2]), "w", buffering=1) as answers:
     for line in sys.stdin:
         try:
             sent = dramatiq.get_broker().enqueue(dramatiq.Message.decode(bytes.fromhex(line))).encode()
-        except BROKER_ERRORS:
+        except ConnectionError:
             sent = b""
         print(sent.hex(), file=answers)
 """
@@ -35,13 +34,14 @@ with open(int(sys.argv[2]), "w", buffering=1) as answers:
 class Release:
     """Unpacks the package into `folder`. A site's app must use only what the release has."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, commit):
+        self.commit = commit
         self.folder = Path(folder)
         git = [program("git"), "-C", ROOT]
-        if subprocess.run([*git, "cat-file", "-e", f"{COMMIT}^{{commit}}"], capture_output=True).returncode:
+        if subprocess.run([*git, "cat-file", "-e", f"{commit}^{{commit}}"], capture_output=True).returncode:
             stop = pytest.fail if os.environ.get("DQ_TEST_REQUIRE_SERVERS") else pytest.skip
-            stop(f"needs commit {COMMIT}: use a clone with its whole history")
-        archive = subprocess.check_output([*git, "archive", COMMIT, "dq_middleware"])
+            stop(f"needs commit {commit}: use a clone with its whole history")
+        archive = subprocess.check_output([*git, "archive", commit, "dq_middleware"])
         subprocess.run(["tar", "-x", "-C", self.folder], input=archive, check=True)
 
     def env(self, site):
@@ -62,15 +62,6 @@ class Release:
     def dqm(self, site, *arguments):
         """As `Site.dqm`."""
         return site.dqm(*arguments, env=self.env(site))
-
-    def runs_in_dqm(self, site):
-        """`dqm check` imports the app, which then says on stderr whose code it has."""
-        command = [sys.executable, "-m", "dq_middleware", "check", site.module, "--offline"]
-        env = site.environment(**self.env(site))
-        with subprocess.Popen(
-            command, cwd=site.folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-        ) as ran:
-            return self._said_by(ran.pid) in ran.stderr.read().decode()
 
     @contextmanager
     def sender(self, site):
@@ -112,5 +103,5 @@ class _Sender:
             answer = self._answers.readline()
         assert answer, self._log_path.read_text()
         if not answer.strip():
-            raise ConnectionError("The old sender could not reach the broker.")
+            raise ConnectionError("The old sender was refused.")
         return Message.decode(bytes.fromhex(answer))

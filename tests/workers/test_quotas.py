@@ -20,7 +20,7 @@ def limit_on(site, key):
 
 
 def tickets(site, resource):
-    return site.redis.zcard(site.store_key(f"room:callers:{resource}"))
+    return site.redis.zcard(site.store_key(f"caller-queue:{resource}"))
 
 
 def take(guard, **options):

@@ -80,12 +80,8 @@ class Directory:
     def fleet(self) -> Fleet:
         return Fleet(self.connection)
 
-    @property
-    def has_had_workers(self) -> bool:
-        return self.overview.settings != "[]"
-
     def is_unserved(self, route: str) -> bool:
-        return self.has_had_workers and not self.fleet.serves(route)
+        return not self.fleet.serves(route)
 
     def age_of(self, time: int) -> float:
         return max(0, self.now - time) / 1e6

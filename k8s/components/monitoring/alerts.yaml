@@ -35,6 +35,15 @@ spec:
             summary: Workers cannot use Redis, so guarded jobs do not run.
             runbook: docs/runbook.md#dqstoreunavailable
 
+        - alert: DqMigrationPending
+          expr: max by (namespace) (dq_migration_pending) > 0
+          for: 10m
+          labels:
+            severity: critical
+          annotations:
+            summary: Guarded jobs wait for a migration, which begins once every worker of the earlier release has stopped.
+            runbook: docs/runbook.md#dqmigrationpending
+
         - alert: DqBrokerUnavailable
           expr: |-
             min by (namespace) (dq_broker_up) == 0

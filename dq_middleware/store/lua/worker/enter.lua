@@ -12,7 +12,7 @@
 --                            sender has raised an error or has sent the job through the broker.
 --
 -- Returns `entered`, `elsewhere` if the room has it already, `crowded`, or the time if that is too late.
-local ctx = require('call.context').open(args)
+local ctx = require('call.context').open(args, args.order_key ~= '' and args.order_key)
 local earlier = ctx:earlier_reply() or ctx.now > (args.until_at or math.huge) and string.format('%d', ctx.now)
 if earlier then return earlier end
 if not args.names[1] and require('room.backlog').append(ctx, false) then return ctx:write_receipt('entered') end

@@ -72,10 +72,10 @@ function context.open_in_any_format(args)
   return ctx
 end
 
-function context.open(args)
+function context.open(args, order_key)
   local ctx = context.open_in_any_format(args)
   if string.match(ctx.format_record or '', '^(%d+) %d+$') ~= Format.VERSION then
-    require('migration.formats').start_or_refuse(ctx)
+    require('migration.formats').start_or_refuse(ctx, order_key)
   end
   return ctx
 end

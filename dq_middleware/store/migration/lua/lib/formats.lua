@@ -27,8 +27,26 @@ function formats.write_record(ctx, suffix)
   redis.call('SET', ctx.args.root .. 'format', ctx.format_record, 'PX', ctx:ttl(3650 * units.DAY))
 end
 
-function formats.start_or_refuse(ctx)
+function formats.open_for_step(args)
+  local ctx = require('call.context').open_in_any_format(args)
+  -- A worker that was frozen for long may find that another has finished.
+  assert(formats.stage(ctx) == 'running', 'No migration is running.')
+  -- It frees about as much memory as it takes.
+  ctx:allow_writes_when_full()
+  return ctx
+end
+
+-- An InOrder job cannot go through the broker, so it enters the new room at once. Older workers must not run the key's
+-- later jobs before it, so the key is blocked in their room.
+local function admit_order(ctx, key)
+  redis.call('HSETNX', ctx.args.root .. 'v1:room:order-holds', key, '0000000000000000 .migration')
+end
+
+-- `order_key` is there for a job that is entering the waiting room with one.
+function formats.start_or_refuse(ctx, order_key)
   local stage = formats.stage(ctx)
+  if order_key and stage == 'pending' then return admit_order(ctx, order_key) end
+  if order_key and stage == 'running' then return end
   if stage ~= 'empty' then error('DQMIGRATE ' .. stage .. ' ', 0) end
   ctx.format_record = false
   if ctx.args.is_read_only then return end

@@ -1,0 +1,52 @@
+-- Says how far the migration is, and what keeps it from beginning. With `may_begin`, it begins if nothing does.
+--
+--arg may_begin  flag
+--
+-- Returns a Survey.
+local formats = require('migration.formats')
+local Key = require('constants.Key')
+local old = require('migration.old')
+local units = require('call.units')
+
+-- A worker checked in at least every 10 seconds, and checked out when it stopped.
+local SILENCE_OF_THE_DEAD = 15 * units.SECOND
+local MOST_CANCELS = 1000
+
+local ctx = require('call.context').open_in_any_format(args)
+local int, stage = units.int, formats.stage(ctx)
+if stage == 'current' or stage == 'empty' then return '{"stage":"current"}' end
+
+-- The first workers did not check in, but each listened for notifications. An ACL may forbid the channel.
+local function count_workers()
+  local listeners = redis.pcall('PUBLISH', old.key(ctx, 'nudges'), '- 0')
+  local since = int(ctx.now - SILENCE_OF_THE_DEAD)
+  return math.max(tonumber(listeners) or 0, old.call(ctx, 'ZCOUNT', 'room:workers', since, '+inf'))
+end
+
+-- New workers run the jobs without guards meanwhile, so they must know what operators have decided.
+local function add_notice(reply, call, room)
+  local pauses = call(ctx, 'HSCAN', 'controls', '0', 'MATCH', 'actor:*', 'COUNT', '100000')[2]
+  for index = 1, #pauses, 2 do
+    local control = require('controls.lookup').decode(pauses[index], pauses[index + 1])
+    reply.paused_actors[pauses[index]:match(':(.*)')] = control and int(control.ends)
+  end
+  local cancels = call(ctx, 'ZREVRANGE', room .. 'log-order:' .. Key.CANCELS, '0', int(MOST_CANCELS), 'WITHSCORES')
+  for index = 1, #cancels, 2 do table.insert(reply.cancels, {cancels[index], int(tonumber(cancels[index + 1]))}) end
+end
+
+local reply = {stage = stage, paused_actors = {}, cancels = {}}
+add_notice(reply, old.call, 'room:')
+add_notice(reply, ctx.call, '')
+if stage == 'running' then return cjson.encode(reply) end
+
+-- A holder that could no longer renew its lease would go on running without it.
+reply.workers, reply.leases = count_workers(), old.call(ctx, 'ZCOUNT', 'held', '(' .. int(ctx.now), '+inf')
+if args.may_begin and reply.workers + reply.leases == 0 then
+  -- If an ACL forbids these, it must show while the earlier release can still be started.
+  redis.call('SCAN', '0', 'COUNT', '1')
+  old.type_of(old.key(ctx, 'jobs'))
+  ctx:allow_writes_when_full()
+  formats.write_record(ctx, ' migrating')
+  reply.stage = 'running'
+end
+return cjson.encode(reply)
