@@ -129,8 +129,8 @@ def test_counts_keys_and_controls_carry_over_under_their_new_spelling(site, rele
     assert shown["api:on hold"][2] == "paused"
     assert [each.actor for each in control.dead_list().letters] == ["fragile"] * 2 or release.commit == COMMITS[0]
 
-    control.limit("api:Acme Corp", max=5)
-    control.limit("unique", max=9)
+    control.set_limit("api:Acme Corp", max=5)
+    control.set_limit("unique", max=9)
     site.wait_for("start", 5, who="Acme Corp")
     assert [n for who, n in started(site, "rated") if who == "Acme Corp"] == list(range(5))
     site.wait_for("end", 4, name="unique")
@@ -170,7 +170,7 @@ def test_orders_tenants_and_history_carry_over(site, last_release):
         ("fair", site.queue, "cancelled"),
     }
     control.resume(tenant="Acme Corp")
-    control.dead_delete([dead.message_id])
+    control.dead_delete(message_ids=[dead.message_id])
     site.wait_for("end", 2, who="Acme Corp")
     assert [each.n for each in site.wait_for("start", 3, who="a b")] == [0, 1, 2]
     site.wait_until_clean()
@@ -196,7 +196,8 @@ def test_another_worker_goes_on_after_a_kill_in_the_middle(redis_site, last_rele
     last_release.start(site, processes=1).stop()
     last_release.dqm(site, "pause", "--actor", "fair")
     source = f"from {site.module} import *\nfor n in range({count}): fair.send(f'tenant {{n % 7}}', n)"
-    subprocess.run([sys.executable, "-c", source], env=site.environment(**last_release.env(site)), check=True)
+    env = site.environment(**last_release.env(site))
+    subprocess.run([sys.executable, "-c", source], cwd=site.folder, env=env, check=True)
     first = site.start(processes=1)
     site.wait_until(lambda: site.waiting() > 0)
     first.kill()

@@ -36,9 +36,10 @@ def test_half_a_script_holds_up_no_later_job(server, changes, route):
     redis = ClockedStore(server.client)
     job = kill_while_a_job_is_put_to_wait(server, redis, changes)
     server.start()
-    # A worker does this when it sees that Redis has restarted.
+    # A worker does this each time that it sees that Redis has restarted.
     redis.problems(repair=True)
     deliver_again_and_restart(server, redis, job)
+    redis.problems(repair=True)
 
     later, started = [redis.arrival(route) for _ in range(2)], []
     assert [redis.admit(each, RULES).verdict for each in later] == ["wait", "wait"]

@@ -34,7 +34,7 @@ def migrate(redis):
     assert survey(redis.connection, may_begin=True).stage == "running"
     Migration(redis.connection, {}, ANY_BROKER).run()
     assert redis.problems() == []
-    assert [key for key in redis.keys() if b":v1:" in key] == []
+    assert redis.client.keys(f"{redis.connection.root}v1:*") == []
 
 
 def start_and_migrate(site, **options):

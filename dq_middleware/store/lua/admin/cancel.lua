@@ -39,6 +39,7 @@ local function cancel_all()
   end
   if log then history.trim(ctx, log.name, log.most, log.span) end
   require('room.changes').write(ctx)
+  if args.discards then require('waking.sweeps').end_if_empty(ctx) end
   return cjson.encode(counts)
 end
 

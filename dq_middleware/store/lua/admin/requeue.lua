@@ -51,5 +51,6 @@ for index, id in ipairs(args.ids) do
   bytes = bytes + #reply[index + 1]
 end
 require('room.changes').write(ctx)
+require('waking.sweeps').end_if_empty(ctx)
 reply[1] = cjson.encode(rows)
 return reply

@@ -11,6 +11,11 @@ function sweeps.start(ctx)
   schedule.set(ctx, schedule.SWEEP, ctx.now)
 end
 
+-- For an operator's command that may have emptied the room. No worker need come to end the sweep then.
+function sweeps.end_if_empty(ctx)
+  if ctx:call('EXISTS', 'cohorts') == 0 then ctx:call('ZREM', 'schedule', schedule.SWEEP) end
+end
+
 -- `look_at` gets each cohort that is in a line, with that line.
 function sweeps.advance(ctx, look_at)
   local page = ctx:call('HSCAN', 'cohorts', ctx:call('GET', 'sweep') or '0', 'COUNT', '10')
