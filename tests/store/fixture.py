@@ -124,11 +124,12 @@ def _leave_unfinished_jobs(site):
     app = site.load(SCHEDULER_APP, setup="broker = setup(lease=5)")
     worker = site.start(processes=1, env={"RECORDING": "1"})
     Control().pause(tenant="nobody", reason="a slip")
-    counts = {"held": 2, "ordered": 3, "slots": 2, "locked": 4, "broken": 3, "rated": 4, "snoozed": 1, "debounced": 2}
-    for name, numbers in [*((name, range(count)) for name, count in counts.items()), ("fair", (0, 1, 2, 4))]:
+    counts = {"held": 2, "ordered": 3, "slots": 2, "locked": 4, "broken": 3, "rated": 4, "snoozed": 1}
+    jobs = {name: range(count) for name, count in counts.items()} | {"fair": (0, 1, 2, 4), "debounced": (1,)}
+    for name, numbers in jobs.items():
         for n in numbers:
             getattr(app, name).send(n, PADDING if n == 3 else "")
-            if n < (2 if name == "rated" else 1) and name != "debounced":
+            if n < (2 if name == "rated" else 1):
                 site.wait_for("start", name=name, n=n)
             if n == 0 and name in ("broken", "held"):
                 site.wait_until(lambda name=name: site.redis.zcard(f"{site.namespace}:default.XQ") == 1 + (name == "broken"))

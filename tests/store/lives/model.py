@@ -1,0 +1,216 @@
+"""What the docs promise, in plain Python. The model is told what happens, and asserts that it is allowed."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from .app import DECAY, MAX_AGE, MAX_WAIT, RETRIES, TRIPS_AT, WINDOW, Release, plans_of
+
+# Dramatiq's timestamps are whole milliseconds.
+_ROUNDING = 0.002
+
+
+@dataclass(eq=False)
+class Job:
+    n: int
+    actor: str
+    queue: str
+    k: str
+    tenant: str
+    size: int
+    #: What the job does in its next runs. It succeeds when nothing is left.
+    script: list
+    sent: float
+    due: float
+    #: The job's position on its `InOrder` key, or None if the docs promise it none.
+    place: float | None
+    #: None while the job is pending. Otherwise `completed`, `skipped`, `failed` or `removed`.
+    end: str | None = None
+    last_act: str | None = None
+    failures: int = 0
+    is_cancelled: bool = False
+    may_be_cancelled: bool = False
+    #: Whether an operator, a deploy or an outage has taken the job off its usual path.
+    is_diverted: bool = False
+    actors: set = field(default_factory=set)
+
+    @property
+    def id(self):
+        return f"{self.n:08d}-0000-4000-8000-000000000000"
+
+
+def matches(name, key):
+    return key.startswith(name[:-1]) if name.endswith("*") else key == name
+
+
+class Model:
+    def __init__(self):
+        self.plans = plans_of(Release())
+        self.jobs = []
+        #: The keys of the locks and slots that each running job holds.
+        self.running = {}
+        self.starts = defaultdict(list)
+        self.failures = defaultdict(list)
+        #: The times until which a `RetryAfter` or a tripped throttle stops each key.
+        self.stopped = {}
+        #: The dead letter that blocks each `InOrder` key.
+        self.blockers = {}
+        self.pauses = {}
+        self.overrides = {}
+
+    def pending(self):
+        return [job for job in self.jobs if job.end is None]
+
+    def key(self, job, layer):
+        return getattr(self.plans[job.actor], layer).format(k=job.k)
+
+    def keys(self, job, layers=("rate", "slots", "lock", "throttle", "order")):
+        return {self.key(job, layer) for layer in layers} - {""}
+
+    def max_of(self, key, configured, now):
+        names = [name for name, (_, ends) in self.overrides.items() if ends > now and matches(name, key)]
+        return self.overrides[max(names, key=lambda name: (name == key, len(name)))][0] if names else configured
+
+    def start(self, job, now):
+        plan = self.plans[job.actor]
+        assert job.end is None, f"A job started after it was {job.end}: {job}"
+        assert job not in self.running, f"A job runs twice at once: {job}"
+        assert job.last_act != "succeed", f"A job started again after it had succeeded: {job}"
+        assert not job.is_cancelled, f"A job started after its cancel: {job}"
+        assert now >= job.due - _ROUNDING, f"A job started before it was due: {job}"
+        assert not plan.has_max_age or now <= job.sent + MAX_AGE + _ROUNDING, f"A job started too old: {job}"
+        self._check_pauses(job, now)
+        self._check_order(job)
+        for key in self.keys(job, ("rate", "throttle")):
+            assert self.stopped.get(key, 0) <= now + _ROUNDING, f"A job started on a stopped key: {key}, {job}"
+        if key := self.key(job, "rate"):
+            self.starts[key].append((now, job.size if plan.has_cost else 1))
+            used = sum(cost for at, cost in self.starts[key] if now - at < WINDOW)
+            assert used <= self.max_of(key, plan.rate_max, now), f"A rate limit was exceeded: {key}, {job}"
+        for layer in ("slots", "lock", "order"):
+            if key := self.key(job, layer):
+                most = self.max_of(key, plan.slots_max, now) if layer == "slots" else 1
+                assert sum(key in held for held in self.running.values()) < most, f"Too many holders: {key}, {job}"
+        self.running[job] = self.keys(job, ("slots", "lock", "order"))
+        job.last_act = None
+
+    def _check_pauses(self, job, now):
+        for (kind, name), ends in self.pauses.items():
+            is_paused = {
+                "actor": name == job.actor,
+                "tenant": name == job.tenant and self.plans[job.actor].is_fair,
+                "key": any(matches(name, key) for key in self.keys(job)),
+            }[kind]
+            assert not is_paused or ends <= now + _ROUNDING, f"A job started during a pause of its {kind}: {job}"
+
+    def _check_order(self, job):
+        if not (key := self.key(job, "order")) or job.place is None:
+            return
+        assert key not in self.blockers, f"A job passed the dead letter that holds its key: {job}"
+        for other in self.pending():
+            if other.place is not None and not other.may_be_cancelled and self.key(other, "order") == key:
+                assert other.place >= job.place, f"A job passed an earlier one of its InOrder key: {job}, {other}"
+
+    def act(self, job, act, seconds, now, is_heard):
+        """Notes how a job's function ends. `is_heard` is false if Redis learns of that only after an outage."""
+        job.last_act = act
+        job.failures += act == "fail"
+        if act in ("snooze", "retry_after"):
+            job.due = now + seconds
+        if act == "retry_after" and is_heard and (key := self.key(job, "rate")):
+            self.stopped[key] = max(self.stopped.get(key, 0), now + seconds)
+        if key := self.key(job, "throttle"):
+            if act == "succeed":
+                # The job may be a probe, whose success closes the breaker.
+                self.reset(key)
+            elif act in ("fail", "die") and is_heard:
+                self.failures[key].append(now)
+                if sum(now - at < DECAY - 1 for at in self.failures[key]) >= TRIPS_AT:
+                    self.stopped[key] = now + DECAY
+
+    def end(self, job, state, now):
+        assert job.end is None, f"A job was {state} after it was {job.end}: {job}"
+        allowed = {"completed": self._may_complete, "skipped": self._may_be_skipped, "failed": self._may_fail}
+        assert allowed[state](job, now), f"A job was {state} without a cause: {job}"
+        job.end = state
+        if state == "failed" and self.plans[job.actor].on_dead == "hold" and job.place is not None:
+            if not job.may_be_cancelled:
+                self.blockers[self.key(job, "order")] = job
+
+    def _may_complete(self, job, now):
+        return job.last_act == "succeed"
+
+    def _may_be_skipped(self, job, now):
+        if job.may_be_cancelled:
+            return True
+        for actor in job.actors:
+            plan = self.plans[actor]
+            twins = [each for each in self.jobs if each is not job and each.k == job.k and actor in each.actors]
+            if plan.deduplicate and twins:
+                return True
+            if plan.debounce and any(job.is_diverted or each.is_diverted or each.due > job.sent for each in twins):
+                return True
+            if plan.lock_skips and any(self.key(job, "lock") == self.key(each, "lock") for each in self.running):
+                return True
+        return False
+
+    def _may_fail(self, job, now):
+        age, plans = now - job.sent + _ROUNDING, [self.plans[actor] for actor in job.actors]
+        return (
+            job.last_act == "die"
+            or (job.last_act == "fail" and job.failures > RETRIES)
+            or (age >= MAX_AGE and any(plan.has_max_age for plan in plans))
+            or (age >= MAX_WAIT and any(plan.has_max_wait for plan in plans))
+        )
+
+    def cancel(self, job):
+        job.may_be_cancelled = True
+        job.is_cancelled = job.end is None
+
+    def reset(self, key):
+        for counts in (self.starts, self.failures, self.stopped):
+            counts.pop(key, None)
+
+    def unlock(self, key):
+        for held in self.running.values():
+            held.discard(key)
+
+    def move(self, job, actor, queue):
+        if actor:
+            order = self.key(job, "order")
+            job.actor = actor
+            job.actors.add(actor)
+            if self.key(job, "order") != order:
+                job.place = None
+        job.queue, job.is_diverted = queue or self.plans[job.actor].queue, True
+
+    def replay(self, letters, now):
+        for job in letters:
+            key = self.key(job, "order")
+            if self.plans[job.actor].on_dead == "hold":
+                job.place = -now if self.blockers.get(key) is job else None
+            else:
+                job.place = None if job.is_diverted else now + job.n * 1e-7
+            job.end, job.last_act, job.failures, job.sent, job.due = None, None, 0, now, now
+            job.is_cancelled, job.is_diverted = False, True
+        self.unblock(letters)
+
+    def remove(self, jobs):
+        for job in jobs:
+            job.end = "removed"
+        self.unblock(jobs)
+
+    def unblock(self, letters):
+        self.blockers = {key: job for key, job in self.blockers.items() if job not in letters}
+
+    def deploy(self, release):
+        before, self.plans = self.plans, plans_of(release)
+        for job in self.pending():
+            # Without InOrder, a job that has run or was diverted counts as sent at some later time.
+            if before[job.actor].order != self.plans[job.actor].order and (job.last_act or job.is_diverted):
+                job.place = None
+            job.is_diverted = True
+
+
+def end_of(duration, now):
+    return math.inf if duration is None else now + duration
