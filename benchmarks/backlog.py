@@ -12,7 +12,7 @@ from dq_middleware.core.job import Job
 from dq_middleware.core.message_options import SENT
 from dq_middleware.middleware import app_of
 from dq_middleware.store.format import Mark
-from dq_middleware.store.ids import ANY_BROKER, job_id, route_id
+from dq_middleware.store.ids import job_id
 from dq_middleware.store.operations import Store
 from dq_middleware.store.paging import batches
 from dq_middleware.store.payload import pack
@@ -45,7 +45,8 @@ class Backlog:
     def __init__(self, rig: Rig, job: str) -> None:
         app = app_of(rig.app.broker)
         self.message_bytes = 0
-        self.spec, self.route = app.actors[job], route_id(ANY_BROKER, "default", job)
+        app.store.brokers.refresh_if_due()
+        self.spec, self.route = app.actors[job], app.store.route("default", job)
         connection = SimpleNamespace(run=self._queue_call, held_up_at=0.0, clock=None, client=rig.redis)
         self.store = Store(connection, "benchmark", 600, 2_000_000)
         self._root, self._rig = app.connection.root, rig
@@ -71,7 +72,7 @@ class Backlog:
             arrival, rules, job = self.job(args, at)
             payload = pack(encoded := job.message.encode(), arrival.id)
             if self.spec.is_scheduled:
-                self.store.join(arrival, rules, payload, self.spec.placement_of(job))
+                self.store.enter(arrival, rules, payload, self.spec.placement_of(job))
             else:
                 self.store.admit(arrival, rules, 0, payload, [])
             self.message_bytes += len(encoded)

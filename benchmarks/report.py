@@ -322,14 +322,10 @@ AT_SCALE = [
     _latency_row("lateness of a delayed message, ms", "delayed message"),
     *_backlog_rows("one waiting job per key", "many_keys"),
     *_backlog_rows("ten jobs per tenant, with slots per tenant and a shared limit", "many_tenants", 500),
-    Row("migrating the first release's waiting jobs: total time, s", "migration", "seconds", 0),
-    Row(
-        "migrating the first release's waiting jobs: time until another tenant's job starts, ms",
-        "migration",
-        "other tenant",
-        0,
-    ),
-    Row("migrating the first release's waiting jobs: longest Redis script, ms", "migration", "longest script", 1),
+    Row("migrating from format 1: time for which guarded jobs pause, s", "migration", "seconds", 0),
+    Row("migrating from format 1: longest Redis script, ms", "migration", "longest script", 1),
+    Row("`dqm verify`: total time, s", "migration", "verify", 1),
+    Row("`dqm verify`: longest Redis script, ms", "migration", "longest check", 1),
     Row(
         "this many starts per day on `RateLimited(1_000_000, 86400)`: Redis memory per key, kB",
         "daily_limit",

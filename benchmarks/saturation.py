@@ -31,8 +31,8 @@ def _fair_share(claims_a_call: int) -> tuple[float, float]:
     with Rig(FAIR) as rig:
         calls = Backlog(rig, "never_binds")
         sends = calls.prepared(((n,), now()) for n in range(_JOBS))
-        queue, actor = split_route(calls.route)
-        served = f" {queue} {actor}={calls.spec.code} "
+        broker, queue, actor = split_route(calls.route)
+        served = f" {broker}{queue} {actor}={calls.spec.code} "
 
         def drive() -> None:
             calls.send(sends)

@@ -217,6 +217,7 @@ def overview() -> dict[str, list]:
                 "Redis errors": count("dq_store_errors_total", NAMESPACE),
                 "broker errors": count("dq_broker_errors_total", NAMESPACE),
                 "workers without Redis": f"sum(1 - dq_store_up{{{NAMESPACE}}})",
+                "migration pending": shared("dq_migration_pending", NAMESPACE),
                 "workers without the broker": f"sum(1 - dq_broker_up{{{NAMESPACE}}})",
             }),
             graph("Operators' controls", "short", "What `dqm pause` and `dqm limit` have in force.", {

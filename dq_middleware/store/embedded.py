@@ -3,12 +3,27 @@
 import socket
 import sys
 from importlib.util import find_spec
+from typing import Any
 
 import redis
 
 from ..core.errors import ConfigurationError
 
 NOT_INSTALLED = "The embedded Redis is not installed: install this package with its extra `embedded`."
+
+
+class _CompiledOnce(dict[bytes, bytes]):
+    """fakeredis's scripts by their SHA-1. It would compile a script for each call, which takes longer than to run it."""
+
+    def __init__(self) -> None:
+        self._compiled: set[bytes] = set()
+
+    def get(self, sha: bytes, default: Any = None) -> Any:
+        if sha not in self:
+            return default
+        name, is_compiled = b"redis['%s']" % sha, sha in self._compiled
+        self._compiled.add(sha)
+        return (b"" if is_compiled else b"%s = function() %s\nend " % (name, self[sha])) + b"return %s()" % name
 
 
 def check_installed() -> None:
@@ -21,13 +36,16 @@ def embedded_client() -> redis.Redis:
     check_installed()
     import fakeredis
 
-    return fakeredis.FakeRedis(server=fakeredis.FakeServer())
+    server = fakeredis.FakeServer()
+    server.script_cache = _CompiledOnce()
+    return fakeredis.FakeRedis(server=server)
 
 
 def serve(port: int) -> None:
     from fakeredis import TcpFakeServer
 
     server = TcpFakeServer(("127.0.0.1", port))
+    server.fake_server.script_cache = _CompiledOnce()
     # The default listen backlog is 5, and each worker thread that connects beyond that would stall for a second.
     server.socket.listen(socket.SOMAXCONN)
     server.serve_forever()

@@ -24,6 +24,7 @@ from ..layers.in_order import InOrder
 from ..middleware import app_of, job_middleware_of
 from ..store.admin.directory import Directory
 from ..store.admin.waiting import describe
+from ..store.connection import Connection
 from ..store.ids import job_id
 from ..store.replies import Refusal
 from ..store.requests import Arrival
@@ -32,7 +33,7 @@ from ..worker.runtime import WorkerConsumer
 from . import stand_ins
 from .clocked_background import ClockedBackground
 from .event_loop import LoopOfTheTest
-from .quick_store import QuickConnection
+from .quick_store import quick_client
 from .record import JobRecord, Recorder, State
 from .transport import Transport
 
@@ -81,7 +82,7 @@ class Harness:
                 exits.enter_context(patch.object(app.adapter, name, getattr(self._transport, name)))
             exits.enter_context(patch.object(app.adapter, "can_be_marked", False))
             exits.enter_context(patch.object(HasQuotas, "_broker_under_test", self._broker))
-            app.connect(QuickConnection("test", lambda: self._clock))
+            app.connect(Connection(quick_client(), "test", lambda: self._clock))
             stand_ins.use_background(app, self._background, exits)
             self._worker = worker = app.new_process(self._transport)
             stand_ins.ignore_real_time(worker, exits)

@@ -1,17 +1,12 @@
 """The embedded Redis, made quick enough for a test to run an hour of jobs."""
 
-from collections.abc import Callable
-from typing import Any
+import redis
 
-from ..store.connection import Connection
 from ..store.embedded import embedded_client
-from ..store.link import Link
-from ..store.scripts import Argument, Script
 
 # Each part of this script saves fakeredis some work, and none changes what a script decides.
 _PRELUDE = """
--- It compiles a script for each call, and then collects all garbage.
-redis.compiled = {}
+-- It collects all garbage after each call.
 collectgarbage('setpause', 1000)
 collectgarbage = function() end
 
@@ -51,17 +46,8 @@ for name, value in pairs(globals) do library[name], globals[name] = value, nil e
 """
 
 
-class QuickConnection(Connection):
-    """A connection to a new, empty server. Only scripts may write to that server."""
-
-    def __init__(self, namespace: str, clock: Callable[[], int]) -> None:
-        self._server: Any = embedded_client()
-        self._server.eval(_PRELUDE, 0)
-        self._known_scripts = self._server.connection_pool.connection_kwargs["server"].script_cache
-        super().__init__(self._server, namespace, clock)
-
-    def _evaluate(self, link: Link, lua: Script, call: list[Argument]) -> Any:
-        if lua.sha.encode() not in self._known_scripts:
-            self._server.eval(f"redis.compiled['{lua.sha}'] = function()\n{lua.source}\nend", 0)
-            self._known_scripts[lua.sha.encode()] = f"return redis.compiled['{lua.sha}']()".encode()
-        return super()._evaluate(link, lua, call)
+def quick_client() -> redis.Redis:
+    """Returns a client of a new, empty server. Only scripts may write to that server."""
+    client = embedded_client()
+    client.eval(_PRELUDE, 0)
+    return client

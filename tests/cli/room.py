@@ -11,7 +11,7 @@ from dq_middleware.store.ids import ANY_BROKER, actor_id, job_id, queue_id, rout
 from dq_middleware.store.operations import Store
 from dq_middleware.store.outlines import ActorOutline
 from dq_middleware.store.payload import pack
-from dq_middleware.store.requests import Arrival, RegisteredActor
+from dq_middleware.store.requests import Arrival, CheckIn, RegisteredActor
 
 from ..store.model import CODE, served
 
@@ -45,6 +45,9 @@ class Room:
         arrival = Arrival(job_id(message.message_id), route_id(ANY_BROKER, "default", actor), self._sent, "", code=CODE)
         self.store.admit(arrival, map(Rule.encode, rules), 0, pack(message.encode(), arrival.id), ())
         return message.message_id
+
+    def check_in(self):
+        self.store.check_in(CheckIn(self._served, "", 600, "0", [], {}))
 
     def wake(self, threads=8):
         return self.store.wake(self._served, threads).claims

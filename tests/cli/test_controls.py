@@ -217,7 +217,7 @@ def test_unlock_spares_a_job_that_took_the_lock_while_the_operator_read(redis_se
     successor = []
 
     def slow_yes():
-        held = redis_server.client.zrange(f"{room.store.connection.prefix}held", 0, -1)
+        held = redis_server.client.zrange(f"{room.store.connection.prefix}leases", 0, -1)
         controls.clear(room.store.connection, map(bytes.decode, held))
         successor.append(room.present(lock("a")))
         return "yes"

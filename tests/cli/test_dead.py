@@ -57,7 +57,7 @@ def test_letters_that_are_not_in_the_index_are_counted_and_reached(site, dqm):
     app.call.send(0), app.other.send(1)
     wait_for_letters(site, dqm, 2)
     site.redis.delete(*site.redis.keys(site.store_key("log*")))
-    Control()._place.app.adapter.dead_letter(site.queue, b"not a message")
+    Control()._location.app.adapter.dead_letter(site.queue, b"not a message")
     assert "3 dead letters not in the index" in dqm("dead", "list").err
 
     site.open_gate("mended")

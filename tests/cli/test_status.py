@@ -128,6 +128,7 @@ def test_why_counts_the_jobs_ahead_of_every_actor_in_its_estimate(redis_server, 
 def test_work_that_no_worker_takes_is_pointed_out(redis_server, dqm, monkeypatch):
     monkeypatch.setattr("dq_middleware.cli.tables.OVERDUE_SECONDS", 0.01)
     room = Room(redis_server)
+    room.check_in()
     room.present(rate("a", 1))
     job = room.present(rate("a", 1))
     assert "No worker" not in dqm.at(room)("why", job).out

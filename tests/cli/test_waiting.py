@@ -99,7 +99,7 @@ def test_discard_needs_no_worker_and_leaves_nothing(redis_server, dqm):
     room = Room(redis_server, lease=0.01)
     unique = Rule("u", "s", "once", expires_at=room.store.now() + 10**9, ttl=10**9)
     for _ in range(4):
-        job = room.present(unique._replace(max=0), rate("a", 1))
+        job = room.present(unique._replace(expires_at=0), rate("a", 1))
     for stage in ("sending", "sent"):
         room.store.announce(stage, job_id(job), [unique.encode()], 0, None)
     assert dqm.at(room).limits()["deduplicate", "once"]["holders"][0]["message_id"] == job

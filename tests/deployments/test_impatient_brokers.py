@@ -250,7 +250,7 @@ def test_a_third_party_broker_takes_no_job_back_and_short_jobs_cost_no_call(own_
             1 / n
 
     def copies():
-        return sum(own_redis.client.hlen(key) for key in own_redis.client.keys("*room:jobs"))
+        return sum(own_redis.client.hlen(key) for key in own_redis.client.keys("*:jobs"))
 
     with working(broker):
         job.send("short")

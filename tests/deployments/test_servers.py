@@ -15,7 +15,7 @@ from . import workload
 from .recipes import blocks, recipe
 
 PASSWORD = "s3cret-w0rd"
-STORE_RIGHTS, BROKER_RIGHTS, DQM_RIGHTS, CLUSTER_RIGHTS = blocks("An ACL user")
+STORE_RIGHTS, BROKER_RIGHTS, CLUSTER_RIGHTS = blocks("An ACL user")
 
 
 class SentinelServer(RedisServer):
@@ -93,7 +93,6 @@ def test_tls_and_the_least_rights_with_redis_as_the_broker(tmp_path, tls_redis, 
         for rights in (STORE_RIGHTS, BROKER_RIGHTS):
             grant(tls_redis, rights, site.namespace)
         workload.run(site)
-        grant(tls_redis, DQM_RIGHTS, site.namespace)
         pages = Client(dqm_web(site, "--allow-changes")).crawl(["", "search?q=0"])
         assert {"workers", "dead", "controls", "delete?all=1"} <= {path.rstrip("&") for path in pages}
         assert {path: page.status for path, page in pages.items() if page.status >= 400} == {}
@@ -137,10 +136,10 @@ def test_a_certificate_from_an_unknown_authority_is_refused(tmp_path, tls_redis)
 
 def test_the_least_rights_cover_every_command_in_the_scripts(own_redis):
     """The workload cannot reach every branch."""
-    sources = [path.read_text() for path in (ROOT / "dq_middleware/store/lua").rglob("*.lua")]
-    used = {name.lower() for source in sources for name in re.findall(r"call\('(\w+)'", source)}
+    sources = [path.read_text() for path in (ROOT / "dq_middleware/store").rglob("*.lua")]
+    used = {name.lower() for source in sources for name in re.findall(r"call\((?:ctx, )?'([A-Z]+)'", source)}
     allowed = set()
-    for category, name in re.findall(r"\+(@?)(\S+)", STORE_RIGHTS + DQM_RIGHTS):
+    for category, name in re.findall(r"\+(@?)(\S+)", STORE_RIGHTS):
         allowed.update(own_redis.client.acl_cat(name) if category else [name])
 
     assert {"zadd", "publish"} <= used

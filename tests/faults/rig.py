@@ -181,7 +181,7 @@ class Rig(Site):
         found = super().leftovers() + self.redis.keys(self.store_key("u:*"))
         if not self.rabbit:
             keys = self.redis.keys(f"{self.namespace}:*")
-            return found + [key for key in keys if b".XQ" not in key and b"__heartbeats__" not in key]
+            return found + [key for key in keys if not re.search(rb"\.XQ|__heartbeats__|__dq__", key)]
         with self.rabbit.connect() as connection:
             declare = connection.channel().queue_declare
             queues = (self.queue, dq_name(self.queue))

@@ -24,7 +24,7 @@ KINDS = ("plain", "deduplicated", "fair", "ordered")
 def timeouts(monkeypatch):
     """Shortens the timeout, and lists the calls that waited for it."""
     monkeypatch.setattr(link, "SOCKET_TIMEOUT", 0.3)
-    waits, exchange = [], link.Caller._exchange
+    waits, exchange = [], link.Link._exchange
 
     def counted(self, command, seconds):
         began = time.monotonic()
@@ -33,7 +33,7 @@ def timeouts(monkeypatch):
         finally:
             waits.extend([command[0]] if time.monotonic() - began > 0.25 else [])
 
-    monkeypatch.setattr(link.Caller, "_exchange", counted)
+    monkeypatch.setattr(link.Link, "_exchange", counted)
     return waits
 
 

@@ -93,9 +93,12 @@ def test_new_workers_wait_for_the_old_ones_and_never_share_a_lock_with_them(site
     site.wait_for("end", 6, name="locked")
     page_with(new, "dq_migration_pending", 0)
     assert [each.event for each in site.history(name="locked")] == ["start", "end"] * 6
-    assert started(site, "paused") == []
+    app.paused.send("newer")
+    site.wait_until(lambda: site.waiting("paused"))
+    # The first release ignores the pause of an actor without guards.
+    assert site.history("start", name="paused", pid=new.pids()[0]) == []
     site.dqm("resume", "--actor", "paused")
-    site.wait_for("start", name="paused")
+    site.wait_for("start", 2, name="paused")
 
 
 def test_counts_keys_and_controls_carry_over_under_their_new_spelling(site, release):

@@ -12,7 +12,6 @@ import pytest
 from dramatiq.brokers.stub import StubBroker
 
 from dq_middleware import ConfigurationError, RateLimited, Snooze, Timeout, UniqueJob
-from dq_middleware.store.connection import Connection
 from dq_middleware.store.embedded import embedded_client
 from dq_middleware.testing import Harness, harness
 
@@ -91,7 +90,7 @@ def test_the_quick_store_decides_as_a_plain_one_does(monkeypatch):
             return play(dq, actor_with(layers, taking(dq)), [(n, n % 4, n % 3) for n in range(15)])
 
     quick = timeline()
-    monkeypatch.setattr(harness, "QuickConnection", lambda *others: Connection(embedded_client(), *others))
+    monkeypatch.setattr(harness, "quick_client", embedded_client)
 
     assert quick == timeline()
     assert len(set(quick)) > 5

@@ -132,7 +132,9 @@ def _leave_unfinished_jobs(site):
             if n < (2 if name == "rated" else 1):
                 site.wait_for("start", name=name, n=n)
             if n == 0 and name in ("broken", "held"):
-                site.wait_until(lambda name=name: site.redis.zcard(f"{site.namespace}:default.XQ") == 1 + (name == "broken"))
+                site.wait_until(
+                    lambda name=name: site.redis.zcard(f"{site.namespace}:default.XQ") == 1 + (name == "broken")
+                )
     app.delayed.send_with_options(args=[0], delay=5000)
     site.open_gate("locked-0")
     site.wait_for("start", name="locked", n=1)

@@ -28,7 +28,7 @@ def calls(site):
     return [
         call.name
         for call in site.history("call")
-        if call.name not in ("wake", "register", "renew", "correct_starts", "check_in")
+        if call.name not in ("wake", "register", "renew", "correct_starts", "check_in", "brokers")
     ]
 
 

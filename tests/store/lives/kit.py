@@ -2,15 +2,13 @@
 
 from contextlib import suppress
 from contextvars import Context
-from functools import partial
 from unittest.mock import patch
 
 import redis
 from dramatiq import Message
 
-from dq_middleware.adapters.broker import BrokerConsumer
 from dq_middleware import StoreError
-from dq_middleware.store.connection import Connection
+from dq_middleware.adapters.broker import BrokerConsumer
 from dq_middleware.store.admin.gauges import read_gauges
 from dq_middleware.testing import Harness, stand_ins
 from dq_middleware.worker.runtime import WorkerConsumer
@@ -43,7 +41,7 @@ class FaultyHarness(Harness):
                 super().send_packed_command(command, check_health)
 
         pool = redis.ConnectionPool(connection_class=Faulty, **self._pool.connection_kwargs)
-        with patch("dq_middleware.testing.harness.QuickConnection", partial(Connection, redis.Redis(connection_pool=pool))):
+        with patch("dq_middleware.testing.harness.quick_client", lambda: redis.Redis(connection_pool=pool)):
             super().__enter__()
         self._exits.callback(pool.disconnect)
         self._exits.callback(lambda: self._worker.stop())

@@ -85,7 +85,7 @@ class Model:
             assert self.stopped.get(key, 0) <= now + _ROUNDING, f"A job started on a stopped key: {key}, {job}"
         if key := self.key(job, "rate"):
             self.starts[key].append((now, job.size if plan.has_cost else 1))
-            used = sum(cost for at, cost in self.starts[key] if now - at < WINDOW)
+            used = sum(cost for at, cost in self.starts[key] if round(now - at, 6) < WINDOW)
             assert used <= self.max_of(key, plan.rate_max, now), f"A rate limit was exceeded: {key}, {job}"
         for layer in ("slots", "lock", "order"):
             if key := self.key(job, layer):

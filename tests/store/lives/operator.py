@@ -109,7 +109,7 @@ class Operator:
                 if job in waiting and not job.may_be_cancelled:
                     assert state == "waiting", f"A waiting job is explained as something else: {state}, {job}"
             if not self.model.running:
-                assert sum(self.dq.gauges().waiting.values()) == len(waiting), "The gauges count other jobs."
+                assert sum(self.dq.gauges().waiting.values()) == control.status().waiting, "The gauges differ."
                 indexed = {letter.message_id for letter in control.dead_list(limit=1000).letters}
                 assert indexed == {job.id for job in self._letters()}, f"The dead letters differ: {indexed}"
 

@@ -9,7 +9,7 @@ from dramatiq.brokers.stub import StubBroker
 
 from dq_middleware import Control, JobMiddleware, RetryAfter, Snooze, StoreError, current_job
 
-from .app import FatalError, Release, declare
+from .app import RETRIES, FatalError, Release, declare
 from .kit import FaultyHarness
 from .model import Job, Model
 from .operator import Operator
@@ -47,12 +47,14 @@ class World(Operator):
         self._take(*step)
 
     def _take(self, name, *arguments):
-        if self.dq.is_down and name not in _WORK_IN_OUTAGE:
+        while self.dq.is_down and name not in _WORK_IN_OUTAGE:
             self.dq.recover()
         self.dq.idle(_TICK)
-        getattr(self, name)(*arguments)
-        if self._faults:
-            raise self._faults[0]
+        try:
+            getattr(self, name)(*arguments)
+        finally:
+            if self._faults:
+                raise self._faults[0]
         if not self.dq.is_down:
             with self.unchanged():
                 assert not (problems := self.control.verify().problems), f"The checker complains: {problems}"
@@ -124,7 +126,8 @@ class World(Operator):
         assert sorted(found) == sorted(pending), f"Jobs are kept twice, or after their end: {found}, {pending}"
         if not running:
             status = self.control.status()
-            totals = status.waiting, sum(each.waiting for each in status.actors), len(listed)
+            due = [job for job in listed if job.state != "delayed"]
+            totals = status.waiting, sum(each.waiting for each in status.actors), len(due)
             assert len(set(totals)) == 1, f"The totals of waiting jobs differ: {totals}"
             assert status.locks == 0, "A lock is held although no job runs."
 
@@ -156,7 +159,9 @@ class World(Operator):
     def _after_attempt(self, record):
         job = self.model.jobs[record.message.args[0]]
         job.is_diverted |= self.dq.is_down
-        if record.state in ("completed", "skipped", "failed"):
+        # The kit sees a retry when it is sent, and that may be after the outage.
+        is_retry_unsent = self.dq.is_down and job.last_act == "fail" and job.failures <= RETRIES
+        if record.state in ("completed", "skipped", "failed") and not is_retry_unsent:
             with self._noting_faults():
                 self.model.end(job, record.state, self.dq.now)
 

@@ -15,7 +15,9 @@ local jobs = require('room.jobs')
 local ctx = require('call.context').open(args)
 local found, budget = {}, args.count
 
+-- A cancelled job needs no key.
 local function has_key(job)
+  if require('room.marks').has(job, require('constants.Mark').CANCELLED) then return false end
   for _, guard in ipairs(job.guards) do
     if guard.key == args.key then return true end
   end

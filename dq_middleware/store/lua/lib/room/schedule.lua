@@ -57,7 +57,7 @@ function schedule.notify_workers(ctx, subject, due)
 end
 
 function schedule.write(ctx)
-  local changed, soonest = ctx.schedule.changed, NEVER
+  local changed, soonest = schedule.of(ctx).changed, NEVER
   if not next(changed) then return end
   for _, time in pairs(changed) do soonest = math.min(soonest, time or NEVER) end
   -- Workers learn of later times from their next poll.

@@ -49,9 +49,7 @@ function formats.start_or_refuse(ctx, order_key)
   if order_key and stage == 'running' then return end
   if stage ~= 'empty' then error('DQMIGRATE ' .. stage .. ' ', 0) end
   ctx.format_record = false
-  if ctx.args.is_read_only then return end
-  ctx:allow_writes_when_full()
-  formats.write_record(ctx, '')
+  if not ctx.args.is_read_only then formats.write_record(ctx, '') end
 end
 
 return formats
