@@ -13,7 +13,7 @@ NOT_INSTALLED = "The embedded Redis is not installed: install this package with 
 
 
 class _CompiledOnce(dict[bytes, bytes]):
-    """fakeredis's scripts by their SHA-1. It would compile a script for each call, which takes longer than to run it."""
+    """fakeredis's scripts by their SHA-1. It would compile a script for each call, which takes longer than the run."""
 
     def __init__(self) -> None:
         self._compiled: set[bytes] = set()

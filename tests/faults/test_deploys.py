@@ -1,5 +1,9 @@
 """Workers that are stopped and replaced, by the same code or by other code."""
 
+import signal
+
+import pytest
+
 from .rig import complaints
 
 REPORT = """
@@ -82,3 +86,42 @@ def test_deploys_that_raise_move_and_remove_a_limit_strand_no_job(rig):
 
     rig.wait_until_clean()
     assert sorted(entry.n for entry in rig.history("report")) == list(range(20))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
+def test_a_higher_limit_reaches_the_backlog_however_the_old_worker_ends(redis_site, ending):
+    site = redis_site
+    source = """
+        @actor(middleware=[RateLimited(int(os.environ.get("LIMIT", 1)), 3600, key="crm:{k}")])
+        def sync(k): note("start")
+    """
+    app = site.load(source, setup="broker = setup(lease=2)")
+    old = site.start(processes=1)
+    for n in range(25):
+        app.sync.send(n % 5)
+    site.wait_until(lambda: site.waiting() == 20)
+    site.start(processes=1, env={"LIMIT": "100"})
+    old.signal(ending)
+
+    assert len(site.wait_for("start", 25)) >= 25
+    site.wait_until_clean()
+
+
+@pytest.mark.parametrize("before", ['FairShare("{tenant}")', 'FairShare("{tenant}"), InOrder("{n}")'])
+def test_a_new_in_order_reaches_the_jobs_that_wait(redis_site, before):
+    site = redis_site
+    source = """
+        @actor(middleware=[%s], min_backoff=500, max_backoff=600)
+        def deliver(tenant, n):
+            if n == 0 and current_job().attempt == 1:
+                raise ConnectionError
+            note("start", n=n)
+    """
+    old = site.load(source % before, module="before")
+    for n in range(10):
+        old.deliver.send("acme", n)
+    site.load(source % 'FairShare("{tenant}"), InOrder("hook:{tenant}")', module="after")
+    site.start(processes=1)
+
+    assert [each.n for each in site.wait_for("start", 10)] == list(range(10))
+    site.wait_until_clean()

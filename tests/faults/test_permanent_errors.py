@@ -172,7 +172,9 @@ def test_an_unreadable_record_switches_no_guard_off_and_is_logged_once(rig):
     rig.send_mix(3)
 
     rig.verify()
-    (complaint,) = complaints(rig.workers[0])
+    rig.wait_until(lambda: "Repaired" in rig.workers[0].log())
+    complaint, repair = complaints(rig.workers[0])
+    assert "Repaired" in repair
     assert "is set aside in Redis" in complaint
 
 

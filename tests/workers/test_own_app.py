@@ -47,6 +47,8 @@ def test_flush_and_requeue_keep_to_their_own_broker(site, other_broker):
         app.fair.send(0)
     assert Control(broker=production.broker).status().actors[0].waiting == 3
 
+    if site.is_rabbitmq:
+        production.broker.declare_queue(site.queue, ensure=True)
     production.broker.flush(site.queue)
     production.broker.join(site.queue, timeout=30_000)
     assert site.waiting() == 2

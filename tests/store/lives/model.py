@@ -133,9 +133,9 @@ class Model:
         allowed = {"completed": self._may_complete, "skipped": self._may_be_skipped, "failed": self._may_fail}
         assert allowed[state](job, now), f"A job was {state} without a cause: {job}"
         job.end = state
-        if state == "failed" and self.plans[job.actor].on_dead == "hold" and job.place is not None:
-            if not job.may_be_cancelled:
-                self.blockers[self.key(job, "order")] = job
+        may_block = self.plans[job.actor].on_dead == "hold" and job.place is not None and not job.may_be_cancelled
+        if state == "failed" and may_block:
+            self.blockers[self.key(job, "order")] = job
 
     def _may_complete(self, job, now):
         return job.last_act == "succeed"

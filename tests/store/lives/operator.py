@@ -123,7 +123,7 @@ class Operator:
         """Returns the server's count of writes, or else all that the embedded server holds."""
         with suppress(redis.ResponseError, KeyError):
             return self.client.info("persistence")["rdb_changes_since_last_save"]
-        return {key: self.client.dump(key) for key in self.client.keys()}
+        return {key: self.client.dump(key) for key in self.client.keys("*")}
 
     def _selected(self, filters):
         """Returns the waiting jobs that the filters select, and checks that selection against the model."""

@@ -114,7 +114,7 @@ class World(Operator):
         status = self.control.status(everything=True)
         assert (status.waiting, status.locks) == (0, 0), f"Something is still counted: {status}"
         assert not (taken := [each for each in status.limits if each.holders]), f"Keys are still taken: {taken}"
-        assert not (kept := [key for key in self.client.keys() if self.client.pttl(key) == -1]), f"No expiry: {kept}"
+        assert not (kept := [key for key in self.client.keys("*") if self.client.pttl(key) == -1]), f"No expiry: {kept}"
 
     def _check_totals(self):
         listed = self.control.waiting_list(limit=1000).jobs

@@ -1,5 +1,5 @@
 -- The short way in, for a new job that only goes to the back of a cohort that exists. In a backlog most jobs do.
--- It must leave what `life.enter` would, and the tests compare the two.
+-- It checks no guard, but must otherwise leave what `life.enter` would. The tests compare the two.
 --
 --arg cohort  text  the id and the identity of the job's cohort (cohorts.py), or empty
 local cohorts = require('room.cohorts')

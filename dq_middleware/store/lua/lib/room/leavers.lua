@@ -37,8 +37,9 @@ end
 function leavers.record(ctx, ledger, virtual_time, served)
   local waiting = ctx:call('ZCARD', ledger.turns_key)
   if waiting > 0 and served > 0 then virtual_time = advance(ctx, ledger, virtual_time, served / waiting) end
-  if waiting > 0 and ledger.leavers and ctx:call('ZCARD', ledger.used_key) > 64 + 2 * waiting then
-    forget_some(ctx, ledger, virtual_time)
+  if ledger.leavers and ctx:call('ZCARD', ledger.used_key) > 64 + 2 * waiting then
+    -- While nobody waits, the virtual time stands still, and nobody is owed anything.
+    forget_some(ctx, ledger, waiting > 0 and virtual_time or math.huge)
   end
   ctx:call('PEXPIRE', ledger.used_key, ctx:ttl(waiting > 0 and 30 * units.DAY or 3600 * units.SECOND))
 end
