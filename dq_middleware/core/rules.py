@@ -67,16 +67,21 @@ class Rule(NamedTuple):
 
     def encode(self) -> str:
         """Returns the rule as a JSON list, without the zeros at its end. rule_text.lua must give the same text."""
-        values = [*map(int, _STORED_VALUES[self.kind](self))]
-        while values and not values[-1]:
-            values.pop()
-        return f'["{self.kind}","{self.action}","{self.key}"{"".join([f",{value}" for value in values])}]'
+        template, values_of = _STORED_FORMS[self.kind]
+        text = template % values_of(self)
+        while text.endswith(",0"):
+            text = text[:-2]
+        return text + "]"
 
     def as_list(self) -> object:
         return json.loads(self.encode())
 
 
-_STORED_VALUES = {letter: attrgetter(*kind.numbers, *kind.flags) for letter, kind in KINDS.items()}
+_STORED_FORMS = {
+    letter: (f'["{letter}","%s","%s"{",%d" * len(fields)}', attrgetter("action", "key", *fields))
+    for letter, kind in KINDS.items()
+    if (fields := kind.numbers + kind.flags)
+}
 
 
 def decode_rules(encoded: str) -> list[Rule]:
