@@ -79,8 +79,7 @@ function changes.write(ctx)
   jobs.write(ctx)
   counts.write(ctx)
   if ctx.claim_changes then bulk.write_scores(ctx, 'claims', ctx.claim_changes) end
-  cohorts.flush(ctx)
-  records.write(ctx, cohorts.SCHEMA)
+  cohorts.write(ctx)
   if ctx[lines.LINES] then write_lines(ctx, ctx[lines.LINES]) end
   if ctx[lines.POOLS] then write_pools(ctx, ctx[lines.POOLS]) end
   entries.flush(ctx)

@@ -15,12 +15,19 @@ local records = require('call.records')
 
 local cohorts = {OTHER_KEYS = '+'}
 
+-- A cohort is nearly always in the line of its first need. To store that as `true` saves a twentieth of what a job on a
+-- key of its own takes.
+local function first_need(cohort)
+  return cohort.needs:match('%S+')
+end
+
 local function describe(cohort)
   local route, code, level, thread_level, tenant, needs =
     string.match(tostring(cohort.identity), '^(%S+) (%S+) (%-?%d+) (%-?%d+) (%S+)( .*)$')
   if not route then return nil end
   cohort.route, cohort.code, cohort.tenant, cohort.needs = route, code, tenant, needs
   cohort.level, cohort.thread_level = ranks.level_text(tonumber(level)), ranks.level_text(tonumber(thread_level))
+  if cohort.line == true then cohort.line = first_need(cohort) end
   cohort.is_ending = tonumber(level) == ranks.ENDING
   return cohort
 end
@@ -32,6 +39,19 @@ local SCHEMA = {
   },
 }
 cohorts.SCHEMA = SCHEMA
+
+local function encode(cohort)
+  local line = cohort.line
+  cohort.line = line == first_need(cohort) or line
+  local text = records.encode(SCHEMA, cohort)
+  cohort.line = line
+  return text
+end
+
+function cohorts.write(ctx)
+  cohorts.flush(ctx)
+  records.write(ctx, SCHEMA, encode)
+end
 
 function cohorts.get(ctx, id)
   return records.get(ctx, SCHEMA, id)
