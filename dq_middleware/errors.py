@@ -1,3 +1,3 @@
-"""Programs written against the first release import errors from here. `dq_middleware` exports them too."""
+"""The errors, under the name that programs may import them from. `dq_middleware` exports them too."""
 
 from .core.errors import *  # noqa: F403

@@ -134,8 +134,8 @@ class BrokerAdapter:
         """Returns those of the ids that the broker is marked with, or None if it cannot be asked."""
         raise NotImplementedError
 
-    def put_marks(self, ids: Collection[str]) -> bool:
-        """Marks the broker with the ids, and returns whether that has worked."""
+    def put_marks(self, ids: Collection[str]) -> bool | None:
+        """Marks the broker with the ids. Returns False if it refuses that, and None if it cannot be asked."""
         raise NotImplementedError
 
     def note_failure(self, error: BaseException) -> None:

@@ -46,12 +46,12 @@ class RabbitmqAdapter(BrokerAdapter):
         except BROKER_ERRORS:
             return None
 
-    def put_marks(self, ids: Collection[str]) -> bool:
+    def put_marks(self, ids: Collection[str]) -> bool | None:
         try:
             with pika.BlockingConnection(self.broker.parameters) as connection:
                 return all(_declare_mark(connection, each, only_if_there=False) for each in ids)
         except BROKER_ERRORS:
-            return False
+            return None
 
     def compatibility_checks(self) -> dict[str, Callable[[], object]]:
         return {"its RabbitMQ broker's queues": lambda: isinstance(self.broker.queues_pending, set)}

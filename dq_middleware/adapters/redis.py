@@ -76,11 +76,11 @@ class RedisAdapter(BrokerAdapter):
         except BROKER_ERRORS:
             return None
 
-    def put_marks(self, ids: Collection[str]) -> bool:
+    def put_marks(self, ids: Collection[str]) -> bool | None:
         try:
             return all(self._run_on_mark(_PUT_MARK, each) for each in ids)
         except BROKER_ERRORS:
-            return False
+            return None
 
     def _run_on_mark(self, source: str, id: str) -> Any:
         """A link of its own keeps to the time that a send has left."""

@@ -41,9 +41,7 @@ class FleetCommands(Commands):
         return read_activity(self._location.connection)
 
 
-def _actor(name: str, outline: ActorOutline | None) -> ActorInfo:
-    if outline is None:
-        return ActorInfo(name, None, [], False, [], [])
+def _actor(name: str, outline: ActorOutline) -> ActorInfo:
     keys = [
         KeyTemplate(KINDS[guard.variant[0]].name, guard.key, window_of(f"{guard.variant}:"))
         for guard in outline.guards

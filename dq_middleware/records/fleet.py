@@ -28,8 +28,6 @@ class KeyTemplate:
 class ActorInfo:
     """An actor, as the most recently started worker has recorded it.
 
-    A worker of the first release records only the actor's name. Then `queue` is None, and the lists are empty.
-
     Attributes:
         layers: The actor's layers as they are written, the outermost first.
         is_dynamic: Whether the actor has further layers, which are built for each job.
@@ -38,7 +36,7 @@ class ActorInfo:
     """
 
     name: str
-    queue: str | None
+    queue: str
     layers: list[str]
     is_dynamic: bool
     keys: list[KeyTemplate]

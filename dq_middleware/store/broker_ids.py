@@ -25,7 +25,7 @@ class Markable(Protocol):
     def can_be_marked(self) -> bool: ...
     def address(self) -> str: ...
     def find_marks(self, ids: Collection[str]) -> set[str] | None: ...
-    def put_marks(self, ids: Collection[str]) -> bool: ...
+    def put_marks(self, ids: Collection[str]) -> bool | None: ...
 
 
 class KnownBroker(NamedTuple):
@@ -49,7 +49,7 @@ class BrokerIds:
         self.served = sorted({self.own, ANY_BROKER})
         #: All the brokers that use the namespace, the oldest first.
         self.known: list[KnownBroker] = []
-        self.is_worker = False
+        self.is_worker = self._refuses_marks = False
         self._marked: set[str] = set()
         self._looked_for: set[str] = set()
         self._refresh_at = 0.0
@@ -99,11 +99,13 @@ class BrokerIds:
     def _mark_anew(self, broker: Markable) -> set[str]:
         """The id follows from the address, so that processes which start together agree on it."""
         taken = {each.id for each in self.known}
-        if not self._looked_for >= taken | {self._address}:
+        if self._refuses_marks or not self._looked_for >= taken | {self._address}:
             return set()
         ids = (broker_id(f"{self._address} {number}") if number else self._address for number in count())
         new = next(each for each in ids if each not in taken)
-        return {new} if broker.put_marks([new]) else set()
+        is_marked = broker.put_marks([new])
+        self._refuses_marks = is_marked is False
+        return {new} if is_marked else set()
 
     def _own_addresses(self) -> set[str]:
         marked = (each for each in self.known if each.id in self._marked)

@@ -121,7 +121,7 @@ def count_by_actor(
 def count_by_queue(
     queues: list[QueueStatus] | None, actors: list[ActorInfo], status: Status, workers: list[WorkerStatus]
 ) -> list[Counts]:
-    names = [*filter(None, (actor.queue for actor in actors)), *(queue.name for queue in queues or ())]
+    names = [*(actor.queue for actor in actors), *(queue.name for queue in queues or ())]
     counts = _counted(names, "queue", status, workers)
     for queue in queues or ():
         counts[queue.name].ready, counts[queue.name].dead = queue.ready, queue.dead

@@ -23,20 +23,27 @@ local function count_workers()
   return math.max(tonumber(listeners) or 0, old.call(ctx, 'ZCOUNT', 'room:workers', since, '+inf'))
 end
 
--- New workers run the jobs without guards meanwhile, so they must know what operators have decided.
-local function add_notice(reply, call, room)
-  local pauses = call(ctx, 'HSCAN', 'controls', '0', 'MATCH', 'actor:*', 'COUNT', '100000')[2]
-  for index = 1, #pauses, 2 do
-    local control = require('controls.lookup').decode(pauses[index], pauses[index + 1])
-    reply.paused_actors[pauses[index]:match(':(.*)')] = control and int(control.ends)
+-- The earliest controls had no index, but there were few of them.
+local function add_old_pauses(paused)
+  local indexed = old.call(ctx, 'ZRANGE', 'room:control-ends:actor', '0', '-1')
+  local scanned = old.call(ctx, 'HSCAN', 'controls', '0', 'MATCH', 'actor:*', 'COUNT', '1000')[2]
+  for index = 1, #scanned, 2 do indexed[#indexed + 1] = scanned[index] end
+  for _, field in ipairs(indexed) do
+    local control = require('controls.lookup').decode(field, old.call(ctx, 'HGET', 'controls', field) or '')
+    paused[field:match(':(.*)')] = control and int(control.ends)
   end
-  local cancels = call(ctx, 'ZREVRANGE', room .. 'log-order:' .. Key.CANCELS, '0', int(MOST_CANCELS), 'WITHSCORES')
-  for index = 1, #cancels, 2 do table.insert(reply.cancels, {cancels[index], int(tonumber(cancels[index + 1]))}) end
 end
 
-local reply = {stage = stage, paused_actors = {}, cancels = {}}
-add_notice(reply, old.call, 'room:')
-add_notice(reply, ctx.call, '')
+local function add_cancels(cancels, call, name)
+  local found = call(ctx, 'ZREVRANGE', name, '0', int(MOST_CANCELS), 'WITHSCORES')
+  for index = 1, #found, 2 do table.insert(cancels, {found[index], int(tonumber(found[index + 1]))}) end
+end
+
+-- New workers run the jobs without guards meanwhile, so they must know what operators have decided.
+local reply = {stage = stage, paused_actors = require('controls.index').paused_actors(ctx), cancels = {}}
+add_old_pauses(reply.paused_actors)
+add_cancels(reply.cancels, old.call, 'room:log-order:' .. Key.CANCELS)
+add_cancels(reply.cancels, ctx.call, 'log-order:' .. Key.CANCELS)
 if stage == 'running' then return cjson.encode(reply) end
 
 -- A holder that could no longer renew its lease would go on running without it.
