@@ -1,7 +1,6 @@
 """The Lua modules' pure functions, and the shortcuts that must give what the long way gives."""
 
 import json
-import re
 
 import pytest
 from hypothesis import given
@@ -112,9 +111,7 @@ def test_the_short_way_into_a_backlog_leaves_what_the_long_way_does(own_redis, m
             if n == 4:
                 redis.wake(1)
         names = [key for key in redis.keys() if b":receipt:" not in key]  # noqa: SIM118
-        # Only the long way checks the guard, and so notes on the line when that last refused a job.
         stored = {key[len(redis.connection.root) :]: str(contents(own_redis.client, key)) for key in names}
-        stored[b"v2:lines"] = re.sub(r"[\d.]+e\+15", "", stored.get(b"v2:lines", ""))
         return stored, own_redis.client.info("stats")["total_commands_processed"]
 
     short, short_commands = fill("short")

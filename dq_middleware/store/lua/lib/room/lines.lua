@@ -13,7 +13,7 @@
 -- A line also has:
 --   jobs          how many
 --   common        the resources and the queue that all its cohorts need, between spaces
---   refused_at    when its guard last had no capacity
+--   refused_at    when its guard last had no capacity, if tenants compete in it
 --   offer         see entries.lua
 --   is_long       whether it is among the `long-lines`, for `dqm status` to find
 --   behind        the line that it sleeps behind. That line then `has_sleepers`.

@@ -79,8 +79,10 @@ function positions.record_refusal(ctx, cohort, job, obstacle)
   if cohort.line == guard.resource or cohort.line == lines.oversize_id(guard.resource) then
     local line = lines.get(ctx, cohort.line)
     lines.wake(ctx, line, obstacle.due)
-    if obstacle.reason ~= 'order' then line.refused_at = ctx.now end
-    lines.put(ctx, line)
+    if line.contested_at and obstacle.reason ~= 'order' then
+      line.refused_at = ctx.now
+      lines.put(ctx, line)
+    end
   end
   if guard.max_wait > 0 then
     schedule.set_by(ctx, schedule.DEADLINE .. cohort.id, require('room.deadlines').next_check(ctx, job, guard))
