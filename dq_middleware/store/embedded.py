@@ -8,6 +8,7 @@ from typing import Any
 import redis
 
 from ..core.errors import ConfigurationError
+from .scripts import build_job_scripts
 
 NOT_INSTALLED = "The embedded Redis is not installed: install this package with its extra `embedded`."
 
@@ -46,6 +47,8 @@ def serve(port: int) -> None:
 
     server = TcpFakeServer(("127.0.0.1", port))
     server.fake_server.script_cache = _CompiledOnce()
+    # Otherwise every thread of a worker sends the source with its first job, which takes long enough to seem a stall.
+    server.fake_server.script_cache.update({each.sha.encode(): each.source.encode() for each in build_job_scripts()})
     # The default listen backlog is 5, and each worker thread that connects beyond that would stall for a second.
     server.socket.listen(socket.SOMAXCONN)
     server.serve_forever()

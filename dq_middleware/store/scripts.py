@@ -90,6 +90,11 @@ class Script:
 script = cache(Script)
 
 
+def build_job_scripts() -> list[Script]:
+    """Builds in advance the scripts that jobs need, which every thread would otherwise do on its first job."""
+    return [script(f"worker/{name}") for name in ("admit", "enter", "release", "wake", "report_cost")]
+
+
 def _modules_of(text: str) -> dict[str, str]:
     """Returns the text of each module that a script requires, directly or not."""
     modules: dict[str, str] = {}

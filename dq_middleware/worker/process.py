@@ -30,6 +30,7 @@ from ..store.connection import is_same_database
 from ..store.link import describe
 from ..store.operations import Store
 from ..store.outlines import WorkerSettings
+from ..store.scripts import build_job_scripts
 from ..timeouts.processes import ChildProcessPool
 from ..timeouts.threads import TimeoutThreadPool
 from .activity import Activity
@@ -123,6 +124,7 @@ class WorkerProcess:
 
     def start(self) -> None:
         if self._store.has_redis:
+            build_job_scripts()
             self._describe_broker()
             self._renewer.companion.start()
             self._store.brokers.start_worker()

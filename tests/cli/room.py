@@ -15,7 +15,7 @@ from dq_middleware.store.requests import Arrival, CheckIn, RegisteredActor
 
 from ..store.model import CODE, served
 
-OUTLINE = ActorOutline("default", [], True, "").encode()
+OUTLINE = ActorOutline("default", [], True, "redis").encode()
 
 
 def rate(key, most, window=3600, cost=1, smooth=False):

@@ -47,7 +47,7 @@ def test_it_never_guesses_the_broker(redis_server, broker):
 def test_a_broker_that_is_away_is_named_without_its_password(redis_server, scheme):
     address = f"127.0.0.1:{free_port()}"
     control = Control(
-        redis_server.url, namespace=Room(redis_server).namespace, broker=f"{scheme}://u:hunter2@{address}"
+        redis_server.url, namespace=Room(redis_server, actors=()).namespace, broker=f"{scheme}://u:hunter2@{address}"
     )
     with pytest.raises(StoreError, match=address) as raised:
         control.dead_retry()

@@ -5,7 +5,7 @@ from ..support.history import most_at_once
 APP = """
     from concurrent.futures import ThreadPoolExecutor
 
-    pool = ThreadPoolExecutor(4)
+    pool, default_pool = ThreadPoolExecutor(4), ThreadPoolExecutor(32)
 
     def blocking(case, n):
         with running(case=case, n=n):
@@ -43,6 +43,8 @@ APP = """
     lock = UniqueJob("{case}", on_blocked="wait")
 
     async def job(case, n):
+        # A call that is cancelled before it has a thread never starts, so there are enough for every case at once.
+        asyncio.get_running_loop().set_default_executor(default_pool)
         await CASES[case.partition(" ")[0]](case, n)
 
     actors = {
@@ -84,7 +86,6 @@ def test_jobs_under_one_lock_never_overlap(redis_site):
             cases.append(f"{case} {name}")
             for n in range(2):
                 actor.send(cases[-1], n)
-        # The default executor has few threads, and a call that is cancelled before it has one never starts.
         site.wait_until(lambda: all(len(site.history("end", case=case)) == 2 for case in cases[1:]))
     site.wait_for("end", 2 * len(cases))
     site.wait_until_clean()
