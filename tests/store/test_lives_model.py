@@ -11,7 +11,7 @@ from dq_middleware.store.embedded import embedded_client
 
 from ..support.servers import EmbeddedServer, any_redis
 from .lives.app import ACTORS, QUEUES
-from .lives.world import World, shortest
+from .lives.world import World, replay, shortest
 from .model import seeded
 
 one_of = st.sampled_from
@@ -153,3 +153,17 @@ def test_every_job_lives_and_ends_as_the_docs_promise(client, examples):
         if hasattr(error, "steps"):
             error.add_note(f"The fewest steps: {shortest(client, error.steps, error)}")
         raise
+
+
+@pytest.mark.parametrize("actor", ["call", "costly", "fair", "hook"])
+@pytest.mark.parametrize("waited", [0, 14.5])
+@pytest.mark.parametrize("change", ["reset", "deploy", "move"])
+def test_a_job_waits_out_its_retry_after_when_its_hold_is_taken_away(client, actor, waited, change):
+    changes = {
+        "reset": ("reset", "api"),
+        "deploy": ("deploy", {"api_key": "api2"}),
+        "move": ("waiting_move", {"actor": actor}, "plain"),
+    }
+    refused = ("send", actor, "a", "ann", 1, [(0, "retry_after", 15)])
+
+    replay(client, [refused, ("send", actor), ("advance", waited), changes[change], ("advance", 2)])

@@ -77,7 +77,7 @@ class Model:
         assert job not in self.running, f"A job runs twice at once: {job}"
         assert job.last_act != "succeed", f"A job started again after it had succeeded: {job}"
         assert not job.is_cancelled, f"A job started after its cancel: {job}"
-        assert now >= job.due - _ROUNDING, f"A job started before it was due: {job}"
+        assert now >= job.due - _ROUNDING, f"A job started before it was due: {now}, {job}"
         assert not plan.has_max_age or now <= job.sent + MAX_AGE + _ROUNDING, f"A job started too old: {job}"
         self._check_pauses(job, now)
         self._check_order(job)

@@ -160,7 +160,8 @@ class World(Operator):
         job = self.model.jobs[record.message.args[0]]
         job.is_diverted |= self.dq.is_down
         # The kit sees a retry when it is sent, and that may be after the outage.
-        is_retry_unsent = self.dq.is_down and job.last_act == "fail" and job.failures <= RETRIES
+        may_retry = job.last_act == "fail" and job.failures <= RETRIES
+        is_retry_unsent = self.dq.is_down and record.state == "failed" and may_retry
         if record.state in ("completed", "skipped", "failed") and not is_retry_unsent:
             with self._noting_faults():
                 self.model.end(job, record.state, self.dq.now)

@@ -15,6 +15,12 @@ function positions.awaits_hold(ctx, job)
   return (job.blocked_at or 0) > ctx.now
 end
 
+-- Such a job is back in line a second early. If its hold no longer stops it, this is when it may start at the earliest.
+function positions.early_until(ctx, job)
+  local ends = positions.awaits_hold(ctx, job) and math.min(job.blocked_at, job.since + require('call.units').SECOND)
+  return ends and ends > ctx.now and ends
+end
+
 -- What parts the job's cohort from others. cohorts.py works out the same for a job that no guard has refused.
 local function needs_of(ctx, job, blocker)
   local needs, has_other_keys, known = ' ', false, job.cohort and cohorts.get(ctx, job.cohort)

@@ -111,7 +111,7 @@ function starts.start(ctx, job, cohort, line, may_run_on)
     job = count < length and ctx.worker.bytes < ctx.worker.most_bytes and cohorts.first_member(ctx, cohort)
       and fronts.advance_to_job(ctx, cohort)
     if not job or job.is_claimed or not starts.has_thread_for(ctx, job) then return end
-    if decisions.decide(ctx, job, 1, line.id, cohort) then return end
+    if positions.awaits_hold(ctx, job) or decisions.decide(ctx, job, 1, line.id, cohort) then return end
   end
 end
 

@@ -7,6 +7,7 @@ local fronts = require('room.fronts')
 local ids = require('call.ids')
 local lines = require('room.lines')
 local NO_TENANT = require('constants.Key').NO_TENANT
+local positions = require('room.positions')
 local schedule = require('room.schedule')
 local starts = require('waking.starts')
 
@@ -15,6 +16,15 @@ local steps = {}
 local function has_followed_tenant_pause(ctx, cohort, line)
   return (ctx.pattern_lengths or line.kind == 'tenant') and not cohort.is_ending
     and require('waking.detours').follow_tenant_pause(ctx, cohort, line)
+end
+
+-- A reset, a move or a deploy can take a job's hold away, but not the rest of its own RetryAfter.
+local function has_resumed_snooze(ctx, job, cohort)
+  local ends = job.blocked_at and not cohort.is_ending and positions.early_until(ctx, job)
+  if not ends then return false end
+  job.blocked_at = nil
+  positions.send_away(ctx, job, require('constants.State').SNOOZING, ends)
+  return true
 end
 
 -- Tenants that a guard has not refused for a whole window compete for threads instead. One cohort goes with each start.
@@ -73,6 +83,10 @@ function steps.step_line(ctx, line, is_its_turn)
     require('waking.refusals').refuse(ctx, job, cohort, line, obstacle)
     return nil
   end
+  if has_resumed_snooze(ctx, job, cohort) then
+    entries.withdraw_offer(ctx, line)
+    return nil
+  end
   if not starts.has_thread_for(ctx, job) then
     -- The next call goes on from here, unless other items are due.
     return is_its_turn or require('waking.offers').make(ctx, line, cohort)
@@ -128,7 +142,7 @@ function steps.step_pool(ctx, pool)
   if offer then return step_offer(ctx, pool, offer) end
   local job = cohort and fronts.advance_to_job(ctx, cohort)
   -- A worker has it, and its cohort has come here since.
-  if job and job.is_claimed then return require('room.positions').leave(ctx, job) end
+  if job and job.is_claimed then return positions.leave(ctx, job) end
   if not job or has_left_pool(ctx, pool, cohort, job) then return nil end
   if not starts.has_thread_for(ctx, job) then return true end
   if cohort.passed_at then
@@ -136,17 +150,18 @@ function steps.step_pool(ctx, pool)
     require('room.cohorts').put(ctx, cohort)
   end
   local obstacle = not cohort.is_ending and decisions.decide(ctx, job, 1, nil, cohort)
-  if not (obstacle or cohort.is_ending) then
-    return starts.start(ctx, job, cohort, pool, not ctx.worker.has_other_pool)
-  end
   if obstacle and obstacle.action == Action.WAIT and not deploys.has_outdated_keys(ctx, cohort) then
     -- This worker's threads have been too busy to meet the cohort's turn, so one of them now waits for it.
     if (cohort.passes or 0) > 1 then ctx.worker.keeps_thread = true end
     require('waking.refusals').refuse(ctx, job, cohort, pool, obstacle)
     return nil
   end
+  if has_resumed_snooze(ctx, job, cohort) then return nil end
+  if not (obstacle or cohort.is_ending) then
+    return starts.start(ctx, job, cohort, pool, not ctx.worker.has_other_pool)
+  end
   starts.claim(ctx, job, nil, cohort)
-  require('room.positions').leave(ctx, job)
+  positions.leave(ctx, job)
 end
 
 function steps.step_ended_offer(ctx, pool)

@@ -25,6 +25,7 @@ function successors.claim(ctx, running)
   local successor = cohort and fronts.advance_to_job(ctx, cohort)
   if not successor or successor.is_claimed or successor.deaths > 0 or successor.rules ~= job.rules then return end
   if deploys.own_code(ctx, successor.route) ~= successor.code then return end
+  if require('room.positions').awaits_hold(ctx, successor) then return end
   if ctx.pattern_lengths and require('controls.lookup').is_paused(ctx, successor) then return end
   fronts.record_turn(ctx, line, cohort)
   starts.start_one(ctx, successor, cohort, line).follows = running.token
