@@ -123,6 +123,17 @@ def test_without_a_level_the_actors_priority_decides_and_then_the_messages(dq, d
     assert ran == ["early 9", "early 3", "early None", "late"]
 
 
+@pytest.mark.parametrize("order", ["abc", "acb", "bac", "bca", "cab", "cba"])
+def test_the_first_turn_among_a_tenants_actors_goes_to_the_oldest_job(dq, declare, ran, order):
+    with dq.hold_lock("k"):
+        for name in order:
+            send(declare(FairShare("t"), UniqueJob("k", on_blocked="wait"), actor_name=name), name)
+        dq.drain()
+    dq.drain()
+
+    assert (ran[0], sorted(ran)) == (order[0], ["a", "b", "c"])
+
+
 def test_the_actors_priority_counts_for_threads_but_not_on_a_guard(dq, declare, ran):
     send(declare(FairShare("t"), priority=9), "late")
     send(declare(FairShare("t"), priority=1), "early")

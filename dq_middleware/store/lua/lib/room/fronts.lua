@@ -18,6 +18,16 @@ function fronts.peek_job_of_line(ctx, line)
   return cohort and fronts.peek_job(ctx, cohort)
 end
 
+-- The actor with the oldest cohort among those `members` that start with `of_tenant`, as the first one does.
+local function oldest_actor(members, of_tenant)
+  local oldest = entries.decode(members[1])
+  for index = 2, #members do
+    local entry = members[index]:sub(1, #of_tenant) == of_tenant and entries.decode(members[index])
+    if entry and entry.place < oldest.place then oldest = entry end
+  end
+  return oldest.actor
+end
+
 -- Returns the entry whose turn it is, and the member that comes after it.
 local function next_entry(ctx, line)
   local members = entries.firsts(ctx, line)
@@ -42,6 +52,8 @@ local function next_entry(ctx, line)
     local last_actors = line.has_other_actor and require('room.tenants').get(ctx, entry.tenant).last_actors
     local last = last_actors and last_actors[line.id]
     local others = last and entry.actor <= last and entries.list(ctx, of_tenant, 2, of_tenant .. last .. '\127')
+    local opener = line.has_other_actor and not last and oldest_actor(members, of_tenant)
+    if opener and opener ~= entry.actor then others = entries.list(ctx, of_tenant .. opener, 2) end
     if others and others[1] then members, entry = others, entries.decode(others[1]) end
   end
   return entry, members[2], members[1]
