@@ -14,7 +14,7 @@ from ..core.events import Events, JobStuck, JobUnstuck, TimedOut
 from ..layers.timeout import Timeout
 from ..timeouts.coroutines import DeadlineScope
 from ..timeouts.interrupts import Cancelled, Expired, InterruptScope, current_scope, shielded
-from ..timeouts.packed_message import PackedMessage
+from ..timeouts.packed_message import pack
 from ..timeouts.processes import START_SECONDS, ChildProcess, ChildProcessPool
 from ..timeouts.threads import UNWIND_SECONDS, WAIT_SLICE, ThreadTask, TimeoutThreadPool, UnfinishedWork
 from .actor_spec import ActorSpec
@@ -80,7 +80,7 @@ class TimeoutSession:
         report_cost: Callable[[float, str | None], None],
     ) -> Any:
         job = self._delivery.job
-        message = PackedMessage.of(job.message, *arguments or (job.message.args, job.message.kwargs))
+        message = pack(job.message, *arguments or (job.message.args, job.message.kwargs))
         try:
             return self.warm_child().run((self._module, message, job.fence, running), seconds, report_cost)
         except Expired:

@@ -2,20 +2,43 @@
 
 Its options go through the app's encoder, as they do on the way to any other process. Its arguments are pickled, since
 a hook may have turned them into objects that the encoder does not know. Each way is also the other's fallback.
+A message that has only Python's basic types needs neither precaution.
 """
 
 import pickle
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from io import BytesIO
+from typing import Any, NoReturn, Self
 
 from dramatiq import Message
 
 _PLAIN = (str, int, float, bool, type(None))
 
 
+class _BasicPickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> NoReturn:
+        """Pickle calls this for everything but numbers, text, bytes and the built-in collections."""
+        raise pickle.PicklingError
+
+
+def pack(message: Message[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> "bytes | _PackedMessage":
+    """Packs the message, with the arguments that its function is to be called with."""
+    fields = message.queue_name, message.actor_name, args, kwargs, message.options
+    try:
+        _BasicPickler(pickled := BytesIO()).dump((*fields, message.message_id, message.message_timestamp))
+    except (pickle.PicklingError, RecursionError):
+        return _PackedMessage.of(message, args, kwargs)
+    return pickled.getvalue()
+
+
+def unpack(packed: "bytes | _PackedMessage") -> Message[Any]:
+    """Call it once the app is imported, and has set its encoder."""
+    return Message(*pickle.loads(packed)) if isinstance(packed, bytes) else packed.unpack()
+
+
 @dataclass(frozen=True)
-class PackedMessage:
+class _PackedMessage:
     #: The message without its arguments and options.
     _envelope: Message[Any]
     _encoded: bytes | None
@@ -24,7 +47,6 @@ class PackedMessage:
 
     @classmethod
     def of(cls, message: Message[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
-        """Packs the message, with the arguments that its function is to be called with."""
         arguments = _pickled((args, kwargs))
         try:
             encoded = (message if arguments else replace(message, args=args, kwargs=kwargs)).encode()
@@ -41,7 +63,6 @@ class PackedMessage:
         return cls(replace(message, args=(), kwargs={}, options={}), encoded, arguments, options)
 
     def unpack(self) -> Message[Any]:
-        """Call it once the app is imported, and has set its encoder."""
         decoded = self._decode()
         try:
             args, kwargs = pickle.loads(self._pickled_arguments or b"")

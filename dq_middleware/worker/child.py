@@ -16,6 +16,7 @@ from ..core.errors import ConfigurationError, RetryAfter
 from ..core.job import Job, running_job
 from ..execution.actor_spec import actors_in_process
 from ..timeouts.child_main import serve
+from ..timeouts.packed_message import unpack
 
 
 class _Runner:
@@ -63,7 +64,7 @@ class _App:
     def job(self, tell_worker: Callable[..., None], *request: Any) -> Iterator[Callable[[], Any]]:
         module, packed, fence, running = request
         importlib.import_module(module)
-        message = packed.unpack()
+        message = unpack(packed)
         if (spec := actors_in_process.get(message.actor_name)) is None:
             raise ConfigurationError(
                 f'isolation="process" needs actor {message.actor_name!r} to be declared on import of {module!r}.'
