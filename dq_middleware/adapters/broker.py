@@ -134,6 +134,10 @@ class BrokerAdapter:
         """Returns those of the ids that the broker is marked with, or None if it cannot be asked."""
         raise NotImplementedError
 
+    def new_mark(self, free_id: str) -> str:
+        """Returns the id for a broker that has no mark yet."""
+        return free_id
+
     def put_marks(self, ids: Collection[str]) -> bool | None:
         """Marks the broker with the ids. Returns False if it refuses that, and None if it cannot be asked."""
         raise NotImplementedError

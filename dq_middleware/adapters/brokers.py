@@ -10,6 +10,7 @@ from ..store.link import Client
 from ..store.urls import AMQP_SCHEMES, REDIS_SCHEMES, checked_scheme, redis_client, tidy_url
 from .broker import BrokerAdapter
 from .generic import GenericAdapter
+from .postgres import PostgresAdapter, is_postgres
 from .rabbitmq import RabbitmqAdapter
 from .rabbitmq_setup import is_rabbitmq_url, rabbitmq_broker
 from .redis import RedisAdapter
@@ -22,7 +23,7 @@ def adapter_for(broker: Broker, outage: Outage) -> BrokerAdapter:
     for kind, adapter in _ADAPTERS.items():
         if isinstance(broker, kind):
             return adapter(broker, outage)
-    return GenericAdapter(broker, outage)
+    return (PostgresAdapter if is_postgres(broker) else GenericAdapter)(broker, outage)
 
 
 def broker_from_url(url: str, name: str, namespace: str) -> Broker:

@@ -1,15 +1,16 @@
 """Any other Dramatiq broker, such as one on PostgreSQL or SQS. It is used only through Dramatiq's public interface."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NoReturn
 
-from dramatiq import Message, MessageProxy
+from dramatiq import Broker, Message, MessageProxy
 from dramatiq.errors import QueueNotFound
 
 from ..core.errors import ConfigurationError
 from ..core.message_options import DEAD, KEEPS_PLACE
 from ..core.outage import Outage
+from ..store.ids import broker_id
 from .admin import BrokerAdmin
 from .broker import BrokerAdapter, BrokerConsumer
 from .failures import mark_as_temporary
@@ -59,6 +60,8 @@ class GenericAdapter(BrokerAdapter):
     recovers_delayed_messages = False
     can_peek = False
     takes_messages_back = True
+    can_be_marked = True
+    _mark = ""
 
     def __init__(self, broker: Any, outage: Outage) -> None:
         super().__init__(broker, outage)
@@ -66,6 +69,29 @@ class GenericAdapter(BrokerAdapter):
         self._enqueue = broker.enqueue
         # By message id: how often its send has failed on a working broker, and `messages_carried` at the last failure.
         self._failures: dict[str, tuple[int, int]] = {}
+
+    def address(self) -> str:
+        """Dramatiq's interface has no address. A `namespace` is what keeps two apps' queues apart on SQS."""
+        base = [each for each in type(self.broker).__mro__ if issubclass(each, Broker) and each is not Broker][-1]
+        names = (getattr(self.broker, each, None) or "" for each in ("namespace", "dq_app"))
+        return " ".join([base.__name__, *map(str, names)])
+
+    def identity(self) -> str | None:
+        """Returns text that no other broker has, or None if the broker cannot be asked."""
+        return self.address()
+
+    def find_marks(self, ids: Collection[str]) -> set[str] | None:
+        """Nothing can be stored on the broker, so its only mark is the one that follows from its identity."""
+        if (identity := self.identity()) is None:
+            return None
+        self._mark = broker_id(identity)
+        return {self._mark} & {*ids}
+
+    def new_mark(self, free_id: str) -> str:
+        return self._mark
+
+    def put_marks(self, ids: Collection[str]) -> bool:
+        return True
 
     def transport(self) -> Callable[..., Message[Any]]:
         return self._send

@@ -25,6 +25,7 @@ class Markable(Protocol):
     def can_be_marked(self) -> bool: ...
     def address(self) -> str: ...
     def find_marks(self, ids: Collection[str]) -> set[str] | None: ...
+    def new_mark(self, free_id: str) -> str: ...
     def put_marks(self, ids: Collection[str]) -> bool | None: ...
 
 
@@ -102,7 +103,7 @@ class BrokerIds:
         if self._refuses_marks or not self._looked_for >= taken | {self._address}:
             return set()
         ids = (broker_id(f"{self._address} {number}") if number else self._address for number in count())
-        new = next(each for each in ids if each not in taken)
+        new = broker.new_mark(next(each for each in ids if each not in taken))
         is_marked = broker.put_marks([new])
         self._refuses_marks = is_marked is False
         return {new} if is_marked else set()

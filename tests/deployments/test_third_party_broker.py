@@ -7,7 +7,7 @@ import pytest
 from dramatiq.brokers.stub import StubBroker
 
 import dq_middleware
-from dq_middleware import ConfigurationError, Control
+from dq_middleware import ConfigurationError, Control, FairShare, JobMiddleware
 from dq_middleware.adapters.failures import is_temporary
 from dq_middleware.adapters.generic import GenericAdapter
 from dq_middleware.core.events import Events
@@ -138,6 +138,71 @@ def test_operators_can_do_all_but_read_the_brokers_own_queues(site):
     assert control.waiting_requeue(actor="call").done == 2
     site.dqm("limit", "api", "--max", "10")
     assert sorted(each.n for each in site.wait_for("ran", 3)) == [0, 1, 2]
+
+
+SHARED = """
+    @actor(middleware=[FairShare("ann")])
+    def work(n):
+        note("start", n=n, app=os.environ.get("APP"))
+"""
+
+
+def test_a_waiting_job_runs_only_in_the_app_of_its_own_database(site):
+    with PostgresServer() as other:
+        production = site.load(SHARED)
+        own_url, site.env["DQ_BROKER_URL"] = site.env["DQ_BROKER_URL"], other.url
+        staging = site.load(SHARED, module="staging")
+        site.env["DQ_BROKER_URL"] = own_url
+        for n in range(20):
+            (staging if n % 4 == 0 else production).work.send(n)
+        site.start(processes=1, env={"APP": "staging", "DQ_BROKER_URL": other.url})
+        site.wait_for("start", 5)
+        # A new name for the same server strands nothing.
+        site.start(processes=1, env={"APP": "production", "DQ_BROKER_URL": own_url.replace("127.0.0.1", "localhost")})
+
+        assert {each.n: each.app for each in site.wait_for("start", 20)} == {
+            n: "staging" if n % 4 == 0 else "production" for n in range(20)
+        }
+
+
+def test_a_job_that_was_sent_while_the_database_was_away_is_run(tmp_path, redis_server):
+    with PostgresServer() as server, Site(tmp_path, server.url, redis_server.url) as site:
+        app = site.load(SHARED)
+        server.stop()
+        app.work.send(1)
+        server.start()
+        site.start(processes=1)
+
+        assert [each.n for each in site.wait_for("start")] == [1]
+
+
+class ListBroker(dramatiq.Broker):
+    def __init__(self, **attributes):
+        super().__init__(middleware=[])
+        vars(self).update(attributes)
+        self.sent = []
+
+    def declare_queue(self, queue_name):
+        pass
+
+    def enqueue(self, message, *, delay=None):
+        self.sent.append(message.args)
+        return message
+
+
+@pytest.mark.parametrize("attribute", ["namespace", "dq_app"])
+def test_other_brokers_are_told_apart_by_their_names(redis_server, attribute):
+    class Subclass(ListBroker):
+        pass
+
+    names = [(ListBroker, "production"), (Subclass, "production"), (ListBroker, "staging")]
+    brokers = [kind(**{attribute: name}) for kind, name in names]
+    for number, broker in enumerate(brokers):
+        broker.add_middleware(JobMiddleware(redis_server.url))
+        dramatiq.actor(lambda n: None, actor_name="work", broker=broker, middleware=[FairShare("ann")]).send(number)
+
+    assert Control(broker=brokers[0]).waiting_requeue().done == 2
+    assert brokers[0].sent == [(0,), (1,)]
 
 
 def test_an_unknown_error_is_an_outage_until_other_messages_get_through():
