@@ -98,7 +98,11 @@ class Guard(BuiltIn):
         if isinstance(key, str):
             return BoundGuard(self, rule._replace(key=key))
         before, after = rule[:2], cast(Any, rule[3:])
-        return BoundGuard(self, rule, lambda job: None if (own := key(job)) is None else Rule(*before, own, *after))
+
+        def make_rule(job: Job) -> Rule | None:
+            return None if (own := key(job)) is None else Rule(*before, own, *after)
+
+        return BoundGuard(self, rule, make_rule, key)
 
     def _check_beside(self, rule: Rule, other: "BoundGuard") -> None:
         """Raises ValueError if an actor cannot have both this guard and `other`, a guard of the same kind."""
@@ -155,25 +159,39 @@ def max_for(layer: Guard, most: Max, job: Job) -> int:
 class BoundGuard:
     """A guard whose values have been checked for one actor. Its `rule` lacks the parts that differ per job."""
 
-    __slots__ = ("_fixed", "kind", "layer", "make_rule", "name", "rule")
+    __slots__ = ("_fixed", "kind", "layer", "make_key", "make_rule", "name", "rule")
 
-    def __init__(self, layer: Guard, rule: Rule, make_rule: Callable[[Job], Rule | None] | None = None) -> None:
+    def __init__(
+        self,
+        layer: Guard,
+        rule: Rule,
+        make_rule: Callable[[Job], Rule | None] | None = None,
+        make_key: Callable[[Job], str | None] | None = None,
+    ) -> None:
         self.layer = layer
         self.kind = KINDS[rule.kind]
         self.name = type(layer).__name__
         self.rule = rule
         self.make_rule = make_rule
+        self.make_key = make_key
         self._fixed = (rule, rule.encode())
 
     def looked_up(self) -> "BoundGuard":
         """Returns a copy of this guard whose rule says that its `max` may differ for the next job."""
         make_rule = self.make_rule and self.adjusted(lambda rule, _: rule._replace(is_looked_up=True)).make_rule
-        return BoundGuard(self.layer, self.rule._replace(is_looked_up=True), make_rule)
+        return BoundGuard(self.layer, self.rule._replace(is_looked_up=True), make_rule, self.make_key)
 
     def adjusted(self, adjust: Callable[[Rule, Job], Rule]) -> "BoundGuard":
         """Returns a copy of this guard that passes its rule through `adjust`, for each job to which it applies."""
         keyed = self.make_rule or (lambda _: self.rule)
-        return BoundGuard(self.layer, self.rule, lambda job: (rule := keyed(job)) and adjust(rule, job))
+        return BoundGuard(self.layer, self.rule, lambda job: (rule := keyed(job)) and adjust(rule, job), self.make_key)
+
+    def key_for(self, job: Job) -> str | None:
+        """Returns the job's stored key, if it has one and that can be made yet. It looks up no `max` and no cost."""
+        try:
+            return self.make_key(job) if self.make_key else self.rule.key
+        except InvalidJobError:
+            return None
 
     def applies_to(self, job: Job) -> bool:
         try:

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ..core.built_in import BoundGuard
 from ..core.rules import Rule, Settlement
 from ..store.format import Mark
 from ..store.operations import Store
@@ -35,6 +36,8 @@ class Admission:
         self.is_in_line = delivery.is_in_line
         #: Set if the message now differs from the copy that the waiting room may have.
         self.has_message_changed = False
+        #: The job's guards that it has not come to yet.
+        self.later_guards: list[BoundGuard] = actor.fixed.guards
 
     @property
     def blocks_others(self) -> bool:
@@ -114,9 +117,17 @@ class Admission:
         marks = "".join(sorted(self._marks)) if self._marks else ""
         seconds = delivery.seconds_until_too_old() if may_wait else None
         send_rules = send_rules_of(actor, delivery.job) if actor.sender_guards else ""
+        later_keys = self._later_keys() if may_wait and self.later_guards else ""
         return arrival_of(
-            self._store, actor, delivery.job, self._id, delivery.claim_token, actor.rank, marks, seconds, send_rules
-        )
+            self._store, actor, delivery.job, self._id, delivery.claim_token, actor.rank, marks, seconds, send_rules,
+            later_keys,
+        )  # fmt: skip
+
+    def _later_keys(self) -> str:
+        """The waiting room keeps them so that an operator can select the job by any of its keys."""
+        job = self._delivery.job
+        keys = (guard.key_for(job) for guard in self.later_guards if not guard.kind.acts_at_send)
+        return " ".join(filter(None, keys))
 
     def _is_stale(self, rules: list[Rule], grant: Grant) -> bool:
         return is_stale(grant, rules, self._store.lease)

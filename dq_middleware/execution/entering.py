@@ -28,6 +28,7 @@ def arrival_of(
     marks: str = "",
     seconds_until_too_old: float | None = None,
     send_rules: str = "",
+    later_keys: str = "",
 ) -> Arrival:
     """Describes a job to Redis, whether it was sent, delivered, retried or snoozed."""
     message, lifetime = job.message, None
@@ -36,7 +37,7 @@ def arrival_of(
         # it is checked again, less and less often.
         lifetime = min(abs(seconds_until_too_old) + 0.001, LONGEST_SECONDS)
     route = store.route(q_name(message.queue_name), message.actor_name)
-    return Arrival(id, route, sent_at(message), claim, marks, lifetime, actor.code, rank, send_rules)
+    return Arrival(id, route, sent_at(message), claim, marks, lifetime, actor.code, rank, send_rules, later_keys)
 
 
 def check_size(job: Job, encoded: bytes, max_message_bytes: int) -> None:

@@ -166,6 +166,8 @@ class Executor:
         pipeline = actor.pipeline_for(job)
         attempt.report_wait(pipeline.guards)
         steps = pipeline.steps
+        if actor.is_dynamic:
+            attempt.guards.admission.later_guards = pipeline.guards
         if actor.sender_guards and (put_back := self._announce(attempt)):
             return put_back
         is_uncounted = not pipeline.guards_every_job and delivery.is_redelivered and not pipeline.has_guard_for(job)

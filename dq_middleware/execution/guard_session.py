@@ -84,6 +84,7 @@ class GuardSession:
                     self.note_refusal()
                     self._emit(guard, "skip", "")
                     return Skipped()
+        self.admission.later_guards = [guard for guard in self.admission.later_guards if guard not in listed]
         guards, rules, encoded = rules_of(listed, job)
         if len(guards) < len(listed):
             # The job may still report a cost, or name a key in `RetryAfter`, for a limit that has dropped out.

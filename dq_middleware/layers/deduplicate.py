@@ -68,7 +68,7 @@ class Deduplicate(SendGuard):
                 key=key, expires_at=int(options.get(UNIQUE_UNTIL, 0)), copy=int(options.get(COPY, 0))
             )
 
-        return BoundGuard(self, keyed.rule, make_rule)
+        return BoundGuard(self, keyed.rule, make_rule, keyed.make_key)
 
     def _is_announced(self, options: Options, is_new: bool) -> bool:
         # A retry is never a duplicate.

@@ -264,7 +264,7 @@ def _as_running(claim: Claim) -> str:
 
 
 def _in_cohort(arrival: dict[str, object], job: Arrival, may_append: bool, is_checked_now: bool) -> dict[str, object]:
-    may_append = may_append and not job.send_rules
+    may_append = may_append and not (job.send_rules or job.later_keys)
     rules = arrival["rules"]
     arrival["cohort"] = cohort_of(job.route, job.code, job.rank, rules, is_checked_now) if may_append else ""
     return arrival

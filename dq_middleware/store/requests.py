@@ -24,6 +24,7 @@ class Arrival(NamedTuple):
     code: str = Key.UNKNOWN_CODE
     rank: str = "0 0 *"
     send_rules: str = ""
+    later_keys: str = ""
 
 
 class Reception(NamedTuple):

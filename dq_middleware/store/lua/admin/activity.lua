@@ -5,7 +5,7 @@
 -- Returns a list of ActivityStep.
 local activity = require('logs.activity')
 
-local STEPS_SHOWN, SECONDS = 60, activity.STEP / 1e6
+local STEPS_SHOWN, SECONDS = 60, activity.STEP / require('call.units').SECOND
 
 local ctx = require('call.context').open(args)
 local rows, last = {}, math.floor((ctx.now - args.delay) / activity.STEP) - 1

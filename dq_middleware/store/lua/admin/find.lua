@@ -10,6 +10,7 @@
 local bulk = require('call.bulk')
 local cohorts = require('room.cohorts')
 local counts = require('room.counts')
+local ids = require('call.ids')
 local jobs = require('room.jobs')
 
 local ctx = require('call.context').open(args)
@@ -21,7 +22,7 @@ local function has_key(job)
   for _, guard in ipairs(job.guards) do
     if guard.key == args.key then return true end
   end
-  return job.order_key == args.key
+  return job.order_key == args.key or ids.is_listed(job.later_keys or '', args.key)
 end
 
 local function needs_key(cohort)
@@ -42,14 +43,14 @@ local function add_cohort(id, after)
   local cohort = cohorts.get(ctx, id)
   if not cohort then return nil end
   local is_match = args.key == '' or needs_key(cohort)
-  if not (is_match or require('call.ids').is_listed(cohort.needs, cohorts.OTHER_KEYS)) then return nil end
-  local members, ids = bulk.members_with(ctx, 'queued', id, args.count, after), {}
+  if not (is_match or ids.is_listed(cohort.needs, cohorts.OTHER_KEYS)) then return nil end
+  local members, job_ids = bulk.members_with(ctx, 'queued', id, args.count, after), {}
   for index, member in ipairs(members) do
     local job_id, place = cohorts.decode_member(member)
-    if is_match then found[#found + 1] = {job_id, cohort.route, place, cohort.tenant} else ids[index] = job_id end
+    if is_match then found[#found + 1] = {job_id, cohort.route, place, cohort.tenant} else job_ids[index] = job_id end
   end
-  jobs.prefetch(ctx, ids)
-  for _, job_id in ipairs(ids) do add_job(job_id) end
+  jobs.prefetch(ctx, job_ids)
+  for _, job_id in ipairs(job_ids) do add_job(job_id) end
   budget = budget - #members
   return members[args.count]
 end

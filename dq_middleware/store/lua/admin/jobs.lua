@@ -7,6 +7,7 @@
 -- Returns a list with a JobRow for each job that the room has, and then their messages (empty for a large one).
 local explanations = require('reading.explanations')
 local jobs = require('room.jobs')
+local SECOND = require('call.units').SECOND
 
 local LARGEST_MESSAGE_SHOWN = 2048
 
@@ -16,7 +17,7 @@ local function row_of(job)
   local guard = explanations.guard_waited_for(ctx, require('room.maxima').update(ctx, job))
   local is_behind = job.state == require('constants.State').BEHIND_PREDECESSOR
   local row = {
-    id = job.id, route = job.route, state = job.state, waited = math.max(0, ctx.now - job.since) / 1e6,
+    id = job.id, route = job.route, state = job.state, waited = math.max(0, ctx.now - job.since) / SECOND,
     is_claimed = require('room.claims').lapses_at(ctx, job) ~= nil,
     is_cancelled = require('room.marks').has(job, require('constants.Mark').CANCELLED),
     resource = guard and guard.resource or is_behind and 'order:' .. job.order_key or nil,

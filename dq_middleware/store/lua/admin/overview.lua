@@ -4,7 +4,7 @@
 --
 -- Returns an Overview.
 local counts = require('room.counts')
-local int = require('call.units').int
+local int, SECOND = require('call.units').int, require('call.units').SECOND
 
 local ctx = require('call.context').open(args)
 
@@ -39,7 +39,7 @@ for index, route in ipairs(args.routes) do
   local is_paused = require('controls.lookup').actor_pause(ctx, route) ~= nil
   routes[index] = {
     route = route, waiting = counts.waiting(ctx, route), oldest = counts.oldest_seconds(ctx, route),
-    is_paused = is_paused, overdue = is_paused and 0 or (ctx.now - due_at(route)) / 1e6,
+    is_paused = is_paused, overdue = is_paused and 0 or (ctx.now - due_at(route)) / SECOND,
   }
 end
 local lease_time = int(require('guards.silences').lease_time(ctx))

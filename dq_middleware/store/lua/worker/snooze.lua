@@ -7,7 +7,7 @@
 local arrival = require('room.arrival')
 local Mark = require('constants.Mark')
 local marks = require('room.marks')
-local SECOND = require('call.units').SECOND
+local EARLY_RETURN = require('room.positions').EARLY_RETURN
 
 local ctx = require('call.context').open(args)
 
@@ -16,7 +16,7 @@ local function hold_ends(job)
   for _, guard in ipairs(args.cause == 'retry_after' and job.guards or {}) do
     local may_wait = guard.traits.obeys_holds and guard.action == require('constants.Action').WAIT
     local ends = may_wait and require('guards.holds').ends_at(ctx, guard.key)
-    if ends and ends > math.max(ctx.now, ctx.now + args.span - SECOND) then return ends end
+    if ends and ends > math.max(ctx.now, ctx.now + args.span - EARLY_RETURN) then return ends end
   end
 end
 
@@ -32,9 +32,8 @@ local function snooze()
     -- Jobs that were sent within one tick of a clock have places just after it.
     job.place = math.max(ctx.now + args.span, ctx:take_fence() + 999)
   end
-  -- A job whose limit is on hold returns to that line a second early, so that no later job gets in first.
   job.blocked_at = hold_ends(job)
-  local ends = ctx.now + args.span - (job.blocked_at and SECOND or 0)
+  local ends = ctx.now + args.span - (job.blocked_at and EARLY_RETURN or 0)
   local away = {state = require('constants.State').SNOOZING, ends = ends}
   if job.blocked_at and away.ends <= ctx.now then job.since, away = ctx.now, nil end
   arrival.enter(ctx, job, {away = away})

@@ -77,7 +77,7 @@ end
 
 -- The seconds until the job can start, if the jobs ahead cost what it does and the limit stays as it is.
 function rate.estimate(ctx, guard, ahead)
-  local cost, span = guard.cost, rate_log.span_of(ctx, guard.window) / 1e6
+  local cost, span = guard.cost, rate_log.span_of(ctx, guard.window) / require('call.units').SECOND
   local wait = ctx:seconds_until(rate.check(ctx, guard) or ctx.now)
   if cost == 0 or cost > guard.limit then return wait end
   if rate.is_paced(guard) then return wait + ahead * span * cost / guard.limit end

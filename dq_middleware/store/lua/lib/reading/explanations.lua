@@ -10,7 +10,7 @@ local rules = require('guards.rules')
 local schedule = require('room.schedule')
 local tenants = require('room.tenants')
 local usage = require('reading.usage')
-local NEVER = require('call.units').NEVER
+local NEVER, SECOND = require('call.units').NEVER, require('call.units').SECOND
 
 local explanations = {}
 
@@ -131,7 +131,7 @@ function explanations.explain(ctx, job, row, guard)
   local actor_ends, tenant_ends = lookup.actor_pause(ctx, job.route), lookup.tenant_pause(ctx, job.tenant)
   local pause_ends = (actor_ends or tenant_ends) and max(actor_ends or 0, tenant_ends or 0)
   row.is_actor_paused, row.is_tenant_paused = actor_ends ~= nil, tenant_ends ~= nil
-  row.overdue = not pause_ends and max(0, ctx.now - due) / 1e6 or 0
+  row.overdue = not pause_ends and max(0, ctx.now - due) / SECOND or 0
   if starts_in and (pause_ends or 0) < NEVER then
     row.starts_in = starts_in + ctx:seconds_until(pause_ends or ctx.now)
   end

@@ -8,7 +8,7 @@ local lines = require('room.lines')
 local lookup = require('controls.lookup')
 local orders = require('room.orders')
 local rules = require('guards.rules')
-local NEVER = require('call.units').NEVER
+local NEVER, SECOND = require('call.units').NEVER, require('call.units').SECOND
 
 local usage = {}
 
@@ -64,7 +64,7 @@ local function describe_waiting(ctx, guard, row, with_waits)
     if not by_name[name] then by_name[name], row.tenants[#row.tenants + 1] = tenant, tenant end
     tenant.waiting = tenant.waiting + size
     local job = with_waits and fronts.peek_job(ctx, cohort)
-    if job then tenant.waited = math.max(tenant.waited or 0, (ctx.now - job.since) / 1e6) end
+    if job then tenant.waited = math.max(tenant.waited or 0, (ctx.now - job.since) / SECOND) end
   end
   row.has_more_tenants = line and line.entries > COHORTS_READ or nil
 end

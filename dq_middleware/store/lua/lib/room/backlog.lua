@@ -6,6 +6,7 @@ local cohorts = require('room.cohorts')
 local counts = require('room.counts')
 local job_record = require('room.job_record')
 local records = require('call.records')
+local SECOND = require('call.units').SECOND
 
 local backlog = {}
 
@@ -23,9 +24,9 @@ end
 function backlog.append(ctx, is_refused)
   local args = ctx.args
   if args.cohort == '' or args.claim ~= '' or args.lifetime or args.message == '' then return nil end
-  local cohort = args.sent <= ctx.now + 1e6 and cohorts.get(ctx, args.cohort:sub(1, 8))
+  local cohort = args.sent <= ctx.now + SECOND and cohorts.get(ctx, args.cohort:sub(1, 8))
   if not cohort or cohort.identity ~= args.cohort:sub(9) or args.sent < tonumber(cohort.place) then return nil end
-  local lines = (is_refused or cohort.line:byte() ~= 64) and require('room.lines')
+  local lines = (is_refused or cohort.line:sub(1, 1) ~= '@') and require('room.lines')
   local line = lines and not lines.is_pool(cohort.line) and lines.get(ctx, cohort.line)
   if (is_refused and not line) or (line and not line.is_long) then return nil end
   local job = new_job(ctx, cohort, is_refused)

@@ -4,6 +4,7 @@
 -- The index has `ROUTE TENANT cCOHORT_ID` for each cohort, and `ROUTE TENANT jJOB_ID` for each job that is in no
 -- cohort and is not claimed.
 local bulk = require('call.bulk')
+local SECOND = require('call.units').SECOND
 local State = require('constants.State')
 
 local counts = {COHORT = 'c', JOB = 'j'}
@@ -19,7 +20,7 @@ function counts.entry_for(job)
 end
 
 function counts.age_field(route, time)
-  return string.format('%s %010d', route, time / 1e6)
+  return string.format('%s %010d', route, time / SECOND)
 end
 
 function counts.index_member(owner, kind, id)
@@ -92,7 +93,7 @@ end
 -- How long the route's oldest waiting job has waited, counted from the start of its second.
 function counts.oldest_seconds(ctx, route)
   local second = tonumber(string.match(bulk.members_with(ctx, 'ages', route, 1)[1] or '', '%d+$'))
-  return second and math.max(0, ctx.now / 1e6 - second) or 0
+  return second and math.max(0, ctx.now / SECOND - second) or 0
 end
 
 return counts

@@ -3,6 +3,7 @@ local bulk = require('call.bulk')
 local counts = require('room.counts')
 local job_record = require('room.job_record')
 local records = require('call.records')
+local SECOND = require('call.units').SECOND
 
 local jobs = {}
 
@@ -24,7 +25,7 @@ function jobs.new(ctx, id, route, sent)
   local Key = require('constants.Key')
   return {
     -- A sender's clock may run ahead, and its jobs must not be passed over for that long.
-    id = id, route = route, place = sent > ctx.now + 1e6 and ctx.now or sent, sent = sent, since = ctx.now,
+    id = id, route = route, place = sent > ctx.now + SECOND and ctx.now or sent, sent = sent, since = ctx.now,
     state = require('constants.State').OUT_OF_LINE, marks = '', code = Key.UNKNOWN_CODE, level = 0, thread_level = 0,
     tenant = Key.NO_TENANT, rules = '[]', guards = {}, small_message = '', estimate = 0, deaths = 0, crashes = 0,
     is_new = true,

@@ -26,6 +26,7 @@
 local ids = require('call.ids')
 local records = require('call.records')
 local schedule = require('room.schedule')
+local SECOND = require('call.units').SECOND
 
 local lines = {}
 
@@ -111,7 +112,7 @@ end
 
 -- When the line stops holding up others on its key, if no worker comes for its first job.
 function lines.unserved_at(ctx, line)
-  return (line.offer and tonumber(line.offer.place) or schedule.get(ctx, line.id) or 0) + 1e6
+  return (line.offer and tonumber(line.offer.place) or schedule.get(ctx, line.id) or 0) + SECOND
 end
 
 function lines.saved_until(line)

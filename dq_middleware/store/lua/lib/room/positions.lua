@@ -8,22 +8,23 @@ local lineup = require('room.lineup')
 local marks = require('room.marks')
 local schedule = require('room.schedule')
 
-local positions = {}
+-- A job that has raised RetryAfter is back in line this much early, so that no later job gets in first.
+local positions = {EARLY_RETURN = require('call.units').SECOND}
 
 -- Whether the job has raised RetryAfter, and that time is not over.
 function positions.awaits_hold(ctx, job)
   return (job.blocked_at or 0) > ctx.now
 end
 
--- Such a job is back in line a second early. If its hold no longer stops it, this is when it may start at the earliest.
+-- If the hold of such a job no longer stops it, this is when it may start at the earliest.
 function positions.early_until(ctx, job)
-  local ends = positions.awaits_hold(ctx, job) and math.min(job.blocked_at, job.since + require('call.units').SECOND)
+  local ends = positions.awaits_hold(ctx, job) and math.min(job.blocked_at, job.since + positions.EARLY_RETURN)
   return ends and ends > ctx.now and ends
 end
 
 -- What parts the job's cohort from others. cohorts.py works out the same for a job that no guard has refused.
 local function needs_of(ctx, job, blocker)
-  local needs, has_other_keys, known = ' ', false, job.cohort and cohorts.get(ctx, job.cohort)
+  local needs, has_other_keys, known = ' ', job.later_keys, job.cohort and cohorts.get(ctx, job.cohort)
   for _, guard in ipairs(job.guards) do
     local is_need = guard.action == Action.WAIT and not guard.traits.is_often_per_job
       or (blocker and guard.resource == blocker.resource) or (known and ids.is_listed(known.needs, guard.resource))
@@ -71,7 +72,7 @@ end
 -- A worker gets the job before all others and without its guards, to skip it, fail it or find it too old.
 function positions.send_to_its_end(ctx, job)
   local ENDING = require('room.ranks').ENDING
-  local needs = job.guards[1] and ' ' .. cohorts.OTHER_KEYS .. ' ' or ' '
+  local needs = (job.guards[1] or job.later_keys) and ' ' .. cohorts.OTHER_KEYS .. ' ' or ' '
   enter_cohort(ctx, job, needs, lines.queue_pool(job.route), string.format('%d %d %s', ENDING, ENDING, job.tenant))
 end
 

@@ -11,7 +11,7 @@ local running_time = require('room.running_time')
 
 local starts = {}
 
-local max, min, SECOND = math.max, math.min, 1e6
+local max, min, SECOND = math.max, math.min, require('call.units').SECOND
 
 -- Without a grant, the worker decides what becomes of the job. Returns the Claim.
 function starts.claim(ctx, job, grant, cohort)

@@ -9,6 +9,7 @@ local lines = require('room.lines')
 local NO_TENANT = require('constants.Key').NO_TENANT
 local positions = require('room.positions')
 local schedule = require('room.schedule')
+local SECOND = require('call.units').SECOND
 local starts = require('waking.starts')
 
 local steps = {}
@@ -30,7 +31,7 @@ end
 -- Tenants that a guard has not refused for a whole window compete for threads instead. One cohort goes with each start.
 local function leave_unless_binding(ctx, line, cohort)
   if line.kind ~= 'guard' or not line.contested_at or cohort.tenant == NO_TENANT then return end
-  if (line.refused_at or line.contested_at) + (line.window or 0) + 1e6 >= ctx.now then return end
+  if (line.refused_at or line.contested_at) + (line.window or 0) + SECOND >= ctx.now then return end
   if require('room.cohorts').first_member(ctx, cohort) then
     require('room.lineup').move(ctx, cohort, lines.queue_pool(cohort.route))
   end
