@@ -48,11 +48,13 @@ _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 # Redis runs the whole script for each call. One function has all the modules, so those that go unused cost nothing.
 _MODULES = """\
 local built, require = {{}}, nil
-local function build(name)
+local function build(name, length)
 {branches}
 end
 function require(name)
-  local module = built[name] or build(name)
+  local module = built[name]
+  if module then return module end
+  module = build(name, #name)
   built[name] = module
   return module
 end
@@ -147,4 +149,4 @@ def _branches(modules: Mapping[str, str]) -> str:
     middle = lengths[len(lengths) // 2]
     shorter = _branches({name: text for name, text in modules.items() if len(name) < middle})
     longer = _branches({name: text for name, text in modules.items() if len(name) >= middle})
-    return f"if #name < {middle} then\n{shorter}else\n{longer}end\n"
+    return f"if length < {middle} then\n{shorter}else\n{longer}end\n"

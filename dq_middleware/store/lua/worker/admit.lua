@@ -20,7 +20,7 @@ local is_paused = ctx.pattern_lengths
 
 -- For a new job that no other job or caller could go before.
 local function admit_unopposed()
-  if args.marks:find(require('constants.Mark').REDELIVERED, 1, true) then return nil end
+  if args.marks ~= '' and args.marks:find(require('constants.Mark').REDELIVERED, 1, true) then return nil end
   for _, guard in ipairs(args.send_rules ~= '' and require('room.arrival').send_guards(ctx) or {}) do
     if rules.kind_of(guard).record_due then return nil end
   end

@@ -50,16 +50,14 @@ function job_record.encode(job)
     .. job.small_message
 end
 
-local TYPES = {
-  'string', 'string', 'string', 'number', 'number', 'number', false, 'string', 'string', 'number', 'number', 'string',
-}
+local type = type
 
-local function is_sound(fields)
-  for index = 1, #TYPES do
-    if TYPES[index] and type(fields[index]) ~= TYPES[index] then return false end
-  end
-  return ids.is_route(fields[1]) and #fields[2] == 1 and State.ALL:find(fields[2], 1, true) ~= nil
-    and (fields[2] == State.IN_LINE) == (fields[9] ~= '') and type(fields[13] or fields) == 'table'
+local function is_sound(route, state, marks, place, sent, since, _, code, cohort, level, thread_level, tenant, extras)
+  return type(marks) == 'string' and type(code) == 'string' and type(cohort) == 'string' and type(tenant) == 'string'
+    and type(place) == 'number' and type(sent) == 'number' and type(since) == 'number' and type(level) == 'number'
+    and type(thread_level) == 'number' and (not extras or type(extras) == 'table') and ids.is_route(route)
+    and (state == State.IN_LINE) == (cohort ~= '')
+    and (cohort ~= '' or type(state) == 'string' and #state == 1 and State.ALL:find(state, 1, true) ~= nil)
 end
 
 -- Returns the header, the rules and the small message. They are there even if the header is damaged.
@@ -74,7 +72,7 @@ end
 function job_record.decode(id, text)
   local header, rules, small_message = job_record.split(text)
   local is_json, fields = pcall(cjson.decode, header)
-  if not (is_json and type(fields) == 'table' and is_sound(fields)) then return nil end
+  if not (is_json and type(fields) == 'table' and is_sound(unpack(fields, 1, 13))) then return nil end
   local place, extras = fields[4], fields[13]
   local job = {
     id = id, route = fields[1], state = fields[2], marks = fields[3], place = place, sent = place + fields[5],

@@ -16,6 +16,14 @@ local function charge_line(ctx, id, level, job, began)
   require('room.ledgers').charge(ctx, line, require('room.ranks').level_text(level), job.tenant, amount)
 end
 
+-- The jobs of one call mostly have one route.
+local function pools_of(ctx, route)
+  if not (ctx.last_pools and ctx.last_pools.route == route) then
+    ctx.last_pools = {route = route, of_queue = lines.queue_pool(route), of_route = lines.id_of('route', route)}
+  end
+  return ctx.last_pools
+end
+
 -- `began` is there for a job that has ended.
 local function charge(ctx, job, estimate, began)
   if job.tenant ~= NO_TENANT then
@@ -30,8 +38,9 @@ local function charge(ctx, job, estimate, began)
     tenants.put(ctx, tenant)
   end
   job.estimate = estimate
-  charge_line(ctx, lines.queue_pool(job.route), job.thread_level, job, began)
-  charge_line(ctx, lines.id_of('route', job.route), job.thread_level, job, began)
+  local pools = pools_of(ctx, job.route)
+  charge_line(ctx, pools.of_queue, job.thread_level, job, began)
+  charge_line(ctx, pools.of_route, job.thread_level, job, began)
   for _, guard in ipairs(job.guards) do
     if guard.traits.is_exclusive then charge_line(ctx, guard.resource, job.level, job, began) end
   end
