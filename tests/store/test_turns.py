@@ -2,6 +2,10 @@
 
 import pytest
 
+from dq_middleware.core.costs import RateStart
+from dq_middleware.store.admin.controls import clear
+from dq_middleware.store.quotas import hold
+
 from .model import ROUTES, SECOND, ClockedStore, lock, rate
 
 
@@ -51,3 +55,17 @@ def test_the_commands_for_a_job_do_not_grow_with_the_backlog(own_redis):
 
     commands_to_wait_and_wake(5)
     assert commands_to_wait_and_wake(500) == commands_to_wait_and_wake(5)
+
+
+def test_a_job_does_not_start_with_the_job_before_it_until_its_retry_after_is_over(redis):
+    jobs, rule = [redis.arrival(), redis.arrival()], rate("a", 100, 1)
+    for job, seconds in zip(jobs, (14, 15), strict=True):
+        hold(redis.store, [RateStart(rule, "a", has_cost=False, granted_at=redis.now)], seconds)
+        redis.store.snooze(job, [rule.encode()], b"message", seconds, "retry_after")
+    redis.now += 14_500_000
+    assert not redis.wake(8).claims
+    assert clear(redis.connection, ["hold:a"]) == [True]
+    early = [claim.id for claim in redis.wake(8).claims]
+    redis.now += SECOND
+
+    assert (early, [claim.id for claim in redis.wake(8).claims]) == ([jobs[0].id], [jobs[1].id])
