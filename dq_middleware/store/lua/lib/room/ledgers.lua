@@ -56,7 +56,7 @@ function ledgers.remove_turn(ledger, name)
   ledger.turns[name], ledger.new_turns[name], ledger.leavers = false, false, (ledger.leavers or 0) + 1
 end
 
-function ledgers.stored_use(ctx, ledger, name)
+local function stored_use(ctx, ledger, name)
   if ledger.used[name] == nil then ledger.used[name] = tonumber(ctx:call('ZSCORE', ledger.used_key, name)) or false end
   return ledger.used[name]
 end
@@ -67,7 +67,7 @@ end
 
 -- A tenant that does not wait saves up no credit, beyond what its running jobs are about to be charged.
 local function use_of(ctx, ledger, tenant)
-  local used, virtual_time = ledgers.stored_use(ctx, ledger, tenant.id), ledgers.stored_use(ctx, ledger, '') or 0
+  local used, virtual_time = stored_use(ctx, ledger, tenant.id), stored_use(ctx, ledger, '') or 0
   if not used or ledgers.turn_of(ctx, ledger, tenant.id) then return used or virtual_time end
   local coming = ledger.is_timed and math.min(tenant.pending, tenant.running * (tenant.estimate or 0)) or 0
   return math.max(used, virtual_time - coming / tenant.weight)
@@ -90,7 +90,7 @@ end
 
 function ledgers.add_turn(ctx, ledger, name)
   -- So that tenants who come one after the other go in that order.
-  set_use(ledger, '', (ledgers.stored_use(ctx, ledger, '') or 0) + 0.01)
+  set_use(ledger, '', (stored_use(ctx, ledger, '') or 0) + 0.01)
   local tenant = tenants.get(ctx, name)
   local used = use_of(ctx, ledger, tenant)
   set_use(ledger, name, used)
@@ -103,7 +103,7 @@ function ledgers.charge(ctx, line, level, name, amount, has_gone_first)
   if not (ledger.turns[name] or ledgers.next_tenant(ctx, ledger)) then return end
   local tenant = tenants.get(ctx, name)
   local used = use_of(ctx, ledger, tenant)
-  if has_gone_first and used > (ledgers.stored_use(ctx, ledger, '') or 0) then set_use(ledger, '', used) end
+  if has_gone_first and used > (stored_use(ctx, ledger, '') or 0) then set_use(ledger, '', used) end
   used = used + amount / tenant.weight
   set_use(ledger, name, used)
   if amount > 0 then ledger.served[name] = (ledger.served[name] or 0) + amount / math.max(1, tenant.weight) end
@@ -119,7 +119,7 @@ function ledgers.write(ctx)
     bulk.write_scores(ctx, ledger.turns_key, ledger.new_turns, '%.3f')
     bulk.write_scores(ctx, ledger.used_key, ledger.new_used, '%.3f')
     if served > 0 or ledger.leavers then
-      require('room.leavers').record(ctx, ledger, ledgers.stored_use(ctx, ledger, '') or 0, served)
+      require('room.leavers').record(ctx, ledger, stored_use(ctx, ledger, '') or 0, served)
     elseif next(ledger.new_used) then
       ctx:call('PEXPIRE', ledger.used_key, ctx:ttl(30 * require('call.units').DAY))
     end

@@ -97,7 +97,7 @@ function lineup.add_job(ctx, cohort, job, line_id)
   if place < cohort.place then lineup.correct_place(ctx, cohort, place) end
 end
 
-function lineup.remove_cohort(ctx, cohort)
+local function remove_cohort(ctx, cohort)
   take_out(ctx, cohort, 0)
   require('call.records').delete(ctx, cohorts.SCHEMA, cohort.id)
   counts.set_indexed(ctx, counts.index_member(cohort, counts.COHORT, cohort.id), false)
@@ -111,7 +111,7 @@ function lineup.remove_member(ctx, cohort, member)
   local line = count_in_line(ctx, cohort, -1)
   -- The next job may cost less.
   if line and was_first then lines.notify(ctx, line.id) end
-  if not cohorts.first_member(ctx, cohort) then return lineup.remove_cohort(ctx, cohort) end
+  if not cohorts.first_member(ctx, cohort) then return remove_cohort(ctx, cohort) end
   if line then wake_sleepers(ctx, cohort, line) end
 end
 

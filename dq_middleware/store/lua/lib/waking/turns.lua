@@ -24,7 +24,7 @@ function turns.begin(ctx)
 end
 
 -- An error in one step must not stop all the others for good.
-function turns.run_step(ctx, step, subject, detail)
+local function run_step(ctx, step, subject, detail)
   local is_done, result = pcall(step, ctx, subject, detail)
   if is_done then return result end
   if ctx.is_refused_by_redis then error(result, 0) end
@@ -90,10 +90,10 @@ local function take_steps(ctx)
     if worker.bytes >= worker.most_bytes or not (item or has_thread) then return end
     if item and not (pool and has_thread and step > MOST_STEPS / 2 and step % 2 == 0) then
       taken, state.is_listed[item] = taken + 1, nil
-      if turns.run_step(ctx, step_item, item, not (pool or has_more or due[taken + 1])) then return end
+      if run_step(ctx, step_item, item, not (pool or has_more or due[taken + 1])) then return end
     elseif ended and worker.free_threads > 0 then
-      turns.run_step(ctx, require('waking.steps').step_ended_offer, ended)
-    elseif not pool or turns.run_step(ctx, require('waking.steps').step_pool, pool) then
+      run_step(ctx, require('waking.steps').step_ended_offer, ended)
+    elseif not pool or run_step(ctx, require('waking.steps').step_pool, pool) then
       return
     end
   end
