@@ -258,8 +258,8 @@ class Withdrawal(NamedTuple):
 
 
 class FoundPage(NamedTuple):
-    #: The id, the route, the place and the tenant of each job.
-    jobs: Sequence[Sequence[str]]
+    #: The id, the route, the place and the tenant of each job. A row for a whole cohort also has its size.
+    jobs: Sequence[Sequence[Any]]
     #: None at the end.
     cursor: object = None
 

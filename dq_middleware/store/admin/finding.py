@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, starmap
 from typing import NamedTuple
 
 from ..ids import actor_id, job_id, queue_id, split_route
@@ -24,6 +24,8 @@ class Found(NamedTuple):
     route: str
     place: str
     tenant: str
+    #: More than one if this stands for a whole cohort.
+    size: int = 1
 
 
 class Selection(NamedTuple):
@@ -70,7 +72,7 @@ class Finder:
         """Returns about how many jobs `every` would yield."""
         # No count is kept for keys, for most combinations, or of jobs that a dead worker had woken.
         is_counted = self._key is None and not (self._tenant and (self._actor_id or self._queue_id))
-        return (is_counted and self._recorded_count()) or sum(1 for _ in self.ids())
+        return (is_counted and self._recorded_count()) or sum(each.size for each in self._unseen(set(), sums=True))
 
     def has_any(self) -> bool:
         """A woken job counts until it has ended. One whose claim ends between two of the reads shows in the last."""
@@ -92,30 +94,31 @@ class Finder:
         broker, queue, actor = split_route(route)
         return self._actor_id in (None, actor) and self._queue_id in (None, queue) and self._fits_broker(broker)
 
-    def _unseen(self, seen: set[str]) -> Iterator[Found]:
-        for job in chain(self._in_lines_of_key(), self._in_index(), self._find("claims", "")):
+    def _unseen(self, seen: set[str], *, sums: bool = False) -> Iterator[Found]:
+        for job in chain(self._in_lines_of_key(sums), self._in_index(sums), self._find("claims", "")):
             if job.id not in seen:
                 seen.add(job.id)
                 yield job
 
-    def _in_lines_of_key(self) -> Iterator[Found]:
+    def _in_lines_of_key(self, sums: bool) -> Iterator[Found]:
         if self._key is not None:
             for line in self._directory.connection.run("admin/key_lines", key=self._key):
-                yield from self._find("entries", f"{line.decode()} ")
+                yield from self._find("entries", f"{line.decode()} ", sums=sums)
             yield from self._find("orders", f"{self._key} ")
 
-    def _in_index(self) -> Iterator[Found]:
+    def _in_index(self, sums: bool) -> Iterator[Found]:
         for route in self._routes():
-            yield from self._find("index", f"{route} {self._tenant} " if self._tenant else route)
+            yield from self._find("index", f"{route} {self._tenant} " if self._tenant else route, sums=sums)
 
-    def _find(self, source: str, prefix: str) -> Iterator[Found]:
+    def _find(self, source: str, prefix: str, *, sums: bool = False) -> Iterator[Found]:
         cursor: object = {}
         while cursor is not None:
             reply = self._directory.connection.run(
-                "admin/find", source=source, prefix=prefix, cursor=cursor, key=self._key or "", count=_LOOKS_PER_CALL
-            )
+                "admin/find", source=source, prefix=prefix, cursor=cursor, key=self._key or "", count=_LOOKS_PER_CALL,
+                sums=sums,
+            )  # fmt: skip
             rows, cursor = decode(FoundPage, reply)
-            jobs = [job for job in map(Found._make, rows) if self._fits_route(job.route)]
+            jobs = [job for job in starmap(Found, rows) if self._fits_route(job.route)]
             yield from (jobs := [job for job in jobs if self._tenant in (None, job.tenant)])
             if cursor is not None and len(jobs) < JOBS_PER_CALL:
                 self._calls_left -= 1

@@ -5,6 +5,7 @@
 --arg cursor  json    what the page before has returned, or `{}`
 --arg key     text    only the jobs that have a guard on this key, unless it is empty
 --arg count   number  about how many members and jobs to look at
+--arg sums    flag    gives a long cohort whose jobs all match as one row, with its size
 --
 -- Returns a FoundPage.
 local bulk = require('call.bulk')
@@ -12,6 +13,9 @@ local cohorts = require('room.cohorts')
 local counts = require('room.counts')
 local ids = require('call.ids')
 local jobs = require('room.jobs')
+
+-- A page is this much longer after one in which cohorts were ruled out.
+local SKIPS_PER_LOOK = 5
 
 local ctx = require('call.context').open(args)
 local found, budget = {}, args.count
@@ -44,6 +48,11 @@ local function add_cohort(id, after)
   if not cohort then return nil end
   local is_match = args.key == '' or needs_key(cohort)
   if not (is_match or ids.is_listed(cohort.needs, cohorts.OTHER_KEYS)) then return nil end
+  local size = args.sums and is_match and cohorts.size(ctx, cohort) or 0
+  if size > args.count then
+    found[#found + 1] = {'cohort ' .. id, cohort.route, '', cohort.tenant, size}
+    return nil
+  end
   local members, job_ids = bulk.members_with(ctx, 'queued', id, args.count, after), {}
   for index, member in ipairs(members) do
     local job_id, place = cohorts.decode_member(member)
@@ -64,17 +73,35 @@ local function subject_of(member)
   return nil, id
 end
 
+-- The set of the cohorts among `members` whose stored text shows that none of their jobs has the key. To decode each
+-- would take most of the time of a search among jobs that all have keys of their own.
+local function ruled_out(members)
+  local cohort_ids, without_key = {}, {}
+  if args.key == '' or args.source ~= 'index' then return without_key end
+  for _, member in ipairs(members) do cohort_ids[#cohort_ids + 1] = subject_of(member) end
+  local key, other_keys = ':' .. cjson.encode(args.key):sub(2, -2) .. ' ', ' ' .. cohorts.OTHER_KEYS .. ' '
+  for index, text in ipairs(bulk.call(ctx, 'HMGET', cohorts.SCHEMA.name, cohort_ids)) do
+    without_key[cohort_ids[index]] = not (text and (text:find(key, 1, true) or text:find(other_keys, 1, true)))
+  end
+  return without_key
+end
+
 -- The cursor has the last `member` that was read, and if that is a cohort with more jobs, the last job's too.
 local function read_in_order()
   local cursor = args.cursor
   local rest = cursor.job and add_cohort(subject_of(cursor.member), cursor.job)
   if rest then return {member = cursor.member, job = rest} end
-  local members = bulk.members_with(ctx, args.source, args.prefix, args.count, cursor.member)
+  local page_size = args.count * (cursor.is_sparse and SKIPS_PER_LOOK or 1)
+  local members = bulk.members_with(ctx, args.source, args.prefix, page_size, cursor.member)
+  local is_ruled_out = ruled_out(members)
   for index, member in ipairs(members) do
     local cohort_id, job_id = subject_of(member)
     if job_id then add_job(job_id) end
-    rest, budget = cohort_id and add_cohort(cohort_id), budget - 1
-    if rest or budget <= 0 or index == args.count then return {member = member, job = rest} end
+    if not is_ruled_out[cohort_id] then
+      rest = cohort_id and add_cohort(cohort_id)
+      budget = budget - 1
+    end
+    if rest or budget <= 0 or index == page_size then return {member = member, job = rest, is_sparse = budget > 0} end
   end
 end
 
