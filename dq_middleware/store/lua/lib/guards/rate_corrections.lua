@@ -79,7 +79,7 @@ function rate_corrections.move_starts(ctx, guard, grants, starts)
     if index == log.closed then
       log.before = lowest < before and lowest or before
     elseif lowest < before then
-      ctx:call('LSET', log.key, int(index), string.format('%d %d', last, lowest))
+      rate_log.write_bucket(ctx, log, index, last, lowest)
     end
   end
   log.last = max(log.last, min(ctx.now, starts[#starts]))
