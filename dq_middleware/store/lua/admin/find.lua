@@ -60,7 +60,8 @@ local function add_cohort(id, after)
   end
   jobs.prefetch(ctx, job_ids)
   for _, job_id in ipairs(job_ids) do add_job(job_id) end
-  budget = budget - #members
+  -- The first job has been counted as its cohort.
+  budget = budget - math.max(0, #members - 1)
   return members[args.count]
 end
 
