@@ -65,6 +65,11 @@ class StopSignals:
                 self._is_stopping = self._expects_copies = True
                 # `Thread.start` would wait for the thread, which gevent forbids in a signal handler.
                 _thread.start_new_thread(self._let_copies_pass, ())
+            elif threading.current_thread() is not threading.main_thread():
+                # gevent runs a handler in any greenlet, and the handler's SystemExit would end only a `Thread`.
+                # From a bare greenlet, gevent passes it on to the main one.
+                _thread.start_new_thread(handler, (number, frame))
+                return
         handler(number, frame)
 
     def _let_copies_pass(self) -> None:

@@ -99,6 +99,31 @@ def test_the_shutdown_timeout_ends_the_worker_and_fails_no_job(redis_site, setup
     assert "CRITICAL" not in worker.log()
 
 
+def test_a_second_signal_ends_a_gevent_worker_whichever_greenlet_is_running(redis_site):
+    site = redis_site
+    app = site.load("""
+        import signal
+
+        @actor
+        def job():
+            note("start")
+            wait_for_gate("stopping")
+            signal.raise_signal(signal.SIGTERM)
+            time.sleep(300)
+
+        hangs = actor(lambda: note("start") or time.sleep(300), actor_name="hangs")
+    """)
+    worker = site.start(processes=1, program="dramatiq-gevent")
+    app.job.send()
+    app.hangs.send()
+    site.wait_for("start", 2)
+    worker.process.terminate()
+    site.wait_until(lambda: "Shutting down" in worker.log())
+    site.open_gate("stopping")
+
+    assert exit_code(site, worker) == 1
+
+
 @pytest.mark.parametrize(("setup", "program", "flags"), COMMANDS)
 def test_a_second_signal_ends_the_worker_at_once(redis_site, setup, program, flags):
     site = redis_site
