@@ -69,7 +69,8 @@ def test_many_keys_are_sampled_with_the_long_line_first_and_top_works_through_th
 
     status = dqm.at(room).json("status")
     assert (status["waiting"], status["complete"], status["limits"][0]["key"]) == (1504, False, "busy")
-    assert len(status["limits"]) < 1200
+    # Two scans each end with a whole page, and Redis's hash order decides how much they overlap.
+    assert len(status["limits"]) < 1450
     assert "a sample" in dqm("status").out
     status = dqm.json("status", "--all")
     assert (len(status["limits"]), status["complete"]) == (1501, True)

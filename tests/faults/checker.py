@@ -251,20 +251,22 @@ class Checker:
             # A job that was woken before its cancel may use its grant for a third of the lease.
             yield from (str(run) for run in self.runs[n] if run.entered > at + self.lease / 3)
 
-    def shares(self):
+    def shares(self, skipped=0):
         """The starts of each tenant, until one of them has started its last job. All are sent before any runs."""
         tenants = {n: job.script["tenant"] for n, job in self.sent.items() if job.kind == "fair"}
         left, starts = Counter(tenants.values()), Counter()
-        for run in sorted((run for n in tenants for run in self.runs[n]), key=lambda run: run.started):
+        runs = sorted((run for n in tenants for run in self.runs[n]), key=lambda run: run.started)
+        for index, run in enumerate(runs):
             if all(left.values()):
-                starts[tenants[run.n]] += 1
+                starts[tenants[run.n]] += index >= skipped
                 left[tenants[run.n]] -= run is self.runs[run.n][0]
         return starts
 
     def _shares(self):
-        starts = self.shares()
+        # The limit has room for all of its first window's jobs, so those share the threads' time instead.
+        starts = self.shares(skipped=ALL_KINDS["fair"].rate)
         for tenant, weight in WEIGHTS.items():
-            # The first jobs go by turns for a thread, since the limit has room for them all.
+            # That happens again after a fault that lasts for a window.
             if abs(starts[tenant] - starts.total() * weight / sum(WEIGHTS.values())) > 0.03 * starts.total() + 6:
                 yield f"{tenant}: {starts[tenant]} of {starts.total()} starts"
 
