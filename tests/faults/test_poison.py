@@ -6,7 +6,14 @@ import time
 import pytest
 
 APP = """
+    from pathlib import Path
+
     broker.heartbeat_timeout = 2000
+
+    # Dramatiq's main process waits for ever if a worker process is killed just as it reports that it is ready.
+    def has_main_booted():
+        logs = Path(os.environ["TEST_HISTORY"]).parent.glob("worker-*.log")
+        return any(f"[PID {os.getppid()}]" in log.read_text() for log in logs)
 
     # A kill between a job's entering the room and its acknowledgement leaves a second copy, with a count of its own.
     def is_also_on_the_broker(message):
@@ -20,7 +27,7 @@ APP = """
             wait_for_gate(gate)
         time.sleep(0.5 * (n == "neighbour"))
         if n == "poison":
-            while is_also_on_the_broker(current_job().message):
+            while is_also_on_the_broker(current_job().message) or not has_main_booted():
                 time.sleep(0.01)
             os.kill(os.getpid(), 9)
         note("done", n=n)
