@@ -258,7 +258,8 @@ class Checker:
         runs = sorted((run for n in tenants for run in self.runs[n]), key=lambda run: run.started)
         for index, run in enumerate(runs):
             if all(left.values()):
-                starts[tenants[run.n]] += index >= skipped
+                if index >= skipped:
+                    starts[tenants[run.n]] += 1
                 left[tenants[run.n]] -= run is self.runs[run.n][0]
         return starts
 

@@ -118,8 +118,9 @@ class Finder:
                 sums=sums,
             )  # fmt: skip
             rows, cursor = decode(FoundPage, reply)
-            jobs = [job for job in starmap(Found, rows) if self._fits_route(job.route)]
-            yield from (jobs := [job for job in jobs if self._tenant in (None, job.tenant)])
+            found = starmap(Found, rows)
+            jobs = [job for job in found if self._fits_route(job.route) and self._tenant in (None, job.tenant)]
+            yield from jobs
             if cursor is not None and len(jobs) < JOBS_PER_CALL:
                 self._calls_left -= 1
                 if self._calls_left < 0:

@@ -48,12 +48,12 @@ local function add_cohort(id, after)
   if not cohort then return nil end
   local is_match = args.key == '' or needs_key(cohort)
   if not (is_match or ids.is_listed(cohort.needs, cohorts.OTHER_KEYS)) then return nil end
-  local size = args.sums and is_match and cohorts.size(ctx, cohort) or 0
+  local members, job_ids = bulk.members_with(ctx, 'queued', id, args.count, after), {}
+  local size = args.sums and is_match and members[args.count] and cohorts.size(ctx, cohort) or 0
   if size > args.count then
     found[#found + 1] = {'cohort ' .. id, cohort.route, '', cohort.tenant, size}
     return nil
   end
-  local members, job_ids = bulk.members_with(ctx, 'queued', id, args.count, after), {}
   for index, member in ipairs(members) do
     local job_id, place = cohorts.decode_member(member)
     if is_match then found[#found + 1] = {job_id, cohort.route, place, cohort.tenant} else job_ids[index] = job_id end
