@@ -137,7 +137,7 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         spec = self._declaring.pop(actor.actor_name, None) or self._spec_of(actor)
         app.actors[spec.name] = actors_in_process[spec.name] = spec
         if self._process is not None:
-            self._process.dispatcher.serves_more()
+            self._process.poller.poll_soon()
 
     def _spec_of(self, actor: Actor[..., Any]) -> ActorSpec:
         spec = ActorSpec(actor, own_function(actor), self._default)
@@ -166,7 +166,7 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         app.connect(app.connection)
         if app.connection is not None and not self._allows_data_loss:
             check_keeps_data(app.connection, app.adapter.own_redis()[0])
-        app.adapter.start_worker(app.store.now)
+        app.adapter.start_worker(app.store.now, worker.worker_threads)
         self._process = app.new_process(WorkerAdapter(worker))
         app.adapter.wrap("consume", self._process.consume)
         show_waiting_in_django_admin(broker)

@@ -30,6 +30,11 @@ class QueueDepth(NamedTuple):
 class BrokerConsumer:
     """Wraps one of Dramatiq's consumers. A message is acknowledged to the consumer that delivered it."""
 
+    #: Whether `make_room` and `acknowledge_all` may take the place of `acknowledge` for a message that has not failed.
+    can_batch = False
+    #: Whether the latest fetch has got all the messages that it had room for.
+    has_more = False
+
     def __init__(self, adapter: "BrokerAdapter", consumer: Consumer, queue: str = "", prefetch: int = 1) -> None:
         self._adapter = adapter
         self._consumer = consumer
@@ -50,6 +55,17 @@ class BrokerConsumer:
             raise
         self._adapter.outage.succeeded()
         return message
+
+    def receive_rest(self) -> list[MessageProxy]:
+        """Returns the messages that were fetched together with the one that `receive` has just returned."""
+        return []
+
+    def make_room(self, message: MessageProxy) -> None:
+        """Stops counting a message towards the prefetch, although it is yet to be acknowledged."""
+        raise NotImplementedError
+
+    def acknowledge_all(self, messages: Sequence[MessageProxy]) -> None:
+        raise NotImplementedError
 
     def acknowledge(self, message: MessageProxy, has_layers: bool) -> None:
         """Acknowledges a message. If the message has failed, it goes to the dead letters."""
@@ -179,7 +195,7 @@ class BrokerAdapter:
         """Returns this broker's checks of Dramatiq's private parts, by the name of the part that each one checks."""
         return {}
 
-    def start_worker(self, now: Callable[[], int]) -> None:
+    def start_worker(self, now: Callable[[], int], threads: int) -> None:
         """Prepares the broker for use in a worker. `now` returns the store's time in microseconds."""
 
     def heartbeat(self) -> ScriptCall | None:

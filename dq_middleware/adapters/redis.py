@@ -8,30 +8,23 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
-from dramatiq import Consumer, Message, MessageProxy
+from dramatiq import Message, MessageProxy
 from dramatiq.common import dq_name, q_name, xq_name
 from dramatiq.errors import DecodeError
 
 from ..core.errors import ConfigurationError
-from ..core.logs import logger
-from ..core.message_options import REDELIVERED, SENT
+from ..core.message_options import REDELIVERED
 from ..core.outage import Outage
 from ..store.companion import ScriptCall
 from ..store.link import Client, Link, describe
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
 from .failures import BROKER_ERRORS
 from .redis_admin import REDIS_ID, RedisAdmin
-from .redis_scripts import OVERFILL, filter_dispatch, guard_scripts, has_script_arguments
+from .redis_consumer import RedisConsumer
+from .redis_heartbeats import Heartbeats
+from .redis_scripts import OVERFILL, guard_scripts, has_consumer_fields, has_key_names, has_script_arguments
 from .worker import plain_message
 
-_MAINTENANCE_SECONDS = 5.0
-_STRAY_CHECK_SECONDS = 60.0
-# Long enough for a live worker to give up on a dead connection and make another.
-_RECONNECT_SECONDS = 10.0
-# The message may have been acknowledged since it was read.
-_REPLACE = f"""{OVERFILL}
-if redis.call('HEXISTS', KEYS[1], ARGV[1]) == 1 then redis.call('HSET', KEYS[1], unpack(ARGV)) end
-"""
 _HEARTBEAT = f"""{OVERFILL}
 local time = redis.call('TIME')
 redis.call('ZADD', KEYS[1] .. ':__heartbeats__', 'XX', time[1] * 1000 + math.floor(time[2] / 1000), ARGV[1])
@@ -95,15 +88,16 @@ class RedisAdapter(BrokerAdapter):
         broker = self.broker
         return {
             "the arguments of its Redis broker's script": partial(has_script_arguments, broker),
-            "its Redis consumer": lambda: broker.consumer_class(broker, "check", 1, 1).message_cache == [],
+            "its Redis consumer": partial(has_consumer_fields, broker),
+            "the keys of its Redis broker": has_key_names,
         }
 
-    def start_worker(self, now: Callable[[], int]) -> None:
+    def start_worker(self, now: Callable[[], int], threads: int) -> None:
         if self.broker.client.get_encoder().decode_responses:
             raise ConfigurationError(
                 "Dramatiq cannot read messages with decode_responses=True; give the broker a client without it."
             )
-        self._heartbeats = _Heartbeats(self.broker, now)
+        self._heartbeats, self._threads = Heartbeats(self.broker, now), threads
         # By queue, the Redis ids of the messages that this worker has and has not acknowledged.
         self._in_hand: defaultdict[str, set[str]] = defaultdict(set)
 
@@ -113,7 +107,8 @@ class RedisAdapter(BrokerAdapter):
     def consume(self, queue: str, prefetch: int, timeout: int) -> BrokerConsumer:
         # A worker drops its delayed messages with their consumer.
         in_hand = self._in_hand[queue] if queue == q_name(queue) else set()
-        return _RedisConsumer(self, self._open_consumer(queue, prefetch, timeout), queue, self._heartbeats, in_hand)
+        consumer = self._open_consumer(queue, prefetch, timeout)
+        return RedisConsumer(self, consumer, queue, self._heartbeats, in_hand, self._threads)
 
     def is_redelivered(self, message: MessageProxy) -> bool:
         return REDELIVERED in plain_message(message).options
@@ -143,136 +138,3 @@ class RedisAdapter(BrokerAdapter):
     def _bodies_to_flush(self, queue: str) -> Iterator[bytes]:
         for name in (queue, dq_name(queue)):
             yield from (body for _, body in self.broker.client.hscan_iter(f"{self.broker.namespace}:{name}.msgs"))
-
-
-def return_strays(broker: Any, queue: str, in_hand: Collection[str]) -> None:
-    """Requeues the messages that Redis gave this worker but that the worker does not have, as after a lost reply."""
-    fetched = broker.client.smembers(f"{broker.namespace}:__acks__.{broker.broker_id}.{queue}")
-    for redis_id in {member.decode() for member in fetched}.difference(in_hand):
-        try:
-            message = Message.decode(broker.client.hget(f"{broker.namespace}:{queue}.msgs", redis_id))
-            # A message that does not carry its own id could never be acknowledged.
-            is_sound = message.options.get(REDIS_ID) == redis_id
-        except DecodeError:
-            is_sound = False
-        (broker.do_requeue if is_sound else broker.do_nack)(queue, redis_id)
-
-
-def _mark_abandoned(broker: Any, queue: str, milliseconds: int) -> None:
-    """Marks the messages that the broker is about to take back from dead workers, as RabbitMQ does by itself."""
-    client, messages = broker.client, f"{broker.namespace}:{queue}.msgs"
-    for worker in client.zrangebyscore(
-        f"{broker.namespace}:__heartbeats__", 0, milliseconds - broker.heartbeat_timeout
-    ):
-        for redis_id in client.smembers(f"{broker.namespace}:__acks__.{worker.decode()}.{queue}"):
-            with suppress(DecodeError):
-                if SENT in (message := Message.decode(client.hget(messages, redis_id) or b"")).options:
-                    client.eval(_REPLACE, 1, messages, redis_id, message.copy(options={REDELIVERED: True}).encode())
-
-
-class _Heartbeats:
-    """Makes the broker look for dead workers on a timer, and judge them by Redis's clock.
-
-    By default, the broker looks on one call in a thousand, and uses each worker's own clock.
-    """
-
-    def __init__(self, broker: Any, now: Callable[[], int]) -> None:
-        self._broker = broker
-        self._now = now
-        self._last_call = time.monotonic()
-        self._maintained: defaultdict[str, float] = defaultdict(float)
-        # This worker may be starting as an outage ends.
-        self.put_off()
-        filter_dispatch(broker, self._adjust)
-
-    def _adjust(self, command: str, queue: str) -> tuple[int, bool]:
-        self._last_call = now = time.monotonic()
-        interval = min(_MAINTENANCE_SECONDS, self._broker.heartbeat_timeout / 2000)
-        is_due = command == "fetch" and now >= max(self._not_before, self._maintained[queue] + interval)
-        milliseconds = self._now() // 1000
-        if is_due:
-            self._maintained[queue] = now
-            if queue == q_name(queue):
-                _mark_abandoned(self._broker, queue, milliseconds)
-        return milliseconds, is_due
-
-    def put_off(self) -> None:
-        """Postpones the search for dead workers. After an outage, every worker looks dead until its next call."""
-        self._not_before = time.monotonic() + min(_RECONNECT_SECONDS, self._broker.heartbeat_timeout / 1000)
-
-    def keep_alive(self, queue: str) -> None:
-        """Sends a heartbeat if one is due.
-
-        A worker that holds as many messages as it may makes no other call, and would look dead.
-        """
-        if time.monotonic() - self._last_call > self._broker.heartbeat_timeout / 3000:
-            self._broker.do_requeue(queue)
-
-
-class _RedisConsumer(BrokerConsumer):
-    """A consumer that survives Redis's errors, which would otherwise end its thread or strand its messages."""
-
-    _consumer: Any
-
-    def __init__(
-        self, adapter: BrokerAdapter, consumer: Consumer, queue: str, heartbeats: _Heartbeats, in_hand: set[str]
-    ) -> None:
-        super().__init__(adapter, consumer)
-        self._queue = queue
-        self._heartbeats = heartbeats
-        self._in_hand = in_hand
-        self._check_at = 0.0
-
-    def receive(self) -> MessageProxy | None:
-        try:
-            if time.monotonic() >= self._check_at and not self._consumer.message_cache:
-                self._return_strays()
-            message: MessageProxy | None = next(self._consumer)
-            if message is None:
-                self._heartbeats.keep_alive(self._queue)
-        except DecodeError:
-            logger.error("A message on queue %r cannot be decoded, and goes to its dead letters.", self._queue)
-            self._check_at = 0.0
-            return None
-        except BROKER_ERRORS as error:
-            self._adapter.note_failure(error)
-            self._heartbeats.put_off()
-            self._check_at = 0.0
-            time.sleep(0.5)
-            return None
-        self._adapter.outage.succeeded()
-        if message is not None:
-            # Another producer may have left the id out. The check for strays sets such a message aside.
-            self._in_hand.add(plain_message(message).options.setdefault(REDIS_ID, ""))
-        return message
-
-    def acknowledge(self, message: MessageProxy, has_layers: bool) -> None:
-        (self._consumer.nack if message.failed else self._consumer.ack)(message)
-        self._in_hand.discard(plain_message(message).options[REDIS_ID])
-
-    def requeue(self, messages: list[MessageProxy]) -> None:
-        self._in_hand.difference_update(message.options[REDIS_ID] for message in messages)
-        self._if_reachable(partial(self._consumer.requeue, messages))
-
-    def close(self) -> None:
-        if self._consumer.message_cache or not self._check_at:
-            self._if_reachable(self._return_strays)
-
-    def _return_strays(self) -> None:
-        return_strays(self._adapter.broker, self._queue, self._in_hand.copy())
-        # A Redis that was frozen may still run a fetch that the client has given up on.
-        self._check_at = time.monotonic() + (1.0 if self._adapter.outage.is_on else _STRAY_CHECK_SECONDS)
-
-    def _if_reachable(self, step: Callable[[], None]) -> None:
-        """Runs a step that gives messages back, unless Redis is unreachable.
-
-        Messages that are left over return with the next consumer's check for strays, or once this worker counts as
-        dead.
-        """
-        # A frozen Redis would hold up a stop for one socket timeout per consumer.
-        if self._adapter.outage.just_failed:
-            return
-        try:
-            step()
-        except BROKER_ERRORS as error:
-            self._adapter.note_failure(error)

@@ -18,6 +18,7 @@ from ..core.outage import note_wait
 from ..store.failures import REDIS_ERRORS, SMALLEST_REDIS_LIMIT, TooLargeError, redirection
 from ..store.link import NO_ANSWER, LinkPool, drop_idle_connections, seconds_left_to_send
 from ..store.overfill import is_full, may_add_job
+from ..store.paging import batches
 from ..store.sends import current_send
 
 #: The positions of these values among the arguments of the broker's script.
@@ -27,6 +28,38 @@ COMMAND, TIME, QUEUE, MAINTAINS = 0, 1, 2, 6
 _BLOCKED_SECONDS = 30.0
 #: Put before a script, this lets it write although Redis is full (store/overfill.py).
 OVERFILL = "redis.call('DEL', KEYS[1] .. ':overfill')\n"
+# Dramatiq's own script takes one message per call. These take the same first arguments: the command and the time.
+_OWN_SCRIPTS = {
+    "dq_ack": """
+local queue, worker = ARGV[3], ARGV[4]
+local fetched, acknowledged = KEYS[1] .. ':__acks__.' .. worker .. '.' .. queue, {}
+-- A message that the broker has taken back from this worker is no longer the worker's to delete.
+for index, is_fetched in ipairs(redis.call('SMISMEMBER', fetched, unpack(ARGV, 5))) do
+  if is_fetched == 1 then acknowledged[#acknowledged + 1] = ARGV[index + 4] end
+end
+if not acknowledged[1] then return end
+redis.call('SREM', fetched, unpack(acknowledged))
+redis.call('HDEL', KEYS[1] .. ':' .. queue .. '.msgs', unpack(acknowledged))
+""",
+    "dq_enqueue": """
+for index = 3, #ARGV, 3 do
+  local queue, id = KEYS[1] .. ':' .. ARGV[index], ARGV[index + 1]
+  -- The broker has the message already if its sender is repeating a send whose reply was lost.
+  if redis.call('HSETNX', queue .. '.msgs', id, ARGV[index + 2]) == 1 then redis.call('RPUSH', queue, id) end
+end
+""",
+}
+# What those scripts and the adapter assume about the names of the broker's keys.
+_KEY_NAMES = (
+    'acks = namespace .. ":__acks__." .. worker_id',
+    'queue_acks = acks .. "." .. queue_name',
+    'queue_full_name = namespace .. ":" .. queue_name',
+    'queue_messages = queue_full_name .. ".msgs"',
+)
+# Lua cannot unpack many more values.
+_MOST_IDS_PER_CALL = 1000
+# A connection that has just been used is not checked for a hang-up, which would cost system calls.
+_FRESH_SECONDS = 0.02
 
 
 def guard_scripts(broker: RedisBroker) -> None:
@@ -36,7 +69,19 @@ def guard_scripts(broker: RedisBroker) -> None:
         is_cluster = isinstance(broker.client, redis.RedisCluster)
         evaluator = _Evaluator(broker.client, broker.namespace)
         call = partial(_call, evaluator, _turns_on_pool(broker.client) if is_cluster else None)
-        cast(Any, broker).scripts = {name: partial(call, script) for name, script in scripts.items()}
+        own = {name: broker.client.register_script(source.encode()) for name, source in _OWN_SCRIPTS.items()}
+        cast(Any, broker).scripts = {name: partial(call, script) for name, script in (scripts | own).items()}
+
+
+def acknowledge_all(broker: Any, queue: str, redis_ids: Sequence[str]) -> None:
+    for batch in batches(redis_ids, _MOST_IDS_PER_CALL):
+        broker.scripts["dq_ack"](keys=[broker.namespace], args=["ack", 0, queue, broker.broker_id, *batch])
+
+
+def has_stock_consumer(broker: Any, consumer: object) -> bool:
+    """Tells whether messages are fetched and acknowledged as Dramatiq does it, with no code of the app's own."""
+    is_changed = type(broker)._dispatch is not RedisBroker._dispatch or "do_ack" in dir(broker)
+    return type(consumer) is stock._RedisConsumer and not is_changed
 
 
 def _turns_on_pool(client: Any) -> threading.Semaphore:
@@ -88,6 +133,7 @@ def _call(
 class _Evaluator:
     def __init__(self, client: Any, namespace: str) -> None:
         self.client = client
+        self._is_cluster = isinstance(client, redis.RedisCluster)
         self._links = LinkPool(client, namespace)
 
     def evaluate(self, script: Any, keys: Sequence[Any], args: Sequence[Any]) -> Any:
@@ -105,7 +151,7 @@ class _Evaluator:
         redis-py loads a missing script and then calls it by its hash, which fails if the script is flushed in between.
         """
         try:
-            if self._has_deadline():
+            if self._uses_link():
                 return self._send("EVALSHA", script.sha, len(keys), *keys, *args)
             return script(keys=keys, args=args)
         except NoScriptError:
@@ -115,13 +161,13 @@ class _Evaluator:
             raise redis.ConnectionError(repr(error)) from error
 
     def _by_source(self, source: bytes, keys: Sequence[Any], args: Sequence[Any]) -> Any:
-        run = partial(self._send, "EVAL") if self._has_deadline() else self.client.eval
+        run = partial(self._send, "EVAL") if self._uses_link() else self.client.eval
         return run(source, len(keys), *keys, *args)
 
-    def _has_deadline(self) -> bool:
-        """Tells whether the call is part of a send. The app's client may have no timeout, or may try several times."""
-        if not isinstance(self.client, redis.RedisCluster):
-            return current_send.get() is not None
+    def _uses_link(self) -> bool:
+        """A link costs less than the app's client, which may also have no timeout, or may try several times."""
+        if not self._is_cluster:
+            return True
         # A Cluster's own client follows the slot.
         if (seconds := seconds_left_to_send(self.client)) is not None and seconds <= 0:
             raise redis.TimeoutError(NO_ANSWER)
@@ -130,9 +176,11 @@ class _Evaluator:
     def _send(self, *command: Any) -> Any:
         link = self._links.take()
         try:
-            link.close_if_hung_up()
+            if current_send.get() is not None or time.monotonic() > link.used_at + _FRESH_SECONDS:
+                link.close_if_hung_up()
             return link.send(command)
         finally:
+            link.used_at = time.monotonic()
             self._links.put_back(link)
 
     def _may_add_job(self) -> bool:
@@ -162,6 +210,16 @@ def filter_dispatch(broker: RedisBroker, adjust: Callable[[str, str], tuple[int,
 
     cast(Any, adjusted).stock = dispatch
     cast(Any, broker.scripts)["dispatch"] = adjusted
+
+
+def has_consumer_fields(broker: Any) -> bool:
+    consumer = broker.consumer_class(broker, "check", 1, 1)
+    counts = consumer.message_cache, consumer.queued_message_ids, consumer.outstanding_message_count, consumer.misses
+    return counts == ([], set(), 0, 0) and (consumer.prefetch, consumer.timeout) == (1, 1)
+
+
+def has_key_names() -> bool:
+    return all(name.encode() in stock._scripts["dispatch"] for name in _KEY_NAMES)
 
 
 def has_script_arguments(broker: Any) -> bool:

@@ -87,6 +87,11 @@ class Guard(BuiltIn):
     def _key(self) -> Key:
         return getattr(self, "key", None)
 
+    @property
+    def _may_be_taken_early(self) -> bool:
+        """Whether a job's rule follows from its message alone."""
+        return not any(callable(getattr(self, name, None)) for name in ("key", "max", "cost"))
+
     def _rule(self) -> Rule:
         """Checks the layer's values, and returns its rule with an empty key."""
         raise NotImplementedError

@@ -117,6 +117,17 @@ class ActorSpec:
         return code_of(scheduling, self.fixed.guards, by_job)
 
     @cached_property
+    def early_guards(self) -> list[BoundGuard]:
+        """The outermost guards, if a worker may take them for a job before Dramatiq's hooks have seen the job.
+
+        That must run none of the user's functions, which may rely on those hooks.
+        """
+        first = self.fixed.steps[0] if self.fixed.steps else None
+        if self.is_dynamic or self.is_scheduled or self.sender_guards or not isinstance(self.target, FunctionTarget):
+            return []
+        return first if isinstance(first, list) and all(guard.layer._may_be_taken_early for guard in first) else []
+
+    @cached_property
     def rank(self) -> str:
         """The rank of a job that no scheduling layer has placed."""
         return placement_at(self.actor.priority).rank

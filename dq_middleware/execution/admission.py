@@ -109,8 +109,9 @@ class Admission:
         self, passed: list[str], encoded: list[str], payload: bytes, give_back: list[Settlement]
     ) -> Grant | Refusal:
         arrival = self._arrival(may_wait=self._delivery.can_wait_with(payload))
+        settle = self._delivery.settle_tentative_leases
         with self._store.tracking_outages():
-            return self._store.admit(arrival, passed + encoded, len(passed), payload, give_back)
+            return self._store.admit(arrival, passed + encoded, len(passed), payload, give_back, settle)
 
     def _arrival(self, *, may_wait: bool) -> Arrival:
         actor, delivery = self._actor, self._delivery

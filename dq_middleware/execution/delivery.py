@@ -14,8 +14,8 @@ from ..core.job import Job
 from ..core.message_options import SENT
 from ..core.rules import Settlement
 from ..layers.send_guards import KEY_OPTIONS
-from ..store.replies import Claim, Grant
 from .announcing import key_settlements
+from .reservations import NO_RESERVATION
 
 #: A function that makes calls in order: now, or after the outage if they fail in one. It never raises.
 Write = Callable[[Sequence[Callable[[], object]]], object]
@@ -54,32 +54,6 @@ class MessageKeys:
             self._write([partial(self.free_now, settlements)])
 
 
-class Reservation:
-    """The guards that Redis took for a job when it woke the job. The job uses them in order, as it reaches them."""
-
-    def __init__(self, claim: Claim | None) -> None:
-        self.is_left = bool(claim and claim.grant and claim.grant.taken)
-        self._claim = claim
-        self._used: list[str] = []
-
-    def use(self, encoded_rules: list[str], is_stale: Callable[[Grant], bool]) -> Grant | None:
-        """Returns the grant for these rules, if they come next in the reservation.
-
-        A deploy may have changed the job's rules since it began to wait.
-        """
-        claim, first, used = self._claim, len(self._used), self._used + encoded_rules
-        if not (claim and claim.grant and claim.rules.startswith(",".join(used), 1)) or is_stale(claim.grant):
-            return None
-        self._used, self.is_left = used, len(used) < len(claim.grant.taken)
-        return claim.grant.part(first, len(used))
-
-    def give_back(self) -> list[Settlement]:
-        if self._claim is None or not self.is_left:
-            return []
-        self.is_left = False
-        return self._claim.unused_grant(len(self._used))
-
-
 class Delivery(ABC):
     """A job that a worker has received. The attributes' defaults describe a job that has not waited."""
 
@@ -114,7 +88,7 @@ class Delivery(ABC):
     rank = ""
     #: How many workers have died while they had the job, and how many of those died while the job ran alone.
     deaths = crashes = 0
-    reservation = Reservation(None)
+    reservation = NO_RESERVATION
     #: The layer that has skipped or failed the job, and its stored key.
     ended_by = ("", "")
 
@@ -159,6 +133,10 @@ class Delivery(ABC):
     @abstractmethod
     def without_time_limit(self) -> AbstractContextManager[None]:
         """Suspends the job's time limit during the block, and restarts it from zero afterwards."""
+
+    @abstractmethod
+    def settle_tentative_leases(self) -> None:
+        """Has this process release or confirm the leases that it has taken early or has yet to release."""
 
     @abstractmethod
     def fail_for_good(self, cause: Exception) -> None:

@@ -191,7 +191,9 @@ class HeldPermits:
                 now.append((permit, settlement(permit.encoded, own_ending, holder, granted_at, cause=permit.failure)))
         if later:
             self._unfinished.when_ended(lambda: self._write([self._lifecycle.release(later, self._send)]))
-        if now:
+        if now and is_last and self._is_released_later(now, ending, is_still_running):
+            self._lifecycle.leases.difference_update(self.permits)
+        elif now:
             # A failure never fails the job: the call is repeated later, and leases expire anyway.
             self._write([self._lifecycle.release(now, send, keeps_leases=is_still_running)])
         del self.permits[first:]
@@ -201,6 +203,10 @@ class HeldPermits:
         if self.permits:
             self._unfinished.when_ended(partial(self.release, 0, "ended"))
         self._leaving = None
+
+    def _is_released_later(self, items: list[tuple[Permit, Settlement]], ending: Ending, is_running: bool) -> bool:
+        is_done = ending == "succeeded" and not is_running
+        return is_done and self._delivery.reservation.release_later([each for _, each in items])
 
     def _send(self, settlements: Sequence[Settlement]) -> Sequence[Finding]:
         return self._release(settlements, self._leaving)

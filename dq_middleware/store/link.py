@@ -35,6 +35,8 @@ class Link:
     def __init__(self, client: Client, key: str) -> None:
         self.name = secrets.token_urlsafe(9)
         self.calls = 0
+        #: By `time.monotonic()`. It is for the link's user to set.
+        self.used_at = 0.0
         self._client = client
         self._key = key
         self._socket: Any = None

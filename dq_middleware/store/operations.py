@@ -3,7 +3,7 @@
 import json
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import zip_longest
 from typing import Literal
@@ -23,7 +23,8 @@ from .ids import actor_id, queue_id, route_id
 from .link import seconds_left_to_send
 from .paging import batches
 from .replies import Announcement, Claim, Grant, Notice, Refusal, Registration, Woken
-from .requests import Arrival, CheckIn, EndedClaim, LateStart, Reception, RegisteredActor, SnoozeCause
+from .requests import Arrival, CheckIn, EndedClaim, FetchedJob, LateStart, Reception, RegisteredActor, SnoozeCause
+from .tentative import ask_until_sure
 from .tracked_calls import TrackedCall
 
 NO_REDIS = (
@@ -98,17 +99,40 @@ class Store:
         return route_id(self.brokers.own, queue, actor)
 
     def admit(
-        self, job: Arrival, rules: Iterable[str], passed: int, message: bytes, give_back: Iterable[Settlement]
+        self,
+        job: Arrival,
+        rules: Iterable[str],
+        passed: int,
+        message: bytes,
+        give_back: Sequence[Settlement],
+        settle_own_leases: Callable[[], None] = lambda: None,
     ) -> Grant | Refusal:
-        """Asks Redis whether the job may start. The job has already passed the first `passed` of the encoded rules."""
-        connection = self._reporting_outage()
-        asked_at = time.monotonic()
-        reply = connection.run(
-            "worker/admit", **_in_cohort(_arrival(job, rules, message), job, bool(message) and not passed, True),
-            passed=passed, give_back=give_back,
-            worker=self.worker, lease=self.lease, max_waiting=self.max_waiting,
+        """Asks Redis whether the job may start. The job has already passed the first `passed` of the encoded rules.
+
+        `settle_own_leases` is called if a tentative lease is in the job's way, since that may be this process's.
+        """
+        admit = partial(
+            self._reporting_outage().run, "worker/admit",
+            **_in_cohort(_arrival(job, rules, message), job, bool(message) and not passed, True), passed=passed,
+            give_back=give_back, worker=self.worker, lease=self.lease, max_waiting=self.max_waiting,
         )  # fmt: skip
-        return replies.decode_admission(reply, asked_at)
+        return replies.decode_admission(*ask_until_sure(admit, settle_own_leases))
+
+    def admit_early(self, jobs: Sequence[FetchedJob]) -> list[Grant | None]:
+        """Takes the guards of those jobs that nothing opposes, with tentative leases."""
+        numbers: dict[str, int] = {}
+        rows = [
+            f'["{id}","{route}",{sent},{numbers.setdefault(",".join(rules), len(numbers) + 1)}]'
+            for id, route, sent, rules in jobs
+        ]
+        asked_at, rules = time.monotonic(), [f"[{each}]" for each in numbers]
+        reply = self.connection.run("worker/admit_early", jobs=rows, rules=rules, worker=self.worker, lease=self.lease)
+        return replies.decode_early_grants(reply, asked_at)
+
+    def confirm(self, running: Iterable[tuple[list[str], str]], unused: Iterable[Settlement]) -> None:
+        """Settles early grants. `running` has the encoded rules and the holder of each whose job has started."""
+        items = [f'{{"rules":[{",".join(rules)}],"holder":"{holder}"}}' for rules, holder in running]
+        self.connection.run("worker/confirm", running=items, unused=unused)
 
     def enter(
         self,
@@ -169,14 +193,13 @@ class Store:
         ended: Iterable[EndedClaim] = (),
         settlements: Iterable[Settlement] = (),
         ahead: int = 0,
-        running: Iterable[Claim] = (),
     ) -> Woken:
         connection = self._reporting_outage()
         asked_at, asked_on_clock = time.monotonic(), time.time_ns() // 1000
         reply = connection.run(
             "worker/wake", served=served, worker=self.worker, lease=self.lease, free_threads=free_threads,
             ahead=ahead, endings=map(EndedClaim.encode, ended), settlements=settlements,
-            running=[_as_running(claim) for claim in running], dead_letter_span=self.dead_letter_seconds,
+            dead_letter_span=self.dead_letter_seconds,
         )  # fmt: skip
         woken = replies.decode_woken(reply, asked_at)
         self.format_record = woken.format_record
@@ -257,10 +280,6 @@ class Store:
 
 def _arrival(job: Arrival, rules: Iterable[str], message: bytes) -> dict[str, object]:
     return dict(zip(job._fields, job, strict=True), rules=f"[{','.join(rules)}]", message=message)
-
-
-def _as_running(claim: Claim) -> str:
-    return json.dumps({"id": claim.id, "token": claim.token, "holder": claim.grant and claim.grant.holder})
 
 
 def _in_cohort(arrival: dict[str, object], job: Arrival, may_append: bool, is_checked_now: bool) -> dict[str, object]:

@@ -1,8 +1,8 @@
 """The calls to Redis for `acquire`, `report_cost` and `RetryAfter`. Each call is one script in `lua/worker/`."""
 
 import json
-import time
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..core.costs import RateStart
@@ -11,6 +11,7 @@ from . import replies
 from .ids import NO_ROUTE
 from .operations import Store
 from .replies import Permits
+from .tentative import ask_until_sure
 
 
 class Requester(NamedTuple):
@@ -55,12 +56,11 @@ def acquire(
     store: Store, process: str, rule: Rule, first: Sequence[PermitRequest], *, waiting: int, guards: int, gave_up: int
 ) -> Permits:
     """Asks Redis for permits for the first callers in a process's queue. acquire.lua explains the arguments."""
-    asked_at = time.monotonic()
-    reply = store.connection.run(
-        "worker/acquire", rule=rule.as_list(), requests=map(PermitRequest.encode, first), waiting=waiting,
-        guards=guards, gave_up=gave_up, process=process, worker=store.worker, lease=store.lease,
+    ask = partial(
+        store.connection.run, "worker/acquire", rule=rule.as_list(), requests=[each.encode() for each in first],
+        waiting=waiting, guards=guards, gave_up=gave_up, process=process, worker=store.worker, lease=store.lease,
     )  # fmt: skip
-    return replies.decode_permits(reply, asked_at)
+    return replies.decode_permits(*ask_until_sure(ask, lambda: None))
 
 
 def report_cost(store: Store, rule: Rule, refunds: Iterable[Charge], debt: int, rank: str, *, is_caller: bool) -> int:

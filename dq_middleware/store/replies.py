@@ -108,8 +108,6 @@ class Claim(NamedTuple):
     waited_for: str = ""
     #: How long ago a worker put the job back to wait, if one has.
     seconds_since_return: float = math.inf
-    #: The token of the running job that must end before this one starts.
-    follows: str = ""
     #: The rank of a job with a scheduling layer, as ranks.lua writes it.
     rank: str = ""
     #: Whether a deploy has changed the actor's scheduling layers, so that the worker is to place the job anew.
@@ -324,6 +322,12 @@ def decode_pairs(reply: list[bytes]) -> list[tuple[str, str]]:
 def decode_admission(reply: bytes, asked_at: float) -> Grant | Refusal:
     fields = from_json(reply)
     return Refusal(**fields) if "verdict" in fields else Grant(asked_at, **fields)
+
+
+def decode_early_grants(reply: bytes, asked_at: float) -> list[Grant | None]:
+    fields = from_json(reply)
+    grants = [Grant(asked_at, **each) for each in fields["grants"]]
+    return [grants[number - 1] if number else None for number in fields["numbers"]]
 
 
 def decode_permits(reply: bytes, asked_at: float) -> Permits:

@@ -27,6 +27,16 @@ class Arrival(NamedTuple):
     later_keys: str = ""
 
 
+class FetchedJob(NamedTuple):
+    """A job that a worker has fetched from the broker, and that has no thread yet."""
+
+    id: str
+    route: str
+    sent: int
+    #: The encoded rules of its outermost guards.
+    rules: list[str]
+
+
 class Reception(NamedTuple):
     """How a worker has received a message that its sender did not announce. announce.lua explains the fields."""
 

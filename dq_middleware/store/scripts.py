@@ -94,7 +94,7 @@ script = cache(Script)
 
 def build_job_scripts() -> list[Script]:
     """Builds in advance the scripts that jobs need, which every thread would otherwise do on its first job."""
-    return [script(f"worker/{name}") for name in ("admit", "enter", "release", "wake", "report_cost")]
+    return [script(f"worker/{name}") for name in ("admit", "admit_early", "enter", "release", "wake", "report_cost")]
 
 
 def _modules_of(text: str) -> dict[str, str]:

@@ -29,7 +29,7 @@ from ..store.ids import job_id
 from ..store.replies import Refusal
 from ..store.requests import Arrival
 from ..timeouts.interrupts import shielded
-from ..worker.runtime import WorkerConsumer
+from ..worker.consumer import WorkerConsumer
 from . import stand_ins
 from .clocked_background import ClockedBackground
 from .event_loop import LoopOfTheTest

@@ -59,7 +59,7 @@ def use_background(app: App, background: ClockedBackground, exits: ExitStack) ->
 
 def ignore_real_time(worker: WorkerProcess, exits: ExitStack) -> None:
     # The real lengths of jobs mean nothing on the test's clock.
-    exits.enter_context(patch.object(worker.dispatcher.claimer.pace, "note", lambda seconds: None))
+    exits.enter_context(patch.object(worker.dispatcher.pace, "note", lambda actor, seconds: None))
     # The clock jumps, and the worker must not then look dead. So it does not report what it serves or does.
     exits.enter_context(patch.object(worker.notices, "_lifetime", 0))
     exits.enter_context(patch.object(worker.notices._activity, "report", dict))

@@ -23,7 +23,8 @@ from ..core.message_options import PILED_UP
 from ..core.outcome import FinalState, Outcome, PutBack, Waiting
 from ..core.rules import Settlement
 from ..execution.actor_spec import ActorSpec
-from ..execution.delivery import Delivery, MessageKeys, Reservation, Write
+from ..execution.delivery import Delivery, MessageKeys, Write
+from ..execution.reservations import NO_RESERVATION, ClaimReservation
 from ..store.format import Mark
 from ..store.ids import job_id
 from ..store.replies import Claim
@@ -73,6 +74,8 @@ class WorkerDelivery(Delivery):
         self.subject = Subject(message.actor_name, message.queue_name, message.message_id)
         self.message_keys = MessageKeys(self.job, dispatcher.release, write)
         self.number = vars(proxy).get("dq_number", 0)
+        self.reservation = vars(proxy).get("dq_early_grant", NO_RESERVATION)
+        self._began = time.monotonic()
         self._broker = broker
         self._dispatcher = dispatcher
 
@@ -92,6 +95,9 @@ class WorkerDelivery(Delivery):
         self.has_failed_for_good = True
         self.job.message.options["traceback"] = "".join(traceback.format_exception_only(cause))
         self.proxy.fail()
+
+    def settle_tentative_leases(self) -> None:
+        self._dispatcher.settle_tentative_leases()
 
     def claim_for_retry(self) -> tuple[str, str] | None:
         """Returns the id and the claim with which a retry takes this job's position, or None if it has no position."""
@@ -146,16 +152,20 @@ class BrokerDelivery(WorkerDelivery):
     def acknowledgement(self, wait: Waiting | PutBack | None, keys: list[Settlement]) -> list[Step]:
         if isinstance(wait, Waiting) and not wait.is_second_delivery:
             self._broker.count_waiting(self.subject.queue, 1)
-        steps = self._acknowledge_message()
-        return [partial(self._dispatcher.release, keys), *steps] if keys else steps
+        seconds = time.monotonic() - self._began
+        if wait is None and self.was_executed:
+            self._dispatcher.pace.note(self.subject.actor, seconds)
+        steps, settlements = self._acknowledge_message(seconds), keys + self.reservation.give_back()
+        return [partial(self._dispatcher.release, settlements), *steps] if settlements else steps
 
     def leave_thread(self) -> None:
         self._dispatcher.thread_is_free(self)
 
-    def _acknowledge_message(self) -> list[Step]:
+    def _acknowledge_message(self, seconds: float) -> list[Step]:
         consumer: BrokerConsumer = cast(Any, self.proxy).dq_consumer
         custody: Custody | None = cast(Any, self.proxy).dq_custody
-        acknowledge = partial(consumer.acknowledge, self.proxy, self.actor is not None and self.actor.has_layers)
+        has_layers = self.actor is not None and self.actor.has_layers
+        acknowledge = partial(self._dispatcher.acknowledge, consumer, self.proxy, has_layers, seconds)
         held = custody and custody.release(self.proxy)
         if not (held and held.claim):
             return [acknowledge]
@@ -185,7 +195,7 @@ class CopyDelivery(BrokerDelivery):
     def is_redelivered(self) -> bool:
         return Mark.REDELIVERED in self._claim.marks
 
-    def _acknowledge_message(self) -> list[Step]:
+    def _acknowledge_message(self, seconds: float) -> list[Step]:
         return self._end_copy(self._claim, self._encoded if self.proxy.failed else None)
 
 
@@ -201,10 +211,9 @@ class RoomDelivery(WorkerDelivery):
         self.deaths, self.crashes = claim.deaths, claim.crashes
         self.last_line, self.stored_rules, self.rank = claim.waited_for, claim.rules, claim.rank
         self.waited_for = claim.waited_for if Mark.SCHEDULED in claim.marks else ""
-        self._began = time.monotonic()
         self.snooze_seconds = claim.snooze_seconds
         self.waited_seconds, self.seconds_since_return = claim.waited_seconds, claim.seconds_since_return
-        self.reservation = Reservation(claim)
+        self.reservation = ClaimReservation(claim)
         self._dispatcher.started(claim)
 
     def id_and_marks(self) -> tuple[str, str]:
@@ -238,7 +247,8 @@ class RoomDelivery(WorkerDelivery):
             return [partial(dispatcher.forget, claim), last]
         if isinstance(wait, PutBack):
             return [partial(dispatcher.end_claims, [EndedClaim(claim, "return")], settlements)]
-        steps: list[Step] = [partial(dispatcher.finish, claim, settlements, self, time.monotonic() - self._began)]
+        dispatcher.pace.note(self.subject.actor, seconds := time.monotonic() - self._began)
+        steps: list[Step] = [partial(dispatcher.finish, claim, settlements, self, seconds)]
         if self.proxy.failed:
             # Include the traceback if nothing else tells why the job never ran.
             encoded = self.encode() if self.has_failed_for_good or self.ended_by[0] else self._encoded

@@ -1,20 +1,24 @@
-"""Ends the claims of woken jobs and releases guards. The same calls to Redis claim the next waiting jobs."""
+"""Reports the ends of jobs and releases guards. The same calls to Redis claim the next waiting jobs.
+
+While jobs are short and more are at hand, their ends are collected for a few milliseconds and reported together.
+"""
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from dramatiq import Message, MessageProxy
 from dramatiq.errors import DecodeError
 
-from ..adapters.broker import BrokerAdapter
+from ..adapters.broker import BrokerAdapter, BrokerConsumer
 from ..adapters.failures import describe_failure, is_temporary
 from ..core.errors import ScriptError, StoreError
 from ..core.events import Events, MessageSetAside, Subject
 from ..core.logs import logger
 from ..core.rules import Settlement
+from ..execution.actor_spec import ActorSpec
 from ..execution.delivery import Delivery
 from ..execution.suspects import SuspectGate
 from ..store.format import Mark
@@ -24,17 +28,15 @@ from ..store.payload import unpack
 from ..store.replies import Claim, Finding, Woken
 from ..store.requests import EndedClaim
 from .claimer import Claimer
-from .ended_claims import EndedClaims
+from .early_grants import EarlyGrants
+from .ended_jobs import REPORT_WITHIN, EndedJobs, Report
 from .handover import Handover, WorkerThreads
-from .pace import Pace
+from .loop import Timer
+from .pace import SHORT_SECONDS, WOKEN, Pace
 from .pending_writes import PendingWrites, Step
 from .served_routes import ServedRoutes
 
 _MOST_CLAIMS_PER_CALL = 16
-# The end of a job that has no lock is reported with the next call, or after this long at the latest.
-_REPORT_WITHIN = 0.02
-# Long enough for a job that was just handed over to start first.
-_MOMENT = 0.002
 # The longest that a thread stays free for a job that would otherwise starve.
 _KEEP_THREAD_SECONDS = 1.0
 
@@ -53,30 +55,40 @@ class Dispatcher:
     """The `leaving` argument of a method is the job that the calling thread has just finished."""
 
     def __init__(
-        self, *, store: Store, broker: BrokerAdapter, worker: WorkerThreads, routes: ServedRoutes,
-        claims: dict[str, Claim], gate: SuspectGate, pending: PendingWrites, events: Events,
+        self, *, store: Store, broker: BrokerAdapter, worker: WorkerThreads, actors: Mapping[str, ActorSpec],
+        routes: ServedRoutes, claims: dict[str, Claim], gate: SuspectGate, pending: PendingWrites, events: Events,
         notify_poller: Callable[[], None],
     ) -> None:  # fmt: skip
         self._store, self._broker, self._worker, self._routes = store, broker, worker, routes
         self._pending, self._events = pending, events
-        self._pace = pace = Pace(worker.threads)
+        self.pace = pace = Pace(worker.threads)
         self._handover = handover = Handover(worker=worker, claims=claims, read=self._read, give_back=self.give_back)
-        self._successors = handover.successors
         self.forget = handover.forget
-        self.ended = EndedClaims(notify_poller)
+        self._ended = EndedJobs()
+        #: It acts for the worker's threads if they are all busy or idle when something is due.
+        self.timer = Timer("batches", self._do_what_is_due)
+        self.early_grants = EarlyGrants(
+            store=store, actors=actors, worker=worker, pace=pace, ended=self._ended, write=pending.write,
+            settle_by=self.timer.call_by,
+        )  # fmt: skip
         self.claimer = Claimer(
             store=store, handover=handover, pace=pace, gate=gate, events=events, notify_poller=notify_poller
         )
 
     def wake(self, leaving: Delivery | None = None) -> Woken:
         """Claims the waiting jobs that can start. The same call reports the jobs that have ended."""
-        ended = self.ended.take()
+        report = self._acknowledge_ended()
         try:
-            return self._end_and_claim(ended, (), leaving, _MOST_CLAIMS_PER_CALL)
+            return self._end_and_claim(report.claims, report.settlements, leaving, _MOST_CLAIMS_PER_CALL)
         except Exception as error:
-            if ended and is_temporary(error):
-                self._pending.write_later([partial(self.end_claims, ended, ())])
+            if (report.claims or report.settlements) and is_temporary(error):
+                self._pending.write_later([partial(self.end_claims, report.claims, report.settlements)])
             raise
+
+    def before_job(self, actor: str) -> None:
+        """A long job could hold the GIL, and so keep the timer from reporting the jobs before it."""
+        if self._ended.due_at < math.inf and not self.pace.is_short(actor):
+            self.report()
 
     def thread_is_free(self, leaving: Delivery) -> None:
         """Looks for a due job as a thread finishes its job, since a busy worker's threads are never idle."""
@@ -85,35 +97,46 @@ class Dispatcher:
 
     def release(self, settlements: Sequence[Settlement], leaving: Delivery | None = None) -> Sequence[Finding]:
         """Settles guards, and in the same call claims a job that was waiting for them."""
-        is_open = not self.claimer.is_closed
-        if leaving and is_open and (successor := self._successors.hand_on(leaving.claim_token, settlements)):
-            self._handover.hand_over(successor._replace(follows=""), time.monotonic())
-            self.ended.report_within(_MOMENT)
-            return [""]
         with self._store.tracking_outages():
             call = partial(self._store.release, settlements, self._routes.ids)
             return self.claimer.claim(call, leaving, 1, is_complete=False).findings
 
-    def finish(self, claim: Claim, settlements: Sequence[Settlement], leaving: Delivery, seconds: float) -> None:
-        """Ends the claim on a finished job.
+    def acknowledge(self, consumer: BrokerConsumer, message: MessageProxy, has_layers: bool, seconds: float) -> None:
+        """Acknowledges a message that has had its thread for `seconds`."""
+        is_at_hand = consumer.can_batch and (consumer.has_more or self._worker.load()[1] > 0)
+        may_wait = is_at_hand and self._may_wait(seconds) and not self._broker.outage.just_failed
+        if message.failed or not (may_wait or (consumer.can_batch and self._ended.due_at < math.inf)):
+            return consumer.acknowledge(message, has_layers)
+        self._ended.add_message(consumer, message)
+        consumer.make_room(message)
+        return self.timer.call_by(self._ended.due_at) if may_wait else self.report()
 
-        The report to Redis is briefly delayed if the thread has more work, or if another call will be made soon.
-        """
-        claimer, ended, unstarted = self.claimer, self.ended, self._handover.unstarted
-        self._pace.note(seconds)
+    def finish(self, claim: Claim, settlements: Sequence[Settlement], leaving: Delivery, seconds: float) -> None:
+        """Ends the claim on a job that has had its thread for `seconds`."""
+        self.pace.note(WOKEN, seconds)
         self._handover.running.discard(claim.token)
-        if settlements or claimer.is_closed or self._broker.joins_waiting_jobs:
+        if settlements or self.claimer.is_closed or self._broker.joins_waiting_jobs:
             return self.end_claims([EndedClaim(claim, seconds=seconds)], settlements, leaving)
-        ended.add(EndedClaim(claim, seconds=seconds))
+        self._ended.add_claim(EndedClaim(claim, seconds=seconds))
+        is_at_hand = self._handover.unstarted or 0 < self.claimer.due_at - time.monotonic() < REPORT_WITHIN
         # Only a job that had a lock can have an InOrder key, whose next job waits for its end.
-        may_wait = self._pace.is_short and not (claim.grant and claim.grant.holder)
-        if claimer.is_closed:
-            return self._wake_for(leaving)
-        if may_wait and (unstarted or claimer.due_at > time.monotonic()):
-            return ended.report_within(_REPORT_WITHIN)
-        if unstarted or claimer.calls or (self._pace.is_brief and ended.report_at < math.inf):
-            return ended.report_within(_MOMENT)
+        may_wait = is_at_hand and self.pace.is_short(WOKEN) and not (claim.grant and claim.grant.holder)
+        if may_wait and self._may_wait(seconds):
+            return self.timer.call_by(self._ended.due_at)
         return self._wake_for(leaving)
+
+    def report(self) -> None:
+        """Tells the broker and Redis about the jobs that have ended."""
+        report = self._acknowledge_ended()
+        if report.claims:
+            self._pending.write([partial(self.end_claims, report.claims, report.settlements)])
+        elif report.settlements:
+            self._pending.write([partial(self.release, report.settlements)])
+
+    def settle_tentative_leases(self) -> None:
+        """Leaves this process only leases whose jobs are running, because a job has met one that may not be."""
+        self.early_grants.revoke()
+        self.report()
 
     def end_claims(
         self, ended: Sequence[EndedClaim], settlements: Sequence[Settlement], leaving: Delivery | None = None
@@ -141,6 +164,37 @@ class Dispatcher:
 
         return [send, partial(self.end_claims, endings, settlements, leaving)]
 
+    def started(self, claim: Claim) -> None:
+        self._handover.unstarted.pop(claim.token, None)
+
+    def give_back(self, claim: Claim) -> None:
+        self._handover.unstarted.pop(claim.token, None)
+        # A frozen Redis would delay a stop by one socket timeout per job.
+        write = self._pending.write_later if self._store.outage.just_failed else self._pending.write
+        write([partial(self.end_claims, [EndedClaim(claim, "return")], claim.unused_grant())])
+
+    def close(self) -> None:
+        """Stops claiming jobs, and gives back what was taken for the jobs that have not started."""
+        self.claimer.is_closed = True
+        self._handover.give_back_unstarted(0)
+        self.early_grants.revoke(math.inf)
+        self.report()
+
+    def _may_wait(self, seconds: float) -> bool:
+        return seconds < SHORT_SECONDS and time.monotonic() < self._ended.due_at and not self.claimer.is_closed
+
+    def _do_what_is_due(self, now: float) -> float:
+        if self._ended.due_at <= now:
+            self.report()
+        return min(self.early_grants.settle(now), self._ended.due_at)
+
+    def _acknowledge_ended(self) -> Report:
+        """Takes the report, and makes the broker's part of it, which must not wait for an outage of the store."""
+        report = self._ended.take()
+        for consumer, messages in report.messages.items():
+            self._pending.write([partial(consumer.acknowledge_all, messages)])
+        return report
+
     def _wake_for(self, leaving: Delivery) -> None:
         try:
             with self._store.tracking_outages():
@@ -150,21 +204,14 @@ class Dispatcher:
                     time.sleep(0.002)
                     woken = self.wake(leaving) if self.claimer.due_at <= time.monotonic() else woken
         except (StoreError, ScriptError):
-            # The next poll reports the failure, and any job that has ended.
-            return
+            # The next poll reports the failure. If no call was made, the job's end is still to be reported.
+            self.timer.call_by(self._ended.due_at)
 
     def _end_and_claim(
         self, ended: Sequence[EndedClaim], settlements: Sequence[Settlement], leaving: Delivery | None, most: int
     ) -> Woken:
         def call(free: int) -> Woken:
-            running, releases = self._successors.take_requests()
-            ahead = self._pace.ahead if free > 0 else 0
-            try:
-                return self._store.wake(self._routes.ids, free, ended, [*releases, *settlements], ahead, running)
-            except StoreError:
-                if releases:
-                    self._pending.write_later([partial(self.release, releases)])
-                raise
+            return self._store.wake(self._routes.ids, free, ended, settlements, self.pace.ahead if free > 0 else 0)
 
         is_over = True
         try:
@@ -176,30 +223,6 @@ class Dispatcher:
         finally:
             for each in ended if is_over else ():
                 self.forget(each.claim)
-
-    def started(self, claim: Claim) -> None:
-        self._handover.unstarted.pop(claim.token, None)
-        may_hand_on = self._pace.is_brief and not (self.claimer.is_closed or self._worker.load()[1])
-        if may_hand_on and self._successors.want(claim):
-            self.ended.report_within(_MOMENT / 2)
-
-    def give_back(self, claim: Claim) -> None:
-        self._handover.unstarted.pop(claim.token, None)
-        # A frozen Redis would delay a stop by one socket timeout per job.
-        write = self._pending.write_later if self._store.outage.just_failed else self._pending.write
-        write([partial(self.end_claims, [EndedClaim(claim, "return")], claim.unused_grant())])
-
-    def close(self) -> None:
-        """Stops claiming jobs, and gives back the claimed jobs that have not started."""
-        self.claimer.is_closed = True
-        self._handover.give_back_unstarted(0)
-        if self.ended.report_at < math.inf:
-            self._pending.write([partial(self.end_claims, self.ended.take(), ())])
-
-    def serves_more(self) -> None:
-        """Looks for waiting jobs soon, because a consumer has connected or an actor has been declared."""
-        if self._store.has_redis:
-            self.claimer.expect(0.02)
 
     def _read(self, claim: Claim) -> WokenMessage | None:
         encoded = unpack(claim.payload, claim.id)

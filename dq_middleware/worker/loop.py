@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable
 
 from ..core.errors import ScriptError, StoreError
@@ -68,3 +69,24 @@ class Loop:
             logger.exception("A background thread failed, and starts again.")
             self.stopping.wait(1.0)
         return 0
+
+
+class Timer(Loop):
+    """Calls `step` by the times that it is asked to. `step` takes the time, and returns when it is next due.
+
+    Times are by `time.monotonic()`. Asking for a time that is no sooner than the planned call wakes no thread.
+    """
+
+    def __init__(self, name: str, step: Callable[[float], float]) -> None:
+        super().__init__(name, self._call_and_plan)
+        self._timed_step = step
+        self._planned = math.inf
+
+    def call_by(self, at: float) -> None:
+        if at < self._planned:
+            self.notify()
+
+    def _call_and_plan(self) -> float:
+        self._planned = math.inf
+        self._planned = at = self._timed_step(time.monotonic())
+        return at - time.monotonic()

@@ -22,8 +22,10 @@ class Notices:
         cancellations: Cancellations,
         activity: Activity,
         repair_soon: Callable[[], None],
+        revoke_early_grants: Callable[[], None],
     ) -> None:
         self._repair_soon = repair_soon
+        self._revoke_early_grants = revoke_early_grants
         self._activity = activity
         self._store = store
         self._routes = routes
@@ -64,6 +66,8 @@ class Notices:
             interrupted = self.obey(notice)
             if notice.number == self._heard and not interrupted:
                 return
+            # A pause or a lower limit must apply to every job that starts after the operator's command has returned.
+            self._revoke_early_grants()
             self._heard = notice.number
 
     def obey(self, notice: Notice) -> list[str]:

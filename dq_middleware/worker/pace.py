@@ -1,30 +1,33 @@
-"""Tracks how long this process's woken jobs take, which decides how the process asks Redis for more jobs."""
+"""Tracks how long this process's jobs take. Only for short jobs does it pay to share a call to Redis."""
 
-# For jobs shorter than this, a call to Redis costs about as much as a job. The time includes waiting for the GIL.
-_SHORT_SECONDS = 0.008
-# For jobs between these lengths, handing over a lock takes much of a job's time, and a job lasts long enough to prepare
-# the handover.
-_BRIEF_SECONDS = (0.003, 0.03)
+#: A job's time includes waiting for the GIL.
+SHORT_SECONDS = 0.008
+#: Stands for all the jobs from the waiting room, whose actors are not known before they are claimed.
+WOKEN = ""
+
 _AHEAD_PER_THREAD, _MOST_AHEAD = 3, 24
 # While a rate limit lets short jobs start a few at a time, calls are this far apart so that capacity builds up.
 _GATHER_SECONDS = 0.008
+# Old times weigh no more than this, so that a few short jobs are enough to make an actor short again.
+_LONGEST_REMEMBERED = 0.1
 
 
 class Pace:
     def __init__(self, threads: int) -> None:
-        self.is_short = self.is_brief = False
         self._most_ahead = min(_MOST_AHEAD, _AHEAD_PER_THREAD * threads)
-        self._seconds = 1.0
+        self._means: dict[str, float] = {}
 
-    def note(self, seconds: float) -> None:
-        self._seconds = mean = (min(self._seconds, 0.1) * 3 + seconds) / 4
-        self.is_short, self.is_brief = mean < _SHORT_SECONDS, _BRIEF_SECONDS[0] <= mean < _BRIEF_SECONDS[1]
+    def note(self, actor: str, seconds: float) -> None:
+        self._means[actor] = (min(self._means.get(actor, _LONGEST_REMEMBERED), _LONGEST_REMEMBERED) * 3 + seconds) / 4
+
+    def is_short(self, actor: str) -> bool:
+        return self._means.get(actor, _LONGEST_REMEMBERED) < SHORT_SECONDS
 
     @property
     def ahead(self) -> int:
         """How many jobs to claim beyond the free threads."""
-        return self._most_ahead if self.is_short else 0
+        return self._most_ahead if self.is_short(WOKEN) else 0
 
     def next_call(self, claims: int, seconds_until_due: float) -> float:
-        is_trickle = self.is_short and claims > 1 and seconds_until_due > 0
+        is_trickle = claims > 1 and seconds_until_due > 0 and self.is_short(WOKEN)
         return max(seconds_until_due, _GATHER_SECONDS if is_trickle else 0)

@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from dramatiq.threading import Interrupt
+
 from ..adapters.failures import is_temporary
 from ..core.errors import StoreError
 from ..core.logs import logger
@@ -27,6 +29,10 @@ class PendingWrites:
         for index, step in enumerate(steps):
             try:
                 step()
+            except Interrupt:
+                # It is meant for this thread's job, and the step may be another job's.
+                self.write_later(steps[index:])
+                raise
             except Exception as error:
                 if not is_temporary(error):
                     logger.exception("A step in settling a job has failed for good. The job may be delivered again.")

@@ -25,16 +25,23 @@ class Poller:
         self._store, self._dispatcher, self._routes, self._notices = store, dispatcher, routes, notices
         self._poll_at = self._resume_at = 0.0
 
+    def poll_soon(self) -> None:
+        """Is for when the worker has more to serve: a consumer has connected, or an actor has been declared."""
+        self._poll_at = 0.0
+        self.loop.notify()
+
     def _wake_if_due(self) -> float:
         dispatcher, claimer = self._dispatcher, self._dispatcher.claimer
         if claimer.is_closed:
             return math.inf
         claimer.handover.give_back_unstarted(_START_WITHIN)
         now = time.monotonic()
-        due_at, call_at = max(claimer.due_at, self._resume_at), min(self._poll_at, dispatcher.ended.report_at)
+        due_at, call_at = max(claimer.due_at, self._resume_at), self._poll_at
         if now < call_at and not (due_at <= now and claimer.free_threads(None) > 0):
             # If a job is due and no thread is free, the next thread to finish will claim it.
             return min(call_at - now, 0.02 if due_at <= now else due_at - now, _START_WITHIN)
+        # It is set first, so that a `poll_soon` during this poll brings another.
+        self._poll_at = math.inf
         try:
             self._routes.register()
             woken = dispatcher.wake()
@@ -48,7 +55,8 @@ class Poller:
                 self._notices.check_in_soon()
             if not woken.claims and woken.seconds_until_due > 0:
                 self._resume_at = now + _LOSER_PAUSE
-        self._poll_at = time.monotonic() + POLL_SECONDS
+        finally:
+            self._poll_at = min(self._poll_at, time.monotonic() + POLL_SECONDS)
         return 0
 
     def _listen(self) -> float:

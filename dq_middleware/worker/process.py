@@ -35,6 +35,7 @@ from ..timeouts.processes import ChildProcessPool
 from ..timeouts.threads import TimeoutThreadPool
 from .activity import Activity
 from .completer import Completer
+from .consumer import WorkerConsumer
 from .custody import Custody
 from .deliveries import Resend, ThisThread
 from .dispatcher import Dispatcher
@@ -46,7 +47,7 @@ from .notices import Notices
 from .pending_writes import PendingWrites
 from .poller import Poller
 from .repairer import Repairer
-from .runtime import WorkerConsumer, WorkerRuntime
+from .runtime import WorkerRuntime
 from .served_routes import ServedRoutes
 
 _STOP_SECONDS = 5.0
@@ -82,15 +83,19 @@ class WorkerProcess:
             outcomes=outcomes,
         )  # fmt: skip
         repairer = Repairer(store)
-        self.notices = notices = Notices(store, self.routes, cancellations, activity, repairer.repair_soon)
+        self.notices: Notices = Notices(
+            store, self.routes, cancellations, activity, repairer.repair_soon,
+            lambda: self.dispatcher.early_grants.revoke(),
+        )  # fmt: skip
+        notices = self.notices
         self._migrator = Migrator(store, actors, notices.obey)
         self.history = History(store, settings, broker.dead_letter_seconds)
         gate = SuspectGate(lambda: worker.load()[0] + len(threads.left_behind - threads.stuck))
         self.dispatcher = dispatcher = Dispatcher(
-            store=store, broker=broker, worker=worker, routes=self.routes, claims=renewer.claims, gate=gate,
-            pending=pending, events=events, notify_poller=lambda: self._poller.loop.notify(),
+            store=store, broker=broker, worker=worker, actors=actors, routes=self.routes, claims=renewer.claims,
+            gate=gate, pending=pending, events=events, notify_poller=lambda: self.poller.loop.notify(),
         )  # fmt: skip
-        self._poller: Poller = Poller(store, dispatcher, self.routes, notices)
+        self.poller: Poller = Poller(store, dispatcher, self.routes, notices)
         self._custody = (
             Custody(store, renewer.claims, worker, dispatcher, pending) if broker.takes_messages_back else None
         )
@@ -108,9 +113,9 @@ class WorkerProcess:
         completer = Completer(broker.broker, resend, pending, self.history)
         self.runtime = WorkerRuntime(actors, executor, completer, broker, dispatcher, pending.write, this_thread)
 
-        self._loops = [pending.loop]
+        self._loops = [pending.loop, dispatcher.timer]
         if store.has_redis:
-            self._loops += [renewer.loop, self._poller.loop, self.history.loop, notices.loop]
+            self._loops += [renewer.loop, self.poller.loop, self.history.loop, notices.loop]
             self._loops += [repairer.loop, self._migrator.loop]
             if self._custody:
                 self._loops.append(self._custody.loop)
@@ -119,8 +124,8 @@ class WorkerProcess:
         """Replaces the broker's `consume`."""
         quieten_reconnects(queue_name, lambda: self._broker.outage.is_on)
         consumer = self._broker.consume(queue_name, prefetch, timeout)
-        self.dispatcher.serves_more()
-        return WorkerConsumer(consumer, self.runtime.complete, self._custody)
+        take_grants = self.dispatcher.early_grants.take_for
+        return WorkerConsumer(consumer, self.runtime.complete, self._custody, take_grants, self.poller.poll_soon)
 
     def start(self) -> None:
         if self._store.has_redis:
@@ -134,12 +139,13 @@ class WorkerProcess:
                 raise ConfigurationError(str(error)) from None
             except (StoreError, ScriptError) as error:
                 self._store.note_failure(error)
-            self._poller.listener.start()
+            self.poller.listener.start()
         for loop in self._loops:
             loop.start()
 
     def stop(self) -> None:
-        for loop in [*self._loops, self._poller.listener]:
+        self.dispatcher.settle_tentative_leases()
+        for loop in [*self._loops, self.poller.listener]:
             loop.stop()
         deadline = time.monotonic() + _STOP_SECONDS
         # The listener has nothing to finish, so nobody waits for it.

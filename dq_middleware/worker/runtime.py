@@ -1,16 +1,15 @@
 """A job's path through a worker: `receive`, `execute` and `complete`. Dramatiq calls them in turn, on one thread."""
 
-import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dramatiq import Consumer, MessageProxy
+from dramatiq import MessageProxy
 from dramatiq.middleware import SkipMessage
 
-from ..adapters.broker import BrokerAdapter, BrokerConsumer
+from ..adapters.broker import BrokerAdapter
 from ..adapters.worker import leave_quietly, plain_message
-from ..core.outcome import Completed, Failed
+from ..core.outcome import Completed, Failed, Skipped
 from ..execution.actor_spec import ActorSpec
 from ..execution.attempt import Call
 from ..execution.delivery import Write
@@ -18,7 +17,6 @@ from ..execution.executor import Executor
 from ..store.copies import is_copy
 from ..store.format import Mark
 from .completer import Completer
-from .custody import Custody
 from .deliveries import BrokerDelivery, CopyDelivery, FollowUps, RoomDelivery, ThisThread, WorkerDelivery
 from .dispatcher import Dispatcher, WokenMessage
 
@@ -38,6 +36,7 @@ class WorkerRuntime:
         delivery, here = self._delivery_of(message), self._this_thread
         here.delivery = here.unstarted = delivery if delivery.actor else None
         here.follow_ups = None
+        self._dispatcher.before_job(delivery.subject.actor)
 
     def execute(self, actor: ActorSpec, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
         """Step 2: runs the layers in place of the actor's function, and tells Dramatiq the outcome.
@@ -56,6 +55,9 @@ class WorkerRuntime:
             here.follow_ups = FollowUps()
         if isinstance(outcome, Completed):
             return outcome.result
+        if actor.has_layers and not isinstance(outcome, Skipped):
+            # The job may have tripped a throttle or held a key, which the jobs after it must meet.
+            self._dispatcher.early_grants.revoke()
         if isinstance(outcome, Failed):
             try:
                 raise outcome.error
@@ -84,49 +86,3 @@ class WorkerRuntime:
         if is_copy(message.claim) and actor and actor.has_layers and Mark.CANCELLED not in message.claim.marks:
             return CopyDelivery(message, actor, self._broker, self._write)
         return RoomDelivery(message, actor, self._broker, self._write)
-
-
-class WorkerConsumer(Consumer):
-    """Wraps a broker's consumer, so that every acknowledgement from the worker goes to `complete`."""
-
-    _numbers = itertools.count()
-
-    def __init__(
-        self, consumer: BrokerConsumer, complete: Callable[[MessageProxy], None], custody: Custody | None = None
-    ) -> None:
-        self._custody = custody
-        self._consumer = consumer
-        self._complete = complete
-
-    def __next__(self) -> Any:
-        message: Any = self._consumer.receive()
-        if message is not None:
-            # Remember the consumer: RabbitMQ's tags restart on a new connection, where an old tag would acknowledge
-            # another message.
-            message.dq_consumer, message.dq_number = self._consumer, next(self._numbers)
-            message.dq_custody = self._custody
-            if self._custody:
-                self._custody.receive(message, self._consumer)
-        return message
-
-    def ack(self, message: MessageProxy) -> None:
-        self._complete(message)
-
-    nack = ack
-
-    def requeue(self, messages: Iterable[MessageProxy]) -> None:
-        """Gives back the messages that never became deliveries, because the worker is stopping."""
-        from_broker = []
-        for message in messages:
-            if isinstance(message, WokenMessage):
-                message.dispatcher.give_back(message.claim)
-            elif not (self._custody and self._custody.give_back(message)):
-                from_broker.append(message)
-        self._consumer.requeue(from_broker)
-
-    def close(self) -> None:
-        try:
-            self._consumer.close()
-        finally:
-            if self._custody and not self._consumer.is_open:
-                self._custody.drop_unstarted(self._consumer)

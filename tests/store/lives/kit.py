@@ -11,7 +11,7 @@ from dq_middleware import StoreError
 from dq_middleware.adapters.broker import BrokerConsumer
 from dq_middleware.store.admin.gauges import read_gauges
 from dq_middleware.testing import Harness, stand_ins
-from dq_middleware.worker.runtime import WorkerConsumer
+from dq_middleware.worker.consumer import WorkerConsumer
 
 _POLL_IN_OUTAGE = 15_000_000
 

@@ -8,6 +8,7 @@
 --arg process   text
 --arg worker    text
 --arg lease     duration
+--arg may_ask_again  flag  whether the reply may be `unsure`, if a tentative lease is in the first caller's way
 --
 -- Returns a Permits.
 local grants = require('guards.grants')
@@ -35,6 +36,8 @@ local function acquire_unopposed()
 end
 
 local reply, granted = acquire_unopposed()
+local first = not reply and args.may_ask_again and args.requests[1]
+if first and require('guards.tentative').blocks(ctx, first.guards, first) then return 'unsure' end
 if not reply then reply, granted = require('callers.permits').give(ctx, shared) end
 count_permits('granted', granted)
 count_permits('gave_up', args.gave_up)

@@ -6,6 +6,7 @@
 --arg lease        duration
 --arg max_waiting  number    the most jobs that may wait on a key
 --arg give_back    list      settlements of an earlier grant, to make first
+--arg may_ask_again  flag    whether the reply may be `unsure`, if a tentative lease is in the job's way
 --
 -- Returns a Grant or a Refusal.
 local ctx = require('call.context').open(args)
@@ -46,5 +47,8 @@ local function append_to_backlog()
 end
 
 local is_plain = args.claim == '' and not args.give_back[1] and from == 1 and not is_paused
-local reply = is_plain and (append_to_backlog() or admit_unopposed()) or require('waking.admission').admit(ctx, guards)
-return ctx:write_receipt(cjson.encode(reply))
+local reply = is_plain and (append_to_backlog() or admit_unopposed())
+-- The lease in the way may be one that the job is giving back.
+local may_ask_again = not reply and args.may_ask_again and not args.give_back[1]
+if may_ask_again and require('guards.tentative').blocks(ctx, guards, {id = args.id}) then return 'unsure' end
+return ctx:write_receipt(cjson.encode(reply or require('waking.admission').admit(ctx, guards)))

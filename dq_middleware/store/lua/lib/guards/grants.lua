@@ -34,10 +34,13 @@ end
 
 -- Returns a finding for each.
 function grants.settle(ctx, guards)
-  local findings = {}
+  local findings, holders = {}, {}
   for index, guard in ipairs(guards) do
     findings[index] = rules.kind_of(guard).settle(ctx, guard, guard.settlement) or ''
+    local holder = guard.traits.is_exclusive and guard.settlement.holder
+    if holder and holder ~= holders[#holders] then holders[#holders + 1] = holder end
   end
+  if holders[1] then ctx:call('ZREM', 'tentative', unpack(holders)) end
   return findings
 end
 

@@ -31,12 +31,17 @@ function lease_listing.count_live(ctx, key)
   return ctx:call('ZCOUNT', key, '(' .. units.int(silences.lease_time(ctx)), '+inf')
 end
 
+function lease_listing.live_holders(ctx, guard)
+  return ctx:call('ZRANGEBYSCORE', guard.resource, '(' .. units.int(silences.lease_time(ctx)), '+inf')
+end
+
 -- A message that comes back after a crash finds its own lease. To skip it would lose the job, so it waits.
--- So does a job whose holder may be dead.
+-- So does a job whose holder may be dead, or may not be running.
 function lease_listing.action_when_full(ctx, guard, job)
   if guard.action ~= Action.SKIP and guard.action ~= Action.FAIL then return nil end
   if guard.is_in_doubt then return Action.WAIT end
-  local live = ctx:call('ZRANGEBYSCORE', guard.resource, '(' .. units.int(silences.lease_time(ctx)), '+inf')
+  local live = lease_listing.live_holders(ctx, guard)
+  if require('guards.tentative').is_among(ctx, live) then return Action.WAIT end
   for _, holder in ipairs(live) do
     if holders.decode(holder).job_id == ids.message_of(job.id) then return Action.WAIT end
   end
