@@ -193,13 +193,14 @@ class Store:
         ended: Iterable[EndedClaim] = (),
         settlements: Iterable[Settlement] = (),
         ahead: int = 0,
+        running: Iterable[Claim] = (),
     ) -> Woken:
         connection = self._reporting_outage()
         asked_at, asked_on_clock = time.monotonic(), time.time_ns() // 1000
         reply = connection.run(
             "worker/wake", served=served, worker=self.worker, lease=self.lease, free_threads=free_threads,
             ahead=ahead, endings=map(EndedClaim.encode, ended), settlements=settlements,
-            dead_letter_span=self.dead_letter_seconds,
+            running=[_as_running(claim) for claim in running], dead_letter_span=self.dead_letter_seconds,
         )  # fmt: skip
         woken = replies.decode_woken(reply, asked_at)
         self.format_record = woken.format_record
@@ -280,6 +281,10 @@ class Store:
 
 def _arrival(job: Arrival, rules: Iterable[str], message: bytes) -> dict[str, object]:
     return dict(zip(job._fields, job, strict=True), rules=f"[{','.join(rules)}]", message=message)
+
+
+def _as_running(claim: Claim) -> str:
+    return json.dumps({"id": claim.id, "token": claim.token, "holder": claim.grant and claim.grant.holder})
 
 
 def _in_cohort(arrival: dict[str, object], job: Arrival, may_append: bool, is_checked_now: bool) -> dict[str, object]:

@@ -108,6 +108,8 @@ class Claim(NamedTuple):
     waited_for: str = ""
     #: How long ago a worker put the job back to wait, if one has.
     seconds_since_return: float = math.inf
+    #: The token of the running job that must end before this one starts.
+    follows: str = ""
     #: The rank of a job with a scheduling layer, as ranks.lua writes it.
     rank: str = ""
     #: Whether a deploy has changed the actor's scheduling layers, so that the worker is to place the job anew.

@@ -37,6 +37,8 @@ from .pending_writes import PendingWrites, Step
 from .served_routes import ServedRoutes
 
 _MOST_CLAIMS_PER_CALL = 16
+# Long enough for a job that was just handed over to start first.
+_MOMENT = 0.002
 # The longest that a thread stays free for a job that would otherwise starve.
 _KEEP_THREAD_SECONDS = 1.0
 
@@ -63,7 +65,7 @@ class Dispatcher:
         self._pending, self._events = pending, events
         self.pace = pace = Pace(worker.threads)
         self._handover = handover = Handover(worker=worker, claims=claims, read=self._read, give_back=self.give_back)
-        self.forget = handover.forget
+        self._successors, self.forget = handover.successors, handover.forget
         self._ended = EndedJobs()
         #: It acts for the worker's threads if they are all busy or idle when something is due.
         self.timer = Timer("batches", self._do_what_is_due)
@@ -79,7 +81,7 @@ class Dispatcher:
         """Claims the waiting jobs that can start. The same call reports the jobs that have ended."""
         report = self._acknowledge_ended()
         try:
-            return self._end_and_claim(report.claims, report.settlements, leaving, _MOST_CLAIMS_PER_CALL)
+            return self._end_and_claim(report.claims, report.settlements, leaving, report.running)
         except Exception as error:
             if (report.claims or report.settlements) and is_temporary(error):
                 self._pending.write_later([partial(self.end_claims, report.claims, report.settlements)])
@@ -97,6 +99,12 @@ class Dispatcher:
 
     def release(self, settlements: Sequence[Settlement], leaving: Delivery | None = None) -> Sequence[Finding]:
         """Settles guards, and in the same call claims a job that was waiting for them."""
+        is_open = not self.claimer.is_closed
+        if leaving and is_open and (successor := self._successors.hand_on(leaving.claim_token, settlements)):
+            self._ended.add_settlements(settlements, _MOMENT)
+            self._handover.hand_over(successor._replace(follows=""), time.monotonic())
+            self.timer.call_by(self._ended.due_at)
+            return [""]
         with self._store.tracking_outages():
             call = partial(self._store.release, settlements, self._routes.ids)
             return self.claimer.claim(call, leaving, 1, is_complete=False).findings
@@ -121,15 +129,15 @@ class Dispatcher:
         is_at_hand = self._handover.unstarted or 0 < self.claimer.due_at - time.monotonic() < REPORT_WITHIN
         # Only a job that had a lock can have an InOrder key, whose next job waits for its end.
         may_wait = is_at_hand and self.pace.is_short(WOKEN) and not (claim.grant and claim.grant.holder)
-        if may_wait and self._may_wait(seconds):
+        if (may_wait and self._may_wait(seconds)) or 0 < self._ended.due_at - time.monotonic() < _MOMENT:
             return self.timer.call_by(self._ended.due_at)
         return self._wake_for(leaving)
 
     def report(self) -> None:
         """Tells the broker and Redis about the jobs that have ended."""
         report = self._acknowledge_ended()
-        if report.claims:
-            self._pending.write([partial(self.end_claims, report.claims, report.settlements)])
+        if report.claims or report.running:
+            self._pending.write([partial(self.end_claims, report.claims, report.settlements, None, report.running)])
         elif report.settlements:
             self._pending.write([partial(self.release, report.settlements)])
 
@@ -139,12 +147,12 @@ class Dispatcher:
         self.report()
 
     def end_claims(
-        self, ended: Sequence[EndedClaim], settlements: Sequence[Settlement], leaving: Delivery | None = None
-    ) -> None:
+        self, ended: Sequence[EndedClaim], settlements: Sequence[Settlement], leaving: Delivery | None = None,
+        running: Sequence[Claim] = (),
+    ) -> None:  # fmt: skip
         """Ends claims. The same call claims more jobs, unless one of the ended jobs goes back to waiting."""
-        most = 0 if any(each.ending == "return" for each in ended) else _MOST_CLAIMS_PER_CALL
         with self._store.tracking_outages():
-            self._end_and_claim(ended, settlements, leaving, most)
+            self._end_and_claim(ended, settlements, leaving, running)
 
     def dead_letter_steps(
         self, ended: EndedClaim, queue: str, encoded: bytes, settlements: Sequence[Settlement], leaving: Delivery | None
@@ -166,6 +174,10 @@ class Dispatcher:
 
     def started(self, claim: Claim) -> None:
         self._handover.unstarted.pop(claim.token, None)
+        may_hand_on = self.pace.is_brief(WOKEN) and not (self.claimer.is_closed or self._worker.load()[1])
+        if may_hand_on and self._successors.want(claim):
+            self._ended.ask_for_successor(claim, _MOMENT / 2)
+            self.timer.call_by(self._ended.due_at)
 
     def give_back(self, claim: Claim) -> None:
         self._handover.unstarted.pop(claim.token, None)
@@ -208,11 +220,14 @@ class Dispatcher:
             self.timer.call_by(self._ended.due_at)
 
     def _end_and_claim(
-        self, ended: Sequence[EndedClaim], settlements: Sequence[Settlement], leaving: Delivery | None, most: int
-    ) -> Woken:
+        self, ended: Sequence[EndedClaim], settlements: Sequence[Settlement], leaving: Delivery | None,
+        running: Sequence[Claim],
+    ) -> Woken:  # fmt: skip
         def call(free: int) -> Woken:
-            return self._store.wake(self._routes.ids, free, ended, settlements, self.pace.ahead if free > 0 else 0)
+            ahead, wanted = self.pace.ahead if free > 0 else 0, filter(self._successors.is_wanted, running)
+            return self._store.wake(self._routes.ids, free, ended, settlements, ahead, wanted)
 
+        most = 0 if any(each.ending == "return" for each in ended) else _MOST_CLAIMS_PER_CALL
         is_over = True
         try:
             return self.claimer.claim(call, leaving, most, is_complete=True)

@@ -10,6 +10,7 @@ from dramatiq import MessageProxy
 
 from ..adapters.broker import BrokerConsumer
 from ..core.rules import Settlement
+from ..store.replies import Claim
 from ..store.requests import EndedClaim
 
 #: Half of the 20 ms of ended jobs that a kill may repeat. The other half is for the calls.
@@ -21,6 +22,8 @@ class Report:
     messages: dict[BrokerConsumer, list[MessageProxy]] = field(default_factory=dict)
     claims: list[EndedClaim] = field(default_factory=list)
     settlements: list[Settlement] = field(default_factory=list)
+    #: The jobs for which the same call is to claim a successor.
+    running: list[Claim] = field(default_factory=list)
 
 
 class EndedJobs:
@@ -38,16 +41,19 @@ class EndedJobs:
         with self._lock:
             self._open().claims.append(ended)
 
-    def add_settlements(self, settlements: Iterable[Settlement]) -> None:
+    def add_settlements(self, settlements: Iterable[Settlement], within: float = REPORT_WITHIN) -> None:
         with self._lock:
-            self._open().settlements.extend(settlements)
+            self._open(within).settlements.extend(settlements)
+
+    def ask_for_successor(self, running: Claim, within: float) -> None:
+        with self._lock:
+            self._open(within).running.append(running)
 
     def take(self) -> Report:
         with self._lock:
             report, self._report, self.due_at = self._report, Report(), math.inf
         return report
 
-    def _open(self) -> Report:
-        if self.due_at == math.inf:
-            self.due_at = time.monotonic() + REPORT_WITHIN
+    def _open(self, within: float = REPORT_WITHIN) -> Report:
+        self.due_at = min(self.due_at, time.monotonic() + within)
         return self._report

@@ -10,6 +10,7 @@ from dramatiq import MessageProxy
 from ..core.logs import logger
 from ..store.ids import message_id_of
 from ..store.replies import Claim
+from .successors import Successors
 
 
 class WorkerThreads(Protocol):
@@ -37,11 +38,17 @@ class Handover:
         self.unstarted: dict[str, tuple[MessageProxy, Claim, float]] = {}
         #: The claim tokens of the unstarted jobs, and of the woken jobs that are running.
         self.running: set[str] = set()
+        self.successors = Successors()
 
     def hand_over(self, claim: Claim, asked_at: float) -> None:
-        """Queues a job for a thread. After an error, the claim is left to lapse."""
+        """Queues a job for a thread, or keeps it as a successor. After an error, the claim is left to lapse."""
         self.claims[claim.token] = claim
         try:
+            if claim.follows:
+                # If the previous job has left its thread meanwhile, only Redis knows whether that job's work has ended.
+                if not self.successors.keep(claim, asked_at):
+                    self.give_back(claim)
+                return
             self.running.add(claim.token)
             if (message := self.read(claim)) is not None:
                 self.unstarted[claim.token] = message, claim, asked_at
@@ -51,11 +58,15 @@ class Handover:
             logger.exception("Job %r could not be woken, and waits on.", message_id_of(claim.id))
 
     def give_back_unstarted(self, older_than: float) -> None:
+        for claim in self.successors.take_back(older_than):
+            self.give_back(claim)
         for message, claim, asked_at in list(self.unstarted.values()):
             if time.monotonic() - asked_at >= older_than and self.worker.take_back(message):
                 self.give_back(claim)
 
     def forget(self, claim: Claim) -> None:
         self.unstarted.pop(claim.token, None)
+        if successor := self.successors.drop(claim.token):
+            self.give_back(successor)
         self.running.discard(claim.token)
         self.claims.pop(claim.token, None)

@@ -5,6 +5,9 @@ SHORT_SECONDS = 0.008
 #: Stands for all the jobs from the waiting room, whose actors are not known before they are claimed.
 WOKEN = ""
 
+# For jobs between these lengths, handing over a lock takes much of a job's time, and a job lasts long enough to prepare
+# the handover.
+_BRIEF_SECONDS = (0.003, 0.03)
 _AHEAD_PER_THREAD, _MOST_AHEAD = 3, 24
 # While a rate limit lets short jobs start a few at a time, calls are this far apart so that capacity builds up.
 _GATHER_SECONDS = 0.008
@@ -22,6 +25,9 @@ class Pace:
 
     def is_short(self, actor: str) -> bool:
         return self._means.get(actor, _LONGEST_REMEMBERED) < SHORT_SECONDS
+
+    def is_brief(self, actor: str) -> bool:
+        return _BRIEF_SECONDS[0] <= self._means.get(actor, _LONGEST_REMEMBERED) < _BRIEF_SECONDS[1]
 
     @property
     def ahead(self) -> int:

@@ -3,6 +3,7 @@
 --arg endings      list  `{id, token, ending, run_time}` for each claim. The ending is an outcome in room/life.lua,
 --                       `return` to put the job back in line, or `aside` for a dead letter that the broker refuses.
 --arg settlements  list  of what those jobs still have
+--arg running      list  `{id, token, holder}` for each job whose lock is to go straight to the next (successors.py)
 --arg dead_letter_span  duration  for how long the broker keeps a dead letter, if that is known
 --
 -- Returns a Woken, and then each claim's message.
@@ -59,6 +60,7 @@ if args.settlements[1] then
   require('room.changes').settle(ctx, require('guards.grants').guards_of(args.settlements))
 end
 if args.endings[1] then end_claims() end
+for _, running in ipairs(args.running) do require('waking.successors').claim(ctx, running) end
 local due_by = end_lapsed_claims()
 -- Only in a poll, which is for when the notification is missed.
 if not args.endings[1] then reply.notice = ctx:call('GET', 'notice') or '0' end

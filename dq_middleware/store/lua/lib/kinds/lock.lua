@@ -31,7 +31,8 @@ function lock.settle(ctx, guard, settlement)
 end
 
 function lock.describe(ctx, guard, row)
-  row.used = require('guards.lease_listing').count_live(ctx, guard.resource)
+  -- The next job may have its lease already.
+  row.used = math.min(1, require('guards.lease_listing').count_live(ctx, guard.resource))
   row.max, row.configured_max = guard.max, guard.max
   if guard.max > 0 and row.used >= row.max then row.state = 'full' end
 end
