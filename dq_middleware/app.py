@@ -9,6 +9,7 @@ from dramatiq import Broker
 
 from .adapters.brokers import adapter_for
 from .adapters.rabbitmq_setup import confirm_sends
+from .adapters.replacing import ThreadReplacer
 from .adapters.subclasses import take_over_base_enqueue
 from .core.errors import ConfigurationError
 from .core.events import Events
@@ -76,10 +77,11 @@ class App:
             self._quotas.setdefault(pid, ProcessQuotas(keeper))
         return self._quotas[pid]
 
-    def new_process(self, worker: WorkerThreads) -> WorkerProcess:
+    def new_process(self, worker: WorkerThreads, replacer: ThreadReplacer | None = None) -> WorkerProcess:
         return WorkerProcess(
             worker=worker, broker=self.adapter, store=self.store, actors=self.actors, resend=self._sender.put_back,
             this_thread=self.this_thread, events=self.events, settings=self.settings, quotas=self.quotas,
+            replacer=replacer,
         )  # fmt: skip
 
     def new_store(self) -> Store:

@@ -16,6 +16,7 @@ from .adapters.exiting import exit_without_unfinished_jobs, make_event_loop_a_da
 from .adapters.other_middleware import django_threads, settle_skipped, show_waiting_in_django_admin
 from .adapters.rabbitmq_setup import confirm_sends
 from .adapters.redis_backends import let_backends_overfill
+from .adapters.replacing import ThreadReplacer
 from .adapters.stop_signals import StopSignals
 from .adapters.worker import WorkerAdapter, note_skip, own_function, plain_message
 from .app import App
@@ -99,6 +100,7 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         self._allows_data_loss = allows_data_loss(allow_data_loss)
         self._app: App | None = None
         self._process: WorkerProcess | None = None
+        self._replacer: ThreadReplacer | None = None
         self._declaring: dict[str, ActorSpec] = {}
         self._stop_signals = StopSignals()
         self._django_threads: DjangoThreads | None = None
@@ -167,7 +169,8 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         if app.connection is not None and not self._allows_data_loss:
             check_keeps_data(app.connection, app.adapter.own_redis()[0])
         app.adapter.start_worker(app.store.now, worker.worker_threads)
-        self._process = app.new_process(WorkerAdapter(worker))
+        self._replacer = ThreadReplacer(worker, app.adapter.close_thread)
+        self._process = app.new_process(WorkerAdapter(worker), self._replacer)
         app.adapter.wrap("consume", self._process.consume)
         show_waiting_in_django_admin(broker)
         let_backends_overfill(broker)
@@ -185,6 +188,8 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
     def before_worker_shutdown(self, broker: Broker, worker: Worker) -> None:
         if self._process is not None:
             self._process.dispatcher.close()
+        if self._replacer is not None:
+            self._replacer.prepare_stop()
         self._stop_signals.wait_for_copies()
 
     def before_worker_thread_shutdown(self, broker: Broker, thread: object) -> None:

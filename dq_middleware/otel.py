@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -102,9 +103,11 @@ class Tracing(dramatiq.Middleware):
         # The span ends this late so that the job's retry, callbacks and next step are sent inside it.
         if traced := vars(message).pop("dq_tracing", None):
             span, attempt_token, context_token = traced
-            context.detach(context_token)
-            _attempt.reset(attempt_token)
             span.end()
+            # A thread that has taken over a stuck job has only a copy of its context, and ends with the job.
+            with suppress(ValueError):
+                _attempt.reset(attempt_token)
+                context.detach(context_token)
 
     before_nack = before_ack
 

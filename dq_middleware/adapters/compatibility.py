@@ -17,6 +17,7 @@ def check_dramatiq(adapter: BrokerAdapter, worker: Worker) -> None:
     checks: dict[str, Callable[[], object]] = {
         "its worker's queue": lambda: _has_work_queue(worker),
         "its consumer threads": lambda: _has_consumer_threads(adapter.broker, worker),
+        "its worker threads": lambda: _has_worker_threads(adapter.broker, worker),
         "its message proxy": lambda: {"_message", "_exception"} <= vars(_proxy()).keys(),
         "its event loop's thread": lambda: issubclass(EventLoopThread, threading.Thread),
         "its TimeLimit middleware": lambda: _has_time_limit_manager(adapter.broker),
@@ -51,6 +52,12 @@ def _has_consumer_threads(broker: Any, worker: Any) -> bool:
         broker=broker, queue_name="check", prefetch=1, work_queue=worker.work_queue, worker_timeout=0
     )
     return isinstance(worker.consumers, dict) and {"consumer", "delay_queue"} <= vars(thread).keys()
+
+
+def _has_worker_threads(broker: Any, worker: Any) -> bool:
+    thread = dramatiq.worker.WorkerThread(broker=broker, consumers={}, work_queue=worker.work_queue, worker_timeout=0)
+    fields = {"broker", "consumers", "work_queue", "logger", "running", "paused", "paused_event"}
+    return fields <= vars(thread).keys() and callable(thread.process_message)
 
 
 def _has_time_limit_manager(broker: Any) -> bool:

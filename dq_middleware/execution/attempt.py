@@ -4,6 +4,7 @@ import inspect
 import operator
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeAlias, cast
 
@@ -23,7 +24,9 @@ from ..timeouts.interrupts import Cancelled, Expired, current_scope, shielded
 from .actor_spec import ActorSpec
 from .async_layers import call_async_layer
 from .delivery import Delivery
+from .guard_session import BEFORE_ALL_GUARDS
 from .job_sessions import JobSessions, WorkerParts
+from .job_thread import JobThread
 from .provider_refusals import Snoozed
 from .waits import ended_wait
 
@@ -49,6 +52,12 @@ class Attempt(JobSessions):
     is_in_function = False
     #: Whether the worker's shutdown has interrupted the job.
     was_shut_down = False
+    #: What the executor has yet to undo when the attempt ends.
+    exits: ExitStack | None = None
+    _job_thread: JobThread | None = None
+    # The positions of the first step that runs on a second thread, and of the timeout that returns from there.
+    _first_beside: int | None = None
+    _last_timeout = 0
     _began = _ended = 0.0
     _has_reported_wait = False
     _arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None
@@ -72,6 +81,34 @@ class Attempt(JobSessions):
             self._has_reported_wait = True
             self._parts.events.emit(ended_wait(self.delivery, seconds, guards))
 
+    def run(self, steps: Sequence[Step]) -> Any:
+        """Runs all the steps, on the threads that their timeouts need."""
+        timed = [index for index, step in enumerate(steps) if isinstance(step, Timeout) and step.isolation == "thread"]
+        # A coroutine sees no thread's own state anyway.
+        if timed and not self.actor.target.is_async:
+            self._job_thread, self._last_timeout = self._parts.new_job_thread(self), timed[-1]
+            outer = steps[: self._last_timeout]
+            if not all(isinstance(step, list | Skip | Timeout) for step in outer):
+                self._first_beside = [isinstance(step, list | Skip) for step in outer].index(False)
+        return self.run_steps(steps)
+
+    def close(self, *, has_succeeded: bool, was_interrupted: bool) -> None:
+        # It refers back to this attempt, and a cycle would keep the job's memory alive.
+        self._job_thread = None
+        super().close(has_succeeded=has_succeeded, was_interrupted=was_interrupted)
+
+    def finish_elsewhere(self, finish: Callable[[], Any]) -> Any:
+        """Does what the worker's thread would do if it were not stuck: it leaves the guards outside the timeout."""
+        self.scope.close()
+        session = self.guards
+        try:
+            result = finish()
+        except BaseException as error:
+            session.leave(BEFORE_ALL_GUARDS, Cancelled() if self.scope.has_expired else error)
+            raise
+        session.leave(BEFORE_ALL_GUARDS, None)
+        return result
+
     def run_steps(self, steps: Sequence[Step], index: int = 0) -> Any:
         """Runs the steps from `index` on.
 
@@ -80,6 +117,15 @@ class Attempt(JobSessions):
         if index == len(steps):
             return self.noticing_snooze(self.call_function)
         step, inner = steps[index], partial(self.run_steps, steps, index + 1)
+        if (job_thread := self._job_thread) is not None:
+            if index == self._first_beside:
+                longest = max(each._seconds for each in steps if isinstance(each, Timeout))
+                return self.timeouts.beside(job_thread, partial(self.run_step, step, inner), longest)
+            if isinstance(step, Timeout) and step.isolation == "thread":
+                if self._first_beside is None:
+                    return self.timeouts.on(job_thread, step, inner)
+                if index == self._last_timeout:
+                    return self.timeouts.back_on(job_thread, step, inner)
         if self.actor.target.is_async and isinstance(step, Timeout):
             return self.timeouts.around(step, inner, only_awaits=self._only_awaits(steps[index + 1 :]))
         return self.run_step(step, inner, is_outermost=index == 0)

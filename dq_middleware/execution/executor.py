@@ -29,6 +29,7 @@ from .by_hand import run_by_hand
 from .cancellations import Cancellations
 from .delivery import Delivery, sent_at
 from .guard_session import AWAY_SECONDS
+from .job_thread import TakenOver
 from .provider_refusals import Snoozed
 from .suspects import DEATHS_OF_A_SUSPECT, SuspectGate
 
@@ -49,35 +50,54 @@ class Executor:
 
     def execute(self, actor: ActorSpec, delivery: Delivery, call: Call) -> Outcome:
         attempt = self._new_attempt(actor, delivery, call)
-        token = running_job.set(delivery.job)
-        state: State = "failed"
-        was_interrupted = False
         self._cancellations.running[attempt.scope] = delivery.job.message
+        return self._conclude(attempt, partial(self._run, attempt))
+
+    def take_over(self, attempt: Attempt, finish: Callable[[], Any]) -> Outcome:
+        """Ends an attempt whose own thread is stuck. `finish` stands for the layers in which that thread is."""
+        return self._conclude(attempt, lambda: Completed(attempt.finish_elsewhere(finish)))
+
+    def _conclude(self, attempt: Attempt, run: Callable[[], Outcome]) -> Outcome:
+        token = running_job.set(attempt.job)
+        state: State | None = "failed"
+        was_interrupted = False
         try:
-            outcome = self._outcome_of(attempt)
+            outcome = self._outcome_of(attempt, run)
             state, was_interrupted = outcome.state, attempt.scope.has_expired or attempt.was_shut_down
             return outcome
+        except TakenOver:
+            state = None
+            raise
         except BaseException as error:
             was_interrupted = isinstance(error, Interrupt | JobTimeoutError)
             return Failed(error, (error.retry_after or 0) if isinstance(error, ThrottledError) else 0)
         finally:
-            del self._cancellations.running[attempt.scope]
-            attempt.report_wait(actor.fixed.guards)
-            self._outcomes[state] += 1
             running_job.reset(token)
-            attempt.close(has_succeeded=state == "completed", was_interrupted=was_interrupted)
-            if state in ("completed", "skipped"):
-                # Free the key before Dramatiq stores the result and sends follow-ups, or they would be duplicates.
-                delivery.message_keys.free_soon()
-            if self._events.has_listeners(AttemptEnded):
-                waited = None if state == "waiting" else delivery.waited_seconds
-                self._events.emit(AttemptEnded(delivery.subject, state, attempt.run_seconds, waited))
+            if state is not None:
+                self._close(attempt, state, was_interrupted)
 
-    def _outcome_of(self, attempt: Attempt) -> Outcome:
+    def _close(self, attempt: Attempt, state: State, was_interrupted: bool) -> None:
+        delivery = attempt.delivery
+        del self._cancellations.running[attempt.scope]
+        if attempt.exits:
+            attempt.exits.close()
+        attempt.report_wait(attempt.actor.fixed.guards)
+        self._outcomes[state] += 1
+        attempt.close(has_succeeded=state == "completed", was_interrupted=was_interrupted)
+        if state in ("completed", "skipped"):
+            # Free the key before Dramatiq stores the result and sends follow-ups, or they would be duplicates.
+            delivery.message_keys.free_soon()
+        if self._events.has_listeners(AttemptEnded):
+            waited = None if state == "waiting" else delivery.waited_seconds
+            self._events.emit(AttemptEnded(delivery.subject, state, attempt.run_seconds, waited))
+
+    def _outcome_of(self, attempt: Attempt, run: Callable[[], Outcome]) -> Outcome:
         """Runs the attempt and returns its outcome. An early end wins over whatever the outer layers return."""
         outcome: Outcome | None = None
         try:
-            outcome = attempt.noticing_snooze(partial(self._run, attempt))
+            outcome = attempt.noticing_snooze(run)
+        except TakenOver:
+            raise
         except JobWaits:
             pass
         except BaseException as error:
@@ -134,20 +154,20 @@ class Executor:
             raise cause
         # Wait longer each time, so that even a process with long jobs becomes empty in the end.
         patience = self._store.lease * 2 ** min(8, options.get(TRIES_ALONE, 0))
-        with ExitStack() as stack:
-            with delivery.without_time_limit():
-                stack.enter_context(self._gate.closed())
-                is_alone = self._gate.wait_until_alone(patience)
-            if not is_alone:
-                options[TRIES_ALONE] = options.get(TRIES_ALONE, 0) + 1
-                return attempt.guards.snooze(patience)
-            try:
-                with self._store.tracking_outages():
-                    self._store.run_alone(delivery.id_and_marks()[0], delivery.claim_token)
-            except StoreError:
-                return PutBack(0)
-            logger.warning("Workers have died under job %r, so it runs alone.", attempt.job.message.message_id)
-            return self._run_layers(attempt)
+        attempt.exits = exits = ExitStack()
+        with delivery.without_time_limit():
+            exits.enter_context(self._gate.closed())
+            is_alone = self._gate.wait_until_alone(patience)
+        if not is_alone:
+            options[TRIES_ALONE] = options.get(TRIES_ALONE, 0) + 1
+            return attempt.guards.snooze(patience)
+        try:
+            with self._store.tracking_outages():
+                self._store.run_alone(delivery.id_and_marks()[0], delivery.claim_token)
+        except StoreError:
+            return PutBack(0)
+        logger.warning("Workers have died under job %r, so it runs alone.", attempt.job.message.message_id)
+        return self._run_layers(attempt)
 
     def _run_layers(self, attempt: Attempt) -> Outcome:
         actor, delivery, job = attempt.actor, attempt.delivery, attempt.job
@@ -177,7 +197,7 @@ class Executor:
         for step in steps:
             if isinstance(step, Timeout) and (postponed := self._prepare_timeout(attempt, step)):
                 return postponed
-        return _interruptibly(attempt.scope, partial(attempt.run_steps, steps))
+        return _interruptibly(attempt.scope, partial(attempt.run, steps))
 
     def _announce(self, attempt: Attempt) -> PutBack | None:
         """Announces the message to the guards that act at send, if its sender could not."""

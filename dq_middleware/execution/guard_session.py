@@ -44,6 +44,9 @@ class Checkpoint:
     refusals: int
 
 
+BEFORE_ALL_GUARDS = Checkpoint(0, 0, 0, 0)
+
+
 @dataclass(eq=False, repr=False)
 class GuardSession:
     """One job's passage through its guards.

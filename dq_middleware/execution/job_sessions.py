@@ -17,6 +17,7 @@ from ..timeouts.threads import TimeoutThreadPool, UnfinishedWork
 from .actor_spec import ActorSpec
 from .delivery import Delivery
 from .guard_session import GuardSession
+from .job_thread import JobThread
 from .provider_refusals import Snoozed
 from .timeout_session import TimeoutSession
 
@@ -25,10 +26,12 @@ class WorkerParts(NamedTuple):
     """The parts of a worker process that all of its jobs use."""
 
     new_guards: Callable[[ActorSpec, Delivery, UnfinishedWork], GuardSession]
-    new_timeouts: Callable[[ActorSpec, Delivery, UnfinishedWork], TimeoutSession]
+    new_timeouts: Callable[[ActorSpec, Delivery, UnfinishedWork, JobScope], TimeoutSession]
     quotas: Callable[[], Quotas]
     threads: TimeoutThreadPool
     events: Events
+    #: Returns None if the calling thread is not one that the worker can replace, as in the test kit.
+    new_job_thread: Callable[[Any], JobThread | None]
 
 
 class JobSessions:
@@ -56,7 +59,7 @@ class JobSessions:
     @property
     def timeouts(self) -> TimeoutSession:
         if self._timeouts is None:
-            self._timeouts = self._parts.new_timeouts(self.actor, self.delivery, self._unfinished)
+            self._timeouts = self._parts.new_timeouts(self.actor, self.delivery, self._unfinished, self.scope)
         return self._timeouts
 
     @property

@@ -64,6 +64,11 @@ class Metrics(dramatiq.Middleware):
 
     after_consumer_thread_boot = after_worker_thread_boot
 
+    def before_worker_thread_shutdown(self, broker: Broker, thread: threading.Thread) -> None:
+        # A thread that a `Timeout` has had replaced is not lost.
+        if self._exporter is not None and thread in self._exporter.reporter.threads:
+            self._exporter.reporter.threads.remove(thread)
+
     def before_worker_shutdown(self, broker: Broker, worker: Worker) -> None:
         if self._exporter is not None:
             self._exporter.reporter.is_stopping = True

@@ -77,7 +77,7 @@ class Reporter:
 
     def _unhealthy(self) -> list[str]:
         """Lists the problems that only a restart would fix."""
-        has_lost_thread = not all(thread.is_alive() for thread in self.threads)
+        has_lost_thread = not all(thread.is_alive() for thread in self.threads.copy())
         stuck, most = len(self._jobs.stuck), self._max_stuck
         reasons = {
             "has lost a thread": has_lost_thread,

@@ -234,7 +234,7 @@ class _CoroutineCall(_Result):
             work.add_abandoned(lambda: self.has_ended, self._loop_thread.ident)
         return False
 
-    def _notify(self) -> None:
+    def _notify(self, *_: object) -> None:
         with suppress(RuntimeError):
             self._news.release()
 

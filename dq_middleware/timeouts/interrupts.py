@@ -14,6 +14,8 @@ from dramatiq.threading import Interrupt, is_gevent_active
 _ON_GEVENT = is_gevent_active()
 _UNSHIELDED = nullcontext()
 
+OnInterrupt = Callable[[type[BaseException]], object]
+
 
 class Expired(Interrupt):
     """Stops a job at its `Timeout`. It is not an `Exception`, so that the job does not swallow it."""
@@ -37,7 +39,7 @@ class InterruptScope:
         # Shielded until it is opened.
         self._shields = 1
         self._pending: type[BaseException] | None = None
-        self._cancel: Callable[[], object] | None = None
+        self._cancel: OnInterrupt | None = None
 
     def open(self) -> None:
         if _ON_GEVENT:
@@ -72,7 +74,7 @@ class InterruptScope:
             if self._shields:
                 self._pending = kind
                 if self._cancel is not None:
-                    self._cancel()
+                    self._cancel(kind)
             elif _ON_GEVENT:
                 self._thread.parent.loop.run_callback(self._throw, kind)
             else:
@@ -85,7 +87,7 @@ class InterruptScope:
         elif not self._is_closed:
             self._thread.throw(kind)
 
-    def shield(self, cancel: Callable[[], object] | None) -> "_Shield":
+    def shield(self, cancel: OnInterrupt | None) -> "_Shield":
         return _Shield(self, cancel)
 
     def _unshield(self) -> None:
@@ -107,7 +109,7 @@ class _Shield:
     """Postpones a scope's interrupts. It is a class, since `contextmanager` would cost several microseconds per job."""
 
     scope: InterruptScope
-    cancel: Callable[[], object] | None
+    cancel: OnInterrupt | None
 
     def __enter__(self) -> None:
         with self.scope._lock:
@@ -133,8 +135,8 @@ def _release_log_handlers() -> None:
                 handler.release()
 
 
-def shielded(cancel: Callable[[], object] | None = None) -> AbstractContextManager[object]:
-    """Postpones interrupts until the block ends. `cancel` is called for each interrupt, to end the block sooner."""
+def shielded(cancel: OnInterrupt | None = None) -> AbstractContextManager[object]:
+    """Postpones interrupts until the block ends. `cancel` is called with each interrupt, to end the block sooner."""
     scope = current_scope.get()
     if scope is None:
         return _UNSHIELDED

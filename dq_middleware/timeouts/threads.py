@@ -1,4 +1,4 @@
-"""Long-lived threads that run jobs under a `Timeout`, so that the worker's own thread can move on."""
+"""Long-lived threads for the parts of a job that cannot run on the worker's own thread."""
 
 import sys
 import threading
@@ -12,7 +12,8 @@ from typing import Any, cast
 from dramatiq.threading import Interrupt
 
 from ..core.logs import logger
-from .interrupts import Cancelled, Expired, InterruptScope, current_scope
+from .interrupts import Cancelled, InterruptScope, current_scope
+from .watchdog import Watchdog
 
 # Dramatiq's own interrupts reach a thread only between waits.
 WAIT_SLICE = 0.05
@@ -23,15 +24,15 @@ Hook = Callable[[], object]
 
 
 class ThreadTask:
-    """One call on a pool's thread, with the context variables of the thread that made it."""
+    """One call that another thread may interrupt, with the context variables of the thread that made it."""
 
     def __init__(self, function: Callable[[], Any]) -> None:
         self.scope = InterruptScope()
         self.result: Any = None
         self.error: BaseException | None = None
-        self.is_done = False
+        self.has_begun = self.is_done = False
         self._function = function
-        self._context = copy_context()
+        self.context = copy_context()
         self._thread = 0
         self._lock = threading.Lock()
         self._callbacks: list[Hook] = []
@@ -83,10 +84,10 @@ class ThreadTask:
         return "".join(traceback.format_stack(frame)).rstrip() if frame else "(no stack)"
 
     def perform(self) -> None:
-        self._thread = threading.get_ident()
         try:
             try:
-                self.result = self._context.run(self._call)
+                self._thread, self.has_begun = threading.get_ident(), True
+                self.result = self.context.run(self._call)
             finally:
                 self.scope.close()
         except BaseException as error:
@@ -154,25 +155,23 @@ class TimeoutThreadPool:
         self.left_behind: set[ThreadTask] = set()
         #: The tasks in `left_behind` that have timed out.
         self.stuck: set[ThreadTask] = set()
+        self.watchdog = Watchdog()
         self._hooks = between_jobs, at_exit
         self._idle: list[_TimeoutThread] = []
 
     def start(self, function: Callable[[], Any]) -> ThreadTask:
+        self.give(task := ThreadTask(function))
+        return task
+
+    def give(self, task: ThreadTask) -> None:
         try:
             thread = self._idle.pop()
         except IndexError:
             thread = _TimeoutThread(*self._hooks, self._idle)
-        task = ThreadTask(function)
         thread.give(task)
-        return task
-
-    def watch(self, scope: InterruptScope, seconds: float) -> threading.Event:
-        """Makes `scope` expire after `seconds`, unless the returned event is set first."""
-        is_over = threading.Event()
-        self.start(lambda: is_over.wait(seconds) or scope.interrupt(Expired))
-        return is_over
 
     def close(self) -> None:
+        self.watchdog.close()
         while self._idle:
             self._idle.pop().give(None)
 

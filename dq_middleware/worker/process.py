@@ -10,6 +10,7 @@ from dramatiq import Consumer
 
 from ..adapters.broker import BrokerAdapter
 from ..adapters.other_middleware import ThreadHooks
+from ..adapters.replacing import ThreadReplacer
 from ..adapters.worker import quieten_reconnects, worker_imports
 from ..core.acquiring import Quotas
 from ..core.errors import ConfigurationError, MigrationPendingError, NewerFormatError, ScriptError, StoreError
@@ -66,6 +67,7 @@ class WorkerProcess:
         events: Events,
         settings: Settings,
         quotas: Callable[[], Quotas],
+        replacer: ThreadReplacer | None,
     ) -> None:
         self._broker = broker
         self._store = store
@@ -106,12 +108,17 @@ class WorkerProcess:
         permits = partial(HeldPermits, renewer.permits, dispatcher.release, pending.write, events)
         guards = partial(GuardSession, store, settings.on_store_error, events, pending.write, admission, permits)
         timeouts = partial(TimeoutSession, threads, self.processes, events)
-        parts = WorkerParts(new_guards=guards, new_timeouts=timeouts, quotas=quotas, threads=threads, events=events)
+        parts = WorkerParts(
+            new_guards=guards, new_timeouts=timeouts, quotas=quotas, threads=threads, events=events,
+            new_job_thread=lambda attempt: self.runtime.job_thread_for(attempt),
+        )  # fmt: skip
         attempt = partial(Attempt, parts)
 
         executor = Executor(attempt, store, threads, settings, gate, cancellations, notices.is_paused, events, outcomes)
         completer = Completer(broker.broker, resend, pending, self.history)
-        self.runtime = WorkerRuntime(actors, executor, completer, broker, dispatcher, pending.write, this_thread)
+        self.runtime: WorkerRuntime = WorkerRuntime(
+            actors, executor, completer, broker, dispatcher, pending.write, this_thread, threads, replacer
+        )
 
         self._loops = [pending.loop, dispatcher.timer]
         if store.has_redis:

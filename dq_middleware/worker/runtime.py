@@ -1,21 +1,28 @@
 """A job's path through a worker: `receive`, `execute` and `complete`. Dramatiq calls them in turn, on one thread."""
 
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from dramatiq import MessageProxy
 from dramatiq.middleware import SkipMessage
 
 from ..adapters.broker import BrokerAdapter
+from ..adapters.replacing import ThreadReplacer
 from ..adapters.worker import leave_quietly, plain_message
-from ..core.outcome import Completed, Failed, Skipped
+from ..core.job import running_job
+from ..core.outcome import Completed, Failed, Outcome, Skipped
 from ..execution.actor_spec import ActorSpec
-from ..execution.attempt import Call
+from ..execution.attempt import Attempt, Call
 from ..execution.delivery import Write
 from ..execution.executor import Executor
+from ..execution.job_thread import JobThread, Takeover
 from ..store.copies import is_copy
 from ..store.format import Mark
+from ..timeouts.interrupts import current_scope
+from ..timeouts.threads import TimeoutThreadPool
 from .completer import Completer
 from .deliveries import BrokerDelivery, CopyDelivery, FollowUps, RoomDelivery, ThisThread, WorkerDelivery
 from .dispatcher import Dispatcher, WokenMessage
@@ -30,6 +37,8 @@ class WorkerRuntime:
     _dispatcher: Dispatcher
     _write: Write
     _this_thread: ThisThread
+    _threads: TimeoutThreadPool
+    _replacer: ThreadReplacer | None
 
     def receive(self, message: MessageProxy) -> None:
         """Step 1: turns a message into a delivery. After this, no code asks where the message came from."""
@@ -49,13 +58,36 @@ class WorkerRuntime:
             # A call that does not come from the worker itself runs the function directly, without layers.
             return function(*args, **kwargs)
         here.unstarted, delivery.was_executed = None, True
+        call = Call(function, args, kwargs)
+        return self._tell_dramatiq(delivery, partial(self._executor.execute, actor, delivery, call))
+
+    def job_thread_for(self, attempt: Attempt) -> JobThread | None:
+        """Returns the calling thread as one that a `Timeout` can have replaced, if it is."""
+        replacer, delivery = self._replacer, self._this_thread.delivery
+        if replacer is None or delivery is None or not replacer.owns(threading.current_thread()):
+            return None
+        return JobThread(self._threads, partial(self._take_over, replacer, delivery, attempt), replacer.retire)
+
+    def _take_over(
+        self, replacer: ThreadReplacer, delivery: WorkerDelivery, attempt: Attempt, takeover: Takeover
+    ) -> None:
+        def execute() -> Any:
+            current_scope.set(None)
+            running_job.set(None)
+            self._this_thread.delivery = delivery
+            return self._tell_dramatiq(delivery, partial(self._executor.take_over, attempt, takeover.finish))
+
+        replacer.take_over(takeover.thread, delivery.proxy, execute, takeover.context, takeover.done)
+
+    def _tell_dramatiq(self, delivery: WorkerDelivery, execute: Callable[[], Outcome]) -> Any:
+        here = self._this_thread
         try:
-            here.outcome = outcome = self._executor.execute(actor, delivery, Call(function, args, kwargs))
+            here.outcome = outcome = execute()
         finally:
             here.follow_ups = FollowUps()
         if isinstance(outcome, Completed):
             return outcome.result
-        if actor.has_layers and not isinstance(outcome, Skipped):
+        if delivery.actor and delivery.actor.has_layers and not isinstance(outcome, Skipped):
             # The job may have tripped a throttle or held a key, which the jobs after it must meet.
             self._dispatcher.early_grants.revoke()
         if isinstance(outcome, Failed):

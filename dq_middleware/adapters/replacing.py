@@ -1,0 +1,153 @@
+"""Replaces one of Dramatiq's worker threads, when a `Timeout` has interrupted it or finds it stuck."""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextvars import Context
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from dramatiq import Broker, MessageProxy, Worker
+from dramatiq.middleware import ShutdownNotifications, TimeLimit
+from dramatiq.worker import WorkerThread
+
+_JOIN_SLICE = 0.05
+
+_silent = logging.Logger(__name__, logging.CRITICAL + 1)
+
+
+class ThreadReplacer:
+    def __init__(self, worker: Worker, close_connections: Callable[[], None]) -> None:
+        """`close_connections` closes those that the calling thread has to the broker."""
+        self.is_stopping = False
+        self._worker = worker
+        self._close_connections = close_connections
+        self._lock = threading.Lock()
+        # The threads that still have a message to acknowledge, although they are not among the worker's.
+        self._leaving: list[threading.Thread] = []
+
+    def owns(self, thread: threading.Thread) -> bool:
+        return isinstance(thread, WorkerThread)
+
+    def prepare_stop(self) -> None:
+        """Keeps new threads from taking jobs, and the stop from waiting for a thread that gets stuck meanwhile."""
+        with self._lock:
+            self.is_stopping = True
+            for thread in self._worker.workers:
+                vars(thread)["join"] = partial(self._join, thread)
+
+    def retire(self) -> None:
+        """Makes the calling thread end after its job. An interrupt may have left its own state half changed."""
+        self._close_connections()
+        thread = threading.current_thread()
+        self._replace(thread, thread)
+
+    def take_over(
+        self, thread: Any, message: MessageProxy, finish: Callable[[], Any], context: Context, done: threading.Event
+    ) -> None:
+        """Has another thread go on with a stuck thread's message, as if the actor had been the function `finish`."""
+        broker = self._worker.broker
+        stand_in = _StandIn(self._worker, message, finish, context, done)
+        for middleware in broker.middleware:
+            if isinstance(middleware, TimeLimit):
+                middleware.manager.remove_timeout(thread.ident)
+        # Once its call returns, the stuck thread goes through the rest of Dramatiq's code, which must do nothing.
+        ignore = SimpleNamespace(post_process_message=lambda _: None, task_done=lambda: None)
+        thread.consumers, thread.work_queue, thread.logger = defaultdict(lambda: ignore), ignore, _silent
+        thread.broker = SimpleNamespace(emit_before=broker.emit_before, emit_after=partial(self._let_go, broker))
+        self._replace(thread, stand_in)
+
+    def _let_go(self, broker: Broker, signal: str, message: MessageProxy, **_: object) -> None:
+        """A later thread may get this one's id, and with it the interrupts that were meant for this one."""
+        for middleware in broker.middleware:
+            if isinstance(middleware, TimeLimit | ShutdownNotifications):
+                middleware.after_process_message(broker, message)
+        self._close_connections()
+
+    def _replace(self, old: Any, leaving: threading.Thread) -> None:
+        """`leaving` is the thread that finishes the old thread's message."""
+        workers = self._worker.workers
+        with self._lock:
+            if leaving is not old:
+                leaving.start()
+            self._leaving = [*filter(threading.Thread.is_alive, self._leaving), leaving]
+            old.running, old.dq_is_replaced = False, True
+            if old in workers and not self.is_stopping:
+                new = _Replacement(self._worker, self)
+                new.paused, new.paused_event = old.paused, old.paused_event
+                new.start()
+                workers[workers.index(old)] = new
+
+    def _join(self, thread: threading.Thread, timeout: float | None = None) -> None:
+        deadline = time.monotonic() + (threading.TIMEOUT_MAX if timeout is None else timeout)
+        while thread.is_alive() and "dq_is_replaced" not in vars(thread) and time.monotonic() < deadline:
+            threading.Thread.join(thread, _JOIN_SLICE)
+        for other in self._leaving:
+            threading.Thread.join(other, max(0, min(threading.TIMEOUT_MAX, deadline - time.monotonic())))
+
+
+class _OtherThread(WorkerThread):
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(
+            broker=worker.broker, consumers=worker.consumers, work_queue=worker.work_queue,
+            worker_timeout=worker.worker_timeout,
+        )  # fmt: skip
+
+
+class _Replacement(_OtherThread):
+    """Dramatiq's thread would forget a `stop` that comes just after its start."""
+
+    def __init__(self, worker: Worker, replacer: ThreadReplacer) -> None:
+        self._replacer = replacer
+        super().__init__(worker)
+
+    @property
+    def running(self) -> bool:
+        return self._is_running and not self._replacer.is_stopping
+
+    @running.setter
+    def running(self, is_running: bool) -> None:
+        self._is_running = is_running
+
+
+class _StandIn(_OtherThread):
+    """Runs the hooks that come after a job, and acknowledges it."""
+
+    def __init__(
+        self, worker: Worker, message: MessageProxy, finish: Callable[[], Any], context: Context, done: threading.Event
+    ) -> None:
+        super().__init__(worker)
+        self._message, self._finish, self._job_context, self._done = message, finish, context, done
+
+    def run(self) -> None:
+        broker: Any = self.broker
+        broker.emit_after("worker_thread_boot", self)
+        vars(self)["broker"] = _BrokerMidJob(broker, self._finish)
+        try:
+            self._job_context.run(self.process_message, self._message)
+        finally:
+            self._done.set()
+        broker.emit_before("worker_thread_shutdown", self)
+
+
+class _BrokerMidJob:
+    """Shows Dramatiq a broker whose `before_process_message` hooks have run, and whose actor is `finish`."""
+
+    def __init__(self, broker: Broker, finish: Callable[[], Any]) -> None:
+        self._broker, self._finish = broker, finish
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._broker, name)
+
+    def emit_before(self, *_: object) -> None:
+        pass
+
+    def get_actor(self, name: str) -> Any:
+        def actor(*_: object, **__: object) -> Any:
+            return self._finish()
+
+        vars(actor).update(actor_name=name, options=self._broker.get_actor(name).options)
+        return actor
