@@ -21,6 +21,7 @@ from .core.errors import (
     RefusalError,
     RetryAfter,
     ScriptError,
+    SendError,
     Snooze,
     StoreError,
     ThrottledError,
@@ -41,6 +42,7 @@ from .layers.unique_job import UniqueJob
 from .layers.without_overlapping import WithoutOverlapping
 from .metrics.middleware import Metrics
 from .middleware import JobMiddleware
+from .sending import send_async, send_many, send_many_async
 
 __all__ = [
     "Acquisition",
@@ -72,6 +74,7 @@ __all__ = [
     "RefusalError",
     "RetryAfter",
     "ScriptError",
+    "SendError",
     "Skip",
     "Snooze",
     "StoreError",
@@ -83,5 +86,8 @@ __all__ = [
     "WithoutOverlapping",
     "current_job",
     "is_waiting",
+    "send_async",
+    "send_many",
+    "send_many_async",
     "setup",
 ]

@@ -3,17 +3,22 @@
 import os
 import socket
 import time
+from collections.abc import Sequence
+from typing import Any
 from urllib.parse import quote
 
-from dramatiq import Broker
+from dramatiq import Broker, Message
 
 from .adapters.brokers import adapter_for
+from .adapters.failures import is_temporary
+from .adapters.parcels import Parcel
 from .adapters.rabbitmq_setup import confirm_sends
 from .adapters.replacing import ThreadReplacer
 from .adapters.subclasses import take_over_base_enqueue
 from .core.errors import ConfigurationError
 from .core.events import Events
 from .core.logs import log_events
+from .core.message_options import UNCONFIRMED
 from .core.outage import Outage
 from .core.settings import DEFAULT_NAMESPACE, Settings, checked_namespace
 from .execution.actor_spec import ActorSpec
@@ -22,9 +27,10 @@ from .quotas.permit_keeper import PermitKeeper
 from .quotas.process_quotas import ProcessQuotas
 from .store.broker_ids import BrokerIds
 from .store.connection import Connection
-from .store.link import Client
+from .store.link import Client, has_had_no_effect
 from .store.operations import NO_REDIS, Store
 from .worker import queues
+from .worker.bulk_sender import BulkSender, with_different_ids
 from .worker.deliveries import ThisThread
 from .worker.handover import WorkerThreads
 from .worker.process import WorkerProcess
@@ -49,10 +55,13 @@ class App:
         if client is None and adapter.needs_store:
             raise ConfigurationError(NO_REDIS)
         confirm_sends(broker)
+        is_wrapped = "enqueue" in vars(broker)
         self.has_subclass = take_over_base_enqueue(broker, lambda *send: self._room_sender.take_over(*send))
+        #: Whether messages may be sent in bulk, because the app has no `enqueue` of its own that must see each.
+        self.can_send_all = adapter.can_send_all() and not (self.has_subclass or is_wrapped)
         self.transport, join, flush = adapter.transport(), broker.join, broker.flush
         self.connect(None if client is None else Connection(client, namespace))
-        adapter.wrap("enqueue", lambda message, *, delay=None: self._sender.enqueue(message, delay=delay))
+        adapter.wrap("enqueue", self._enqueue)
         adapter.wrap("join", lambda *args, **options: queues.join(join, adapter, self.store, *args, **options))
         adapter.wrap("flush", lambda queue_name: queues.flush(flush, adapter, self.store, self.actors, queue_name))
 
@@ -66,6 +75,32 @@ class App:
         has_subclass, most_bytes = self.has_subclass, self.settings.max_message_bytes
         self._room_sender = RoomSender(transport, has_subclass, adapter, store, self.actors, events, most_bytes)
         self._sender = Sender(transport, self._room_sender, adapter, store, self.actors, self.this_thread, events)
+        self._bulk_sender = BulkSender(self._sender, self._room_sender, adapter, store, self.actors, events, most_bytes)
+
+    def send_all(self, parcels: Sequence[Parcel], delay: int | None) -> None:
+        """Sends the parcels in order and sets their states. It raises at the first failure."""
+        if self._may_send_in_bulk() and vars(self.broker).get("enqueue") == self._enqueue:
+            for some in with_different_ids(parcels):
+                self._bulk_sender.send(some, delay)
+            return
+        for parcel in parcels:
+            try:
+                parcel.message, parcel.state = self.broker.enqueue(parcel.original, delay=delay), "sent"
+            except Exception as error:
+                parcel.state = "unknown" if is_temporary(error) and not has_had_no_effect(error) else "unsent"
+                raise
+
+    def _may_send_in_bulk(self) -> bool:
+        # A job's follow-ups must outlast an outage, and only the `Sender` sees to that.
+        return self.can_send_all and not (self.this_thread.delivery and self.this_thread.follow_ups)
+
+    def _enqueue(self, message: Message[Any], *, delay: int | None = None) -> Message[Any]:
+        if UNCONFIRMED in message.options:
+            if self._may_send_in_bulk():
+                self._bulk_sender.send([parcel := Parcel(message, message)], delay)
+                return parcel.message
+            del message.options[UNCONFIRMED]
+        return self._sender.enqueue(message, delay=delay)
 
     def quotas(self) -> ProcessQuotas:
         """Returns this process's quotas.

@@ -23,6 +23,8 @@ from .middleware import app_of
 
 __all__ = ["Tracing"]
 
+_MOST_OPEN_SENDS = 10_000
+
 
 class _Attempt(NamedTuple):
     """The job that a worker thread is processing."""
@@ -48,12 +50,14 @@ class Tracing(dramatiq.Middleware):
 
     def __init__(self, tracer_provider: trace.TracerProvider | None = None) -> None:
         self._tracer = trace.get_tracer("dq_middleware", tracer_provider=tracer_provider)
-        self._sending = threading.local()
+        # The spans of the sends that are under way, by thread and message id. A send that fails leaves its span.
+        self._sending: dict[tuple[int, str], trace.Span] = {}
         self._starting_to_listen = threading.Lock()
         self._is_listening = False
 
     def before_enqueue(self, broker: Broker, message: Message[Any], delay: int | None) -> None:
-        self._sending.span = None
+        send = threading.get_ident(), str(message.message_id)
+        self._sending.pop(send, None)
         # Neither the move from the delay queue nor the move to the dead letters is a new send.
         if (message.options.pop(TRACE_IS_DELAYED, False) and not delay) or DEAD in message.options:
             return
@@ -69,10 +73,13 @@ class Tracing(dramatiq.Middleware):
             if delay:
                 message.options[TRACE_IS_DELAYED] = True
                 span.set_attribute("dq.delay_seconds", delay / 1000)
-        self._sending.span = span
+        self._sending[send] = span
+        if len(self._sending) > _MOST_OPEN_SENDS:
+            for oldest in list(self._sending)[: _MOST_OPEN_SENDS // 10]:
+                self._sending.pop(oldest, None)
 
     def after_enqueue(self, broker: Broker, message: Message[Any], delay: int | None) -> None:
-        if span := vars(self._sending).pop("span", None):
+        if span := self._sending.pop((threading.get_ident(), str(message.message_id)), None):
             span.end()
 
     def before_process_message(self, broker: Broker, message: MessageProxy) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dramatiq import Consumer, Message, MessageProxy
+from dramatiq.common import current_millis, dq_name
 from dramatiq.errors import BrokerConnectionError, DecodeError
 
 from ..core.outage import Outage
@@ -15,6 +16,7 @@ from ..store.companion import ScriptCall
 from ..store.link import Client
 from .admin import BrokerAdmin
 from .failures import describe_failure
+from .parcels import Parcel
 from .worker import plain_message
 
 # The id of the message for which `before_enqueue` has fired already.
@@ -169,6 +171,26 @@ class BrokerAdapter:
         """Returns the function that sends a message to the broker. Call this before `enqueue` is wrapped."""
         enqueue: Callable[..., Message[Any]] = self.broker.enqueue
         return enqueue
+
+    def can_send_all(self) -> bool:
+        """Tells whether `addressed` and `send_all` do all that the broker's `enqueue` does."""
+        return False
+
+    def copy_to_send(self, message: Message[Any]) -> Message[Any]:
+        """Returns a copy without the options that belong to an earlier send."""
+        # `Message.copy` would take a tenth of a send's time.
+        fields = message.queue_name, message.actor_name, message.args, message.kwargs, dict(message.options)
+        return type(message)(*fields, message.message_id, message.message_timestamp)
+
+    def addressed(self, message: Message[Any], delay: int | None) -> Message[Any]:
+        """Makes the changes to a message that the broker's `enqueue` does. It may change the message in place."""
+        if delay is None:
+            return message
+        return message.copy(queue_name=dq_name(message.queue_name), options={"eta": current_millis() + delay})
+
+    def send_all(self, parcels: Sequence[Parcel]) -> None:
+        """Sends the parcels' bodies, and sets their states. It raises if any is not sent."""
+        raise NotImplementedError
 
     def wrap(self, method: str, wrapper: Callable[..., Any]) -> None:
         """Replaces a method of the broker.

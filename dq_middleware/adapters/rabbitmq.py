@@ -8,11 +8,14 @@ import pika
 from dramatiq import MessageProxy
 from dramatiq.brokers.rabbitmq import DEAD_MESSAGE_TTL
 from dramatiq.common import dq_name, q_name, xq_name
+from dramatiq.errors import ConnectionClosed
 
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
 from .failures import BROKER_ERRORS, is_temporary
+from .parcels import Parcel
 from .rabbitmq_admin import RabbitmqAdmin
 from .rabbitmq_consumer import RabbitmqConsumer
+from .rabbitmq_publishing import Publication
 from .rabbitmq_setup import servers_of
 
 
@@ -83,6 +86,41 @@ class RabbitmqAdapter(BrokerAdapter):
                 self._declare_again(queue)
                 if is_last_try or not is_temporary(error):
                     raise
+
+    def can_send_all(self) -> bool:
+        return True
+
+    def send_all(self, parcels: Sequence[Parcel]) -> None:
+        try:
+            for is_last_try in (False, True):
+                publication = Publication(
+                    self._new_channel({q_name(each.message.queue_name) for each in parcels}), parcels
+                )
+                publication.publish()
+                refused = sum(parcel.state != "sent" for parcel in parcels) - len(publication.unroutable)
+                if not (parcels := publication.unroutable) and not refused:
+                    return
+                for parcel in parcels:
+                    self._declare_again(parcel.message.queue_name)
+                if refused or is_last_try:
+                    raise pika.exceptions.NackError([]) if refused else pika.exceptions.UnroutableError([])
+        except (pika.exceptions.AMQPConnectionError, pika.exceptions.AMQPChannelError) as error:
+            self.close_thread()
+            raise ConnectionClosed(error) from None
+        except BaseException:
+            # An interrupt may have left half of a frame on the connection.
+            self.close_thread()
+            raise
+
+    def _new_channel(self, queues: Collection[str]) -> Any:
+        for queue in queues:
+            self.broker.declare_queue(queue, ensure=True)
+        try:
+            return self.broker.connection.channel()
+        except pika.exceptions.AMQPError:
+            # RabbitMQ closes idle connections.
+            self.close_thread()
+            return self.broker.connection.channel()
 
     def close_thread(self) -> None:
         del self.broker.connection

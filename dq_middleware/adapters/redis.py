@@ -1,5 +1,6 @@
 """The adapter for Dramatiq's Redis broker."""
 
+import secrets
 import time
 import uuid
 from collections import defaultdict
@@ -9,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from dramatiq import Message, MessageProxy
+from dramatiq.brokers.redis import RedisBroker
 from dramatiq.common import dq_name, q_name, xq_name
 from dramatiq.errors import DecodeError
 
@@ -16,9 +18,10 @@ from ..core.errors import ConfigurationError
 from ..core.message_options import REDELIVERED
 from ..core.outage import Outage
 from ..store.companion import ScriptCall
-from ..store.link import Client, Link, describe
+from ..store.link import Client, Link, describe, has_had_no_effect
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
 from .failures import BROKER_ERRORS
+from .parcels import Parcel
 from .redis_admin import REDIS_ID, RedisAdmin
 from .redis_consumer import RedisConsumer
 from .redis_heartbeats import Heartbeats
@@ -84,6 +87,36 @@ class RedisAdapter(BrokerAdapter):
     def own_redis(self) -> tuple[Client | None, str | None]:
         return self.broker.client, self.broker.namespace
 
+    def can_send_all(self) -> bool:
+        broker = self.broker
+        is_stock = type(broker)._dispatch is RedisBroker._dispatch and "do_enqueue" not in dir(broker)
+        return is_stock and "dq_enqueue" in vars(broker).get("scripts", ()) and has_key_names()
+
+    def copy_to_send(self, message: Message[Any]) -> Message[Any]:
+        copy = super().copy_to_send(message)
+        copy.options.pop(REDIS_ID, None)
+        return copy
+
+    def addressed(self, message: Message[Any], delay: int | None) -> Message[Any]:
+        if REDIS_ID not in message.options:
+            message.options[REDIS_ID] = secrets.token_hex(16)
+        return super().addressed(message, delay)
+
+    def send_all(self, parcels: Sequence[Parcel]) -> None:
+        arguments: list[object] = ["enqueue", 0]
+        earlier = [parcel.state for parcel in parcels]
+        for parcel in parcels:
+            arguments += parcel.message.queue_name, parcel.message.options[REDIS_ID], parcel.body
+            parcel.state = "unknown"
+        try:
+            self.broker.scripts["dq_enqueue"](keys=[self.broker.namespace], args=arguments)
+        except BROKER_ERRORS as error:
+            for parcel, state in zip(parcels, earlier, strict=True) if has_had_no_effect(error) else ():
+                parcel.state = state
+            raise
+        for parcel in parcels:
+            parcel.state = "sent"
+
     def compatibility_checks(self) -> dict[str, Callable[[], object]]:
         broker = self.broker
         return {
@@ -114,6 +147,8 @@ class RedisAdapter(BrokerAdapter):
         return REDELIVERED in plain_message(message).options
 
     def encode_for_storage(self, message: Message[Any]) -> bytes:
+        if REDIS_ID not in message.options and REDELIVERED not in message.options:
+            return message.encode()
         copy = message.copy()
         copy.options.pop(REDIS_ID, None)
         copy.options.pop(REDELIVERED, None)

@@ -1,11 +1,13 @@
 """The errors that layers raise, and the exceptions that a job raises in order to wait."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, Self
 
-from dramatiq import RateLimitExceeded
+from dramatiq import Message, RateLimitExceeded
 from dramatiq.middleware import MiddlewareError
 
+from .failure_text import failure_text
 from .retry_headers import Headers, seconds_to_wait
 from .values import seconds_of
 
@@ -71,6 +73,45 @@ class ThrottledError(RefusalError, RuntimeError):
 
 class WaitingLimitError(RefusalError, RuntimeError):
     """The job cannot wait, because its message is over `max_message_bytes`, or `max_waiting` jobs wait already."""
+
+
+class SendError(Exception):
+    """`send_many` has failed on its way. The error that stopped it is the `__cause__`."""
+
+    sent: list[Message[Any]]
+    """The messages that were sent, as `send_many` would have returned them."""
+
+    unknown: list[Message[Any]]
+    """The messages that may have been sent, because the server's answer did not arrive."""
+
+    def __init__(
+        self,
+        cause: BaseException,
+        sent: list[Message[Any]],
+        unknown: list[Message[Any]],
+        unsent: list[Message[Any]],
+        unread: Iterator[Message[Any]],
+    ) -> None:
+        super().__init__(
+            f"Sending has stopped with {len(sent):,} messages sent and {len(unknown):,} unknown. {failure_text(cause)}"
+        )
+        self.sent, self.unknown, self._unsent, self._unread = sent, unknown, unsent, unread
+
+    @property
+    def unsent(self) -> list[Message[Any]]:
+        """All the other messages. The first use of this reads the rest of the iterable, unless that is async."""
+        self._unsent.extend(self._unread)
+        return self._unsent
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A job in a child process passes its error to the worker, and a generator cannot be pickled.
+        return _send_error, (self.args, self.sent, self.unknown, self._unsent)
+
+
+def _send_error(args: tuple[Any, ...], *messages: Any) -> SendError:
+    error = SendError(Exception(), messages[0], messages[1], messages[2], iter(()))
+    error.args = args
+    return error
 
 
 class JobTimeoutError(TimeoutError):

@@ -1,9 +1,10 @@
 """Announces a message to the guards that act at send. A worker does so if the sender could not."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, Literal, Self
 
 from dramatiq import Message
 
@@ -18,7 +19,7 @@ from ..store.format import Pending
 from ..store.ids import job_id, message_id_of
 from ..store.operations import Store
 from ..store.replies import Announcement
-from ..store.requests import Reception
+from ..store.requests import Reception, SendStage
 from .actor_spec import ActorSpec
 
 # Each attempt gives the key days to live, so a shorter backoff needs no call of its own.
@@ -66,6 +67,75 @@ def _unannounced_rules(actor: ActorSpec, message: Message[Any], is_new: bool) ->
     return rules
 
 
+@dataclass(eq=False)
+class SendAnnouncement:
+    """One message's announcement, from before its send until Redis is told how that has ended."""
+
+    _actor: ActorSpec
+    _message: Message[Any]
+    _rules: list[tuple[SendGuard, Rule]]
+    _seconds_until_too_old: Callable[[], float | None]
+    _delay: float
+    _reception: Reception | None
+    #: Whether the guards have accepted the message, and so must hear of its send's end.
+    is_open: bool = False
+
+    @classmethod
+    def if_needed(
+        cls,
+        actor: ActorSpec,
+        message: Message[Any],
+        seconds_until_too_old: Callable[[], float | None],
+        delay: float,
+        *,
+        is_new: bool,
+        reception: Reception | None = None,
+    ) -> Self | None:
+        """`is_new` is true for a call of `send()`, and false for a message that is only being passed on.
+
+        Only a worker gives `reception`.
+        """
+        rules = _unannounced_rules(actor, message, is_new)
+        return cls(actor, message, rules, seconds_until_too_old, delay, reception) if rules else None
+
+    def at(self, stage: Literal["sending", "sent", "failed"]) -> SendStage:
+        id, encoded = job_id(self._message.message_id), [rule.encode() for _, rule in self._rules]
+        return SendStage(stage, id, encoded, self._delay, self._seconds_until_too_old(), self._reception)
+
+    def mark_message(self, answer: Announcement) -> None:
+        options = self._message.options
+        if answer.verdict == "duplicate":
+            options[DUPLICATE_OF] = owner = message_id_of(answer.owner)
+            for layer, _ in self._rules:
+                layer._note_duplicate(self._actor.name, owner)
+            return
+        due_at = answer.now + microseconds(self._delay)
+        accepted = Accepted(answer.ticket, answer.copy, due_at, due_at + Pending.LOST_AFTER)
+        self._rules = [(layer, layer._mark(rule, options, accepted)) for layer, rule in self._rules]
+        self.is_open = True
+
+
+def announce_all(store: Store, announcements: Sequence[SendAnnouncement]) -> int:
+    """Announces and marks messages, up to one whose key another sender is taking. Returns their number."""
+    if not announcements:
+        return 0
+    with store.tracking_outages():
+        answers = [
+            each for each in store.announce(each.at("sending") for each in announcements) if each.verdict != "busy"
+        ]
+    for announcement, answer in zip(announcements, answers, strict=False):
+        announcement.mark_message(answer)
+    return len(answers)
+
+
+def conclude_all(store: Store, announcements: Iterable[tuple[SendAnnouncement, bool]]) -> None:
+    """Tells Redis of each message whether it was sent."""
+    if stages := [each.at("sent" if is_sent else "failed") for each, is_sent in announcements if each.is_open]:
+        # If this call is lost, the keys expire within seconds, and at worst a duplicate runs.
+        with suppress(StoreError, ScriptError), store.tracking_outages():
+            store.announce(stages)
+
+
 @contextmanager
 def announcing(
     store: Store,
@@ -77,41 +147,21 @@ def announcing(
     is_new: bool = False,
     reception: Reception | None = None,
 ) -> Iterator[bool]:
-    """Announces a message and marks it in place, and yields whether it did. The `with` block sends the message.
-
-    `is_new` is true for a call of `send()`, and false for a message that is only being passed on. Only a worker gives
-    `reception`.
-    """
-    rules = _unannounced_rules(actor, message, is_new)
-    if not rules:
+    """Announces a message and marks it in place, and yields whether it did. The `with` block sends the message."""
+    announcement = SendAnnouncement.if_needed(
+        actor, message, seconds_until_too_old, delay, is_new=is_new, reception=reception
+    )
+    if announcement is None:
         yield False
         return
-
-    def announce(stage: Literal["sending", "sent", "failed"]) -> Announcement:
-        job, encoded = job_id(message.message_id), [rule.encode() for _, rule in rules]
-        with store.tracking_outages():
-            return store.announce(stage, job, encoded, delay, seconds_until_too_old(), reception)
-
-    while (answer := announce("sending")).verdict == "busy":
+    while not announce_all(store, [announcement]):
         time.sleep(0.005)
-    if answer.verdict == "duplicate":
-        message.options[DUPLICATE_OF] = owner = message_id_of(answer.owner)
-        for layer, _ in rules:
-            layer._note_duplicate(actor.name, owner)
-        yield True
-        return
-
-    due_at = answer.now + microseconds(delay)
-    accepted = Accepted(answer.ticket, answer.copy, due_at, due_at + Pending.LOST_AFTER)
-    rules = [(layer, layer._mark(rule, message.options, accepted)) for layer, rule in rules]
-    stage: Literal["sent", "failed"] = "failed"
+    is_sent = False
     try:
         yield True
-        stage = "sent"
+        is_sent = True
     finally:
-        # If this call is lost, the key expires within seconds, and at worst a duplicate runs.
-        with suppress(StoreError, ScriptError):
-            announce(stage)
+        conclude_all(store, [(announcement, is_sent)])
 
 
 def keep_through_backoff(
@@ -125,7 +175,9 @@ def keep_through_backoff(
     with suppress(StoreError, ScriptError, InvalidJobError):
         if rules := rules_of(guards, Job(message, actor.bind))[2]:
             with store.tracking_outages():
-                store.announce("retrying", job_id(message.message_id), rules, seconds, seconds_until_too_old)
+                store.announce(
+                    [SendStage("retrying", job_id(message.message_id), rules, seconds, seconds_until_too_old)]
+                )
 
 
 def send_rules_of(actor: ActorSpec, job: Job) -> str:

@@ -13,7 +13,7 @@ from ..store.format import Mark
 from ..store.ids import job_id
 from ..store.operations import Store
 from ..store.payload import pack
-from ..store.requests import Arrival
+from ..store.requests import Arrival, Entry
 from .actor_spec import ActorSpec
 from .delivery import sent_at
 
@@ -66,6 +66,21 @@ def enter(
     If `max_message_bytes` is None, `max_waiting` does not apply either. If the job is the retry of a job in the waiting
     room, `retried` has that job's id and claim. So it has for a job that is placed anew after a deploy.
     """
+    entry = entry_of(store, actor, job, encoded, seconds_until_too_old, max_message_bytes, retried, marks)
+    return enter_one(store, entry, delay, has_limit=max_message_bytes is not None, is_revision=is_revision)
+
+
+def entry_of(
+    store: Store,
+    actor: ActorSpec,
+    job: Job,
+    encoded: bytes,
+    seconds_until_too_old: float | None,
+    max_message_bytes: int | None,
+    retried: tuple[str, str] | None = None,
+    marks: str = "",
+) -> Entry:
+    """Describes a job for `enter_one` or `Store.enter_all`."""
     message, placement = job.message, None
     if max_message_bytes is not None:
         check_size(job, encoded, max_message_bytes)
@@ -77,21 +92,30 @@ def enter(
         # The retry keeps its place, and gets the same error again when it runs.
         rules = []
     id, claim = retried or (job_id(message.message_id), "")
-    queue, rank = q_name(message.queue_name), placement.rank if placement else ""
     marks = marks.replace(Mark.SCHEDULED, "") + (Mark.SCHEDULED if actor.is_scheduled else "")
+    arrival = arrival_of(
+        store, actor, job, id, claim, placement.rank if placement else "", marks, seconds_until_too_old
+    )
+    return Entry(arrival, rules, pack(encoded, id), placement, (q_name(message.queue_name), message.actor_name))
+
+
+def enter_one(store: Store, entry: Entry, delay: float, *, has_limit: bool = True, is_revision: bool = False) -> bool:
     with store.tracking_outages():
-        store.brokers.refresh_if_due()
         verdict = store.enter(
-            arrival_of(store, actor, job, id, claim, rank, marks, seconds_until_too_old), rules, pack(encoded, id),
-            placement, delay=delay, queue_and_actor=(queue, job.name), has_limit=max_message_bytes is not None,
-            is_revision=is_revision,
+            store.with_own_broker(entry.job), entry.rules, entry.payload, entry.placement, delay=delay,
+            queue_and_actor=entry.queue_and_actor, has_limit=has_limit, is_revision=is_revision,
         )  # fmt: skip
-    if verdict == "crowded" and placement:
-        whose = "it" if placement.tenant == NO_TENANT else f"its tenant {readable_key(placement.tenant)!r}"
-        raise WaitingLimitError(
-            f"Job {job.name!r} cannot wait, since {whose} has max_waiting ({store.max_waiting:,}) jobs already."
-        )
+    if verdict == "crowded":
+        raise crowding_error(store, entry)
     return verdict == "entered"
+
+
+def crowding_error(store: Store, entry: Entry) -> WaitingLimitError:
+    tenant, actor = entry.placement.tenant if entry.placement else NO_TENANT, entry.queue_and_actor[1]
+    whose = "it" if tenant == NO_TENANT else f"its tenant {readable_key(tenant)!r}"
+    return WaitingLimitError(
+        f"Job {actor!r} cannot wait, since {whose} has max_waiting ({store.max_waiting:,}) jobs already."
+    )
 
 
 def has_order(actor: ActorSpec, job: Job) -> bool:

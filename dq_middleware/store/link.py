@@ -14,7 +14,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError
 from redis.retry import Retry
 
-from .failures import REDIS_ERRORS, redirection
+from .failures import REDIS_ERRORS, TooLargeError, redirection
 from .sends import current_send
 from .urls import SOCKET_TIMEOUT
 
@@ -64,9 +64,7 @@ class Link:
             raise redis.TimeoutError(NO_ANSWER)
         try:
             if self._socket is None:
-                self._socket = _own_connection(self._server())
-                # Sending would connect too, but without asking Sentinel where the master is.
-                self._socket.connect()
+                self._connect()
             self._socket.send_packed_command((hiredis.pack_command(command),), check_health=False)
             is_pressed = seconds is not None and seconds < self._socket.socket_timeout - _SLACK
             if is_pressed and not self._socket.can_read(seconds):
@@ -79,6 +77,15 @@ class Link:
                 # A reply may still be on its way, or this server may no longer be the master.
                 self.close()
                 self._may_have_moved = True
+            raise
+
+    def _connect(self) -> None:
+        try:
+            self._socket = _own_connection(self._server())
+            # Sending would connect too, but without asking Sentinel where the master is.
+            self._socket.connect()
+        except REDIS_ERRORS as error:
+            vars(error)["dq_was_connecting"] = True
             raise
 
     def _server(self) -> redis.Redis:
@@ -119,6 +126,12 @@ class LinkPool:
     def close(self) -> None:
         for link in list(self._idle):
             link.close()
+
+
+def has_had_no_effect(error: BaseException) -> bool:
+    """Tells whether a failed call is known to have changed nothing: it never left, or its first write was refused."""
+    refusals = redis.exceptions.OutOfMemoryError | redis.ReadOnlyError | TooLargeError
+    return "dq_was_connecting" in vars(error) or isinstance(error, refusals)
 
 
 def describe(client: Client) -> str:

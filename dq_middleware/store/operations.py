@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import zip_longest
-from typing import Literal
 
 from ..core.errors import ConfigurationError, MigrationPendingError, ScriptError, StoreError
 from ..core.events import Events
@@ -23,7 +22,17 @@ from .ids import actor_id, queue_id, route_id
 from .link import seconds_left_to_send
 from .paging import batches
 from .replies import Announcement, Claim, Grant, Notice, Refusal, Registration, Woken
-from .requests import Arrival, CheckIn, EndedClaim, FetchedJob, LateStart, Reception, RegisteredActor, SnoozeCause
+from .requests import (
+    Arrival,
+    CheckIn,
+    EndedClaim,
+    Entry,
+    FetchedJob,
+    LateStart,
+    RegisteredActor,
+    SendStage,
+    SnoozeCause,
+)
 from .tentative import ask_until_sure
 from .tracked_calls import TrackedCall
 
@@ -38,6 +47,7 @@ CHECK_IN_SECONDS = 10
 REPORT_SECONDS = 2
 
 _RENEWALS_PER_CALL = 250
+_SHARED_BY_KIND = ("route", "rules", "marks", "code", "rank", "cohort", "weight", "order_key", "blocks_order")
 
 
 class Store:
@@ -98,6 +108,12 @@ class Store:
     def route(self, queue: str, actor: str) -> str:
         return route_id(self.brokers.own, queue, actor)
 
+    def with_own_broker(self, job: Arrival) -> Arrival:
+        """Looks up the broker's id if that is due, and returns the job with that id in its route."""
+        self.brokers.refresh_if_due()
+        own = self.brokers.own
+        return job if job.route.startswith(own) else job._replace(route=own + job.route[len(own) :])
+
     def admit(
         self,
         job: Arrival,
@@ -150,24 +166,55 @@ class Store:
 
         The names of the queue and actor are sent the first time, so that `dqm` knows them before any worker has run.
         """
-        names, is_plain = [], bool(placement and not placement.order_key and not delay)
-        if queue_and_actor and job.route not in self._named_routes:
-            queue, actor = queue_and_actor
-            names = [json.dumps([queue_id(queue), queue]), json.dumps([actor_id(actor), actor])]
+        names = self._new_names({job.route: queue_and_actor} if queue_and_actor else {})
         enter = partial(
-            self.connection.run, "worker/enter", **_in_cohort(_arrival(job, rules, message), job, is_plain, False),
-            weight=placement and placement.weight, names=names, order_key=placement.order_key if placement else "",
-            blocks_order=bool(placement and placement.blocks_order), delay=min(delay, LONGEST_SECONDS),
+            self.connection.run, "worker/enter", **_entrance(job, rules, message, placement, delay), names=names,
             max_waiting=self.max_waiting if has_limit else None, is_revision=is_revision,
         )  # fmt: skip
+        verdict = self._within_send(enter)
+        self._named_routes.add(job.route)
+        return verdict
+
+    def enter_all(self, entries: Sequence[Entry], delay: float) -> int:
+        """Puts new jobs into the waiting room, up to one that `max_waiting` refuses. Returns their number."""
+        numbers: dict[tuple[object, ...], int] = {}
+        kinds, rows = [], []
+        routes = {}
+        for described, rules, payload, placement, names in entries:
+            job = self.with_own_broker(described)
+            routes[job.route] = names
+            place = placement and (placement.weight, placement.order_key, placement.blocks_order)
+            kind = job.route, job.rank, job.code, place, *rules
+            if kind not in numbers:
+                fields = _entrance(job, rules, b"", placement, delay)
+                kinds.append(json.dumps({name: fields[name] for name in _SHARED_BY_KIND if fields[name] is not None}))
+                numbers[kind] = len(kinds)
+            lifetime = "" if job.lifetime is None else f",{microseconds(job.lifetime)}"
+            rows.append(f'[{numbers[kind]},"{job.id}",{job.sent},{len(payload)}{lifetime}]')
+        enter = partial(
+            self.connection.run, "worker/enter_many", **_entrance(Arrival("", "", 0, ""), [], b"", None, delay),
+            kinds=kinds, jobs=rows, messages=b"".join(entry.payload for entry in entries),
+            names=self._new_names(routes), max_waiting=self.max_waiting, is_revision=False,
+        )  # fmt: skip
+        count = int(self._within_send(enter).removeprefix("entered "))
+        self._named_routes.update(routes)
+        return count
+
+    def _new_names(self, routes: Mapping[str, tuple[str, str]]) -> list[str]:
+        new = [names for route, names in routes.items() if route not in self._named_routes]
+        return [
+            json.dumps(pair) for queue, actor in new for pair in ((queue_id(queue), queue), (actor_id(actor), actor))
+        ]
+
+    def _within_send(self, enter: Callable[..., bytes]) -> str:
+        """Makes a call that Redis is to ignore if it comes to it only after the send has given up."""
         seconds = None if self.connection.clock else seconds_left_to_send(self.connection.client)
         asked_on_clock = time.time_ns() // 1000
-        verdict: bytes = enter(until_at=None if seconds is None else self.now() + microseconds(seconds))
+        verdict = enter(until_at=None if seconds is None else self.now() + microseconds(seconds))
         if verdict.isdigit():
             # The answer has come in time after all, so this machine's clock is behind.
             self._note_skew(asked_on_clock, int(verdict))
             verdict = enter(until_at=None)
-        self._named_routes.add(job.route)
         return verdict.decode()
 
     def snooze(
@@ -226,21 +273,10 @@ class Store:
         ]
         self.connection.run("worker/correct_starts", limits=limits)
 
-    def announce(
-        self,
-        stage: Literal["sending", "sent", "failed", "retrying"],
-        job: str,
-        rules: Iterable[str],
-        delay: float,
-        lifetime: float | None,
-        reception: Reception | None = None,
-    ) -> Announcement:
-        reply = self.connection.run(
-            "worker/announce", stage=stage, id=job, rules=rules, delay=delay,
-            lifetime=lifetime and min(lifetime, LONGEST_SECONDS), worker=self.worker,
-            **(reception._asdict() if reception else dict.fromkeys(Reception._fields)),
-        )  # fmt: skip
-        return replies.decode(Announcement, reply)
+    def announce(self, sends: Iterable[SendStage]) -> list[Announcement]:
+        """Returns an answer for each send, up to the first that is `busy`."""
+        reply = self.connection.run("worker/announce", sends=map(SendStage.encode, sends), worker=self.worker)
+        return replies.decode_rows(Announcement, reply)
 
     def register(
         self,
@@ -292,3 +328,14 @@ def _in_cohort(arrival: dict[str, object], job: Arrival, may_append: bool, is_ch
     rules = arrival["rules"]
     arrival["cohort"] = cohort_of(job.route, job.code, job.rank, rules, is_checked_now) if may_append else ""
     return arrival
+
+
+def _entrance(
+    job: Arrival, rules: Iterable[str], message: bytes, placement: Placement | None, delay: float
+) -> dict[str, object]:
+    """Returns the arguments of entrance.lua that describe the job."""
+    order_key = placement.order_key if placement else ""
+    fields = _in_cohort(_arrival(job, rules, message), job, bool(placement and not order_key and not delay), False)
+    fields.update(weight=placement and placement.weight, order_key=order_key, delay=min(delay, LONGEST_SECONDS))
+    fields["blocks_order"] = bool(placement and placement.blocks_order)
+    return fields

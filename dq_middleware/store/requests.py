@@ -1,8 +1,11 @@
 """The records that workers and senders give to the scripts."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
+from ..core.placement import Placement
 from ..core.rules import microseconds
+from ..core.values import LONGEST_SECONDS
 from .format import Key
 from .replies import Claim
 
@@ -27,6 +30,21 @@ class Arrival(NamedTuple):
     later_keys: str = ""
 
 
+class Entry(NamedTuple):
+    """A job that goes straight into the waiting room."""
+
+    job: Arrival
+    rules: list[str]
+    payload: bytes
+    #: None for a retry whose place cannot be worked out, and which keeps the one that it has.
+    placement: Placement | None
+    queue_and_actor: tuple[str, str]
+
+    @property
+    def has_order(self) -> bool:
+        return bool(self.placement and self.placement.order_key)
+
+
 class FetchedJob(NamedTuple):
     """A job that a worker has fetched from the broker, and that has no thread yet."""
 
@@ -43,6 +61,25 @@ class Reception(NamedTuple):
     sent: int
     received: int
     replayed: int | None
+
+
+class SendStage(NamedTuple):
+    """One stage of a message's send, for the guards that act at send. announce.lua explains the fields."""
+
+    stage: Literal["sending", "sent", "failed", "retrying"]
+    id: str
+    rules: Iterable[str]
+    delay: float
+    lifetime: float | None
+    reception: Reception | None = None
+
+    def encode(self) -> str:
+        # A message's options may have been written by anyone.
+        numbers = {} if self.reception is None else self.reception._asdict()
+        numbers["lifetime"] = self.lifetime and microseconds(min(self.lifetime, LONGEST_SECONDS))
+        rest = "".join(f',"{name}":{value}' for name, value in numbers.items() if type(value) in (int, float))
+        rules, delay = ",".join(self.rules), microseconds(self.delay)
+        return f'{{"stage":"{self.stage}","id":"{self.id}","rules":[{rules}],"delay":{delay}{rest}}}'
 
 
 class EndedClaim(NamedTuple):

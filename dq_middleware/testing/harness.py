@@ -74,7 +74,9 @@ class Harness:
             exits.callback(app.connect, app.connection)
             # No worker dies here, and no thread renews a lease while the clock jumps.
             exits.enter_context(patch.object(app, "settings", replace(app.settings, lease=LONGEST_SECONDS)))
-            exits.enter_context(patch.multiple(app, transport=self._transport.enqueue, has_subclass=False))
+            exits.enter_context(
+                patch.multiple(app, transport=self._transport.enqueue, has_subclass=False, can_send_all=False)
+            )
             # The harness keeps the records, so the broker need not.
             for name in ("count_waiting", "woken_job_ended"):
                 exits.enter_context(patch.object(app.adapter, name, lambda *_: None))

@@ -85,6 +85,23 @@ class Sender:
         again = Outgoing(message.copy(options={KEEPS_PLACE: True}), int(seconds * 1000), is_new=False, may_enter=False)
         follow_ups.unsent += (partial(self._send_or_give_up, follow_ups, job, again),)
 
+    def needs_stamp(self, actor: ActorSpec | None, message: Message[Any]) -> bool:
+        may_wait = (actor and actor.has_layers) or SENT in message.options or self._this_thread.delivery
+        return self._store.has_redis and bool(may_wait)
+
+    def stamp(self, message: Message[Any], delay: int | None, *, is_piled_up: bool = False) -> None:
+        """Gives the sender's own copy of a message the options that it is sent with."""
+        if not message.options.get(KEEPS_PLACE):
+            # The stamp rises even within a microsecond, so that one sender's messages always have a clear order.
+            message.options[SENT] = self._last_stamp = max(self._store.now(), self._last_stamp + 1)
+            message.options.pop(PILED_UP, None)
+        elif delay is None:
+            del message.options[KEEPS_PLACE]
+        if is_piled_up:
+            message.options[PILED_UP] = True
+        message.options.pop(TRIES_ALONE, None)
+        message.options.pop(REDELIVERED, None)
+
     def _move_to_queue(self, message: Message[Any], due: float) -> Message[Any]:
         """Moves a delayed message that is due to its queue. Dramatiq acknowledges it next, on this thread."""
         options, store = message.options, self._store
@@ -122,24 +139,13 @@ class Sender:
         return outgoing.message
 
     def _send(self, outgoing: Outgoing) -> Message[Any]:
-        message, delay, is_new, is_piled_up = outgoing[:4]
+        message, delay, is_new = outgoing[:3]
         actor = self._actors.get(message.actor_name)
-        if not self._store.has_redis or not (
-            (actor and actor.has_layers) or SENT in message.options or self._this_thread.delivery
-        ):
+        if not self.needs_stamp(actor, message):
             return self._transport(message, delay=delay)
 
         message = message.copy()
-        if not message.options.get(KEEPS_PLACE):
-            # The stamp rises even within a microsecond, so that one sender's messages always have a clear order.
-            message.options[SENT] = self._last_stamp = max(self._store.now(), self._last_stamp + 1)
-            message.options.pop(PILED_UP, None)
-        elif delay is None:
-            del message.options[KEEPS_PLACE]
-        if is_piled_up:
-            message.options[PILED_UP] = True
-        message.options.pop(TRIES_ALONE, None)
-        message.options.pop(REDELIVERED, None)
+        self.stamp(message, delay, is_piled_up=outgoing.is_piled_up)
         deliver = partial(self._transport, message, delay=delay)
         if actor and actor.is_scheduled and outgoing.may_enter:
             deliver = partial(self._room_sender.send, actor, message, delay, outgoing.is_follow_up, outgoing.retried)

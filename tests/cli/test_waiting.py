@@ -4,6 +4,7 @@ import dramatiq
 
 from dq_middleware.core.rules import Rule
 from dq_middleware.store.ids import job_id
+from dq_middleware.store.requests import SendStage
 
 from ..support.polling import wait_until
 from ..support.site import WITH_RESULTS, Site
@@ -101,7 +102,7 @@ def test_discard_needs_no_worker_and_leaves_nothing(redis_server, dqm):
     for _ in range(4):
         job = room.present(unique._replace(expires_at=0), rate("a", 1))
     for stage in ("sending", "sent"):
-        room.store.announce(stage, job_id(job), [unique.encode()], 0, None)
+        room.store.announce([SendStage(stage, job_id(job), [unique.encode()], 0, None)])
     assert dqm.at(room).limits()["deduplicate", "once"]["holders"][0]["message_id"] == job
     # One is cancelled already, and one was woken by a worker that died.
     dqm("waiting", "cancel", job, "--yes")

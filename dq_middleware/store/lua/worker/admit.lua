@@ -39,7 +39,8 @@ end
 
 -- For a new job behind one that is alike, so that its guards need no check.
 local function append_to_backlog()
-  local cohort = args.cohort ~= '' and require('room.backlog').append(ctx, true)
+  local cohort = args.cohort ~= '' and require('room.backlog').append(ctx, args, true)
+  if cohort then require('room.backlog').write(ctx) end
   for index, guard in ipairs(cohort and guards or {}) do
     if guard.resource == cohort.line then return {verdict = 'wait', position = index - 1} end
   end

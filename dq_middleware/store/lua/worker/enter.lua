@@ -1,58 +1,17 @@
--- Takes a job straight into the waiting room. With a claim, it is the retry of a job that the room has, or that job
--- placed anew after a deploy. room/arrival.lua declares the arguments that describe the job.
+-- Takes a job straight into the waiting room. room/entrance.lua declares the arguments that describe it.
 --
---arg weight        number    of its tenant
---arg order_key     text      its InOrder key, or empty
---arg blocks_order  flag      whether its dead letter would block that key
---arg is_revision   flag      whether it is placed anew, and so keeps its place
---arg names         list      `[id, name]` for its queue and actor, the first time
---arg delay         duration
---arg max_waiting   number    the most jobs that its tenant may have, if that is to be checked
---arg until_at      number    when the sender stops waiting. A Redis that was frozen gets to the call later, when the
---                            sender has raised an error or has sent the job through the broker.
+--arg names     list    `[id, name]` for its queue and actor, the first time
+--arg until_at  number  when the sender stops waiting. A Redis that was frozen gets to the call later, when the sender
+--                      has raised an error or has sent the job through the broker.
 --
--- Returns `entered`, `elsewhere` if the room has it already, `crowded`, or the time if that is too late.
+-- Returns the verdict, or the time if that is too late.
+local backlog = require('room.backlog')
+
 local ctx = require('call.context').open(args, args.order_key ~= '' and args.order_key)
 local earlier = ctx:earlier_reply() or ctx.now > (args.until_at or math.huge) and string.format('%d', ctx.now)
 if earlier then return earlier end
-if not args.names[1] and require('room.backlog').append(ctx, false) then return ctx:write_receipt('entered') end
 
-local arrival = require('room.arrival')
-local Mark = require('constants.Mark')
-
--- Jobs without a tenant count by actor.
-local function is_crowded(job)
-  if job.tenant == require('constants.Key').NO_TENANT then
-    return require('room.counts').waiting(ctx, job.route) >= args.max_waiting
-  end
-  return require('room.tenants').get(ctx, job.tenant).jobs >= args.max_waiting
-end
-
-local function enter()
-  local job = arrival.take_job(ctx)
-  if not job then return 'elsewhere' end
-  if job.is_new and args.max_waiting and is_crowded(job) then return 'crowded' end
-  local order = args.order_key ~= '' and {key = args.order_key, blocks = args.blocks_order} or nil
-  local entry = {rank = args.rank ~= '' and args.rank or nil, weight = args.weight, order = order}
-  require('room.jobs').set_rules(ctx, job, args.rules)
-  if args.is_revision then
-    if not args.marks:find(Mark.SCHEDULED, 1, true) then require('room.marks').remove(job, Mark.SCHEDULED) end
-    if order then order.number = job.order_number or string.format('%016d', job.place) end
-    if job.order_key then require('room.life').leave_order(ctx, job) end
-  elseif not job.is_new then
-    job.sent, job.since, job.blocked_at, job.deaths, job.crashes = args.sent, ctx.now, nil, 0, 0
-  end
-  local is_retry = not (job.is_new or args.is_revision)
-  if args.delay > 0 or is_retry then job.place = math.max(args.sent, ctx.now + args.delay) end
-  if args.delay > 0 then entry.away = {state = require('constants.State').DELAYED, ends = job.place} end
-  job.code = args.code
-  for _, guard in ipairs(job.guards) do
-    if guard.is_looked_up then require('room.maxima').record(ctx, guard) end
-  end
-  arrival.enter(ctx, job, entry)
-  require('room.changes').write(ctx)
-  if args.names[1] then require('logs.names').record(ctx, args.names) end
-  return 'entered'
-end
-
-return ctx:write_receipt(enter())
+local verdict = backlog.append(ctx, args, false) and 'entered' or require('room.entrance').enter(ctx)
+backlog.write(ctx)
+if args.names[1] and verdict == 'entered' then require('logs.names').record(ctx, args.names) end
+return ctx:write_receipt(verdict)

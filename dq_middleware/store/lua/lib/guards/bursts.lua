@@ -52,7 +52,11 @@ end
 
 function bursts.issue_ticket(ctx, guard, delay)
   if delay > 0 then
-    return max(ctx.now + delay, (bursts.tickets_until(ctx, guard, ctx.now + delay + INSTANT, 1)[1] or 0) + 1)
+    -- The tickets of one call are not on record until their jobs have been sent.
+    ctx.delayed_tickets = ctx.delayed_tickets or {}
+    local last = ctx.delayed_tickets[guard.key] or bursts.tickets_until(ctx, guard, ctx.now + delay + INSTANT, 1)[1]
+    ctx.delayed_tickets[guard.key] = max(ctx.now + delay, (last or 0) + 1)
+    return ctx.delayed_tickets[guard.key]
   end
   local ticket = max(ctx.now, bursts.time(ctx, guard, 'issued') + 1)
   bursts.set(ctx, guard, 'issued', ticket)

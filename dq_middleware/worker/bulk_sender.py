@@ -1,0 +1,228 @@
+"""Sends up to a hundred messages as `Sender` would send each, but with one call to each server for each stage."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from dramatiq.common import q_name
+
+from ..adapters.broker import BrokerAdapter
+from ..adapters.groups import keep_barrier
+from ..adapters.other_middleware import seconds_until_too_old
+from ..adapters.parcels import Parcel
+from ..core.errors import InvalidJobError, MigrationPendingError, ScriptError, StoreError
+from ..core.events import Events, Joined, Subject
+from ..core.job import Job
+from ..core.message_options import DUPLICATE_OF, KEEPS_PLACE, UNCONFIRMED
+from ..execution.actor_spec import ActorSpec
+from ..execution.announcing import SendAnnouncement, announce_all, conclude_all, forget_announcement
+from ..execution.entering import crowding_error, enter_one, entry_of, has_order
+from ..store.operations import Store
+from ..store.requests import Entry
+from ..store.sends import Send
+from .room_sender import RoomSender
+from .sender import Sender
+
+# More would block Redis for longer, and be no quicker.
+MOST_MESSAGES = 100
+_MOST_BYTES_PER_CALL = 2**19
+
+
+@dataclass(eq=False, repr=False)
+class BulkSender:
+    _sender: Sender
+    _room_sender: RoomSender
+    _broker: BrokerAdapter
+    _store: Store
+    _actors: Mapping[str, ActorSpec]
+    _events: Events
+    _max_message_bytes: int
+
+    def send(self, parcels: Sequence[Parcel], delay: int | None) -> None:
+        """Sends the parcels and sets their states. Their message ids must differ. It raises at the first failure."""
+        try:
+            while parcels:
+                with Send(is_by_worker=False):
+                    count = self._send_first(parcels, delay)
+                parcels = parcels[count:]
+                if not count:
+                    time.sleep(0.005)
+        finally:
+            for parcel in parcels:
+                # A duplicate is decided anew, since the job that it gave way to may not have been sent.
+                if parcel.state == "unknown" and DUPLICATE_OF not in parcel.message.options:
+                    parcel.original.options[UNCONFIRMED] = dict(parcel.message.options)
+
+    def _send_first(self, parcels: Sequence[Parcel], delay: int | None) -> int:
+        """Sends the parcels up to one whose key another sender is taking at the moment, and returns their number."""
+        announcements = {
+            index: each for index, parcel in enumerate(parcels) if (each := self._stamp(parcel, delay)) is not None
+        }
+        try:
+            answered = announce_all(self._store, list(announcements.values()))
+            parcels = parcels[: [*announcements, len(parcels)][answered]]
+        except StoreError:
+            self._room_sender.note_failure()
+        except ScriptError:
+            # A worker announces these messages, or reports why it cannot.
+            pass
+        try:
+            self._deliver(parcels, delay)
+        finally:
+            sent = {index for index, parcel in enumerate(parcels) if parcel.state == "sent"}
+            conclude_all(self._store, [(each, index in sent) for index, each in announcements.items()])
+        return len(parcels)
+
+    def _stamp(self, parcel: Parcel, delay: int | None) -> SendAnnouncement | None:
+        """Gives the parcel its own message, and returns that message's announcement if it needs one."""
+        original = parcel.original
+        parcel.message = message = self._broker.copy_to_send(original)
+        if (earlier := message.options.pop(UNCONFIRMED, None)) is not None:
+            # Only an exact repeat is known for what it is.
+            message.options.update(earlier)
+            return None
+        actor, is_new = self._actors.get(message.actor_name), KEEPS_PLACE not in message.options
+        if self._sender.needs_stamp(actor, message):
+            self._sender.stamp(message, delay)
+        if not (actor and actor.sender_guards and self._store.has_redis):
+            return None
+        if self._room_sender.bypasses(actor):
+            if is_new:
+                forget_announcement(message)
+            return None
+        try:
+            lifetime = seconds_until_too_old(self._broker.broker, message)
+            return SendAnnouncement.if_needed(actor, message, lambda: lifetime, _seconds(delay), is_new=is_new)
+        except InvalidJobError:
+            return None
+
+    def _deliver(self, parcels: Sequence[Parcel], delay: int | None) -> None:
+        entries: dict[Parcel, Entry] = {}
+        ready: list[Parcel] = []
+        try:
+            for parcel in parcels:
+                if entry := self._prepare(parcel, delay):
+                    entries[parcel] = entry
+                ready.append(parcel)
+        finally:
+            # The messages before one that cannot be sent go out, as they would one by one.
+            try:
+                self._enter_and_enqueue(ready, entries, delay)
+            finally:
+                self._report_sent(ready, entries, delay)
+
+    def _prepare(self, parcel: Parcel, delay: int | None) -> Entry | None:
+        """Runs Dramatiq's first hooks and encodes the message. Returns its entry if it is for the waiting room."""
+        message, broker, actor = parcel.message, self._broker.broker, self._actors.get(parcel.message.actor_name)
+        is_scheduled = actor is not None and actor.is_scheduled and self._store.has_redis
+        if not (actor and is_scheduled) or DUPLICATE_OF in message.options or self._room_sender.bypasses(actor):
+            parcel.message = message = self._broker.addressed(message, delay)
+            broker.emit_before("enqueue", message, delay)
+            parcel.body = message.encode()
+            return None
+        if (queue := q_name(message.queue_name)) != message.queue_name:
+            parcel.message = message = message.copy(queue_name=queue)
+        message.options.pop("eta", None)
+        broker.emit_before("enqueue", message, delay)
+        job, parcel.body = Job(message, actor.bind), self._broker.encode_for_storage(message)
+        keep_barrier(broker, message, is_waiting=True, sent_ids=())
+        try:
+            lifetime = seconds_until_too_old(broker, message)
+            return entry_of(self._store, actor, job, parcel.body, lifetime, self._max_message_bytes)
+        except InvalidJobError:
+            if has_order(actor, job):
+                raise
+        self._redirect_to_broker(parcel, delay)
+        return None
+
+    def _redirect_to_broker(self, parcel: Parcel, delay: int | None) -> None:
+        """A worker then takes the job to the waiting room, which keeps only one copy."""
+        parcel.message = self._broker.addressed(parcel.message, delay)
+        parcel.body = parcel.message.encode()
+
+    def _enter_and_enqueue(self, parcels: list[Parcel], entries: dict[Parcel, Entry], delay: int | None) -> None:
+        try:
+            for some in _by_size(list(entries)):
+                self._enter(some, entries, delay)
+        finally:
+            failed = next(
+                (index for index, each in enumerate(parcels) if each in entries and each.state != "sent"), None
+            )
+            rest = [parcel for parcel in parcels[:failed] if parcel not in entries]
+            # A duplicate is dropped for another job, so that job must be sent first.
+            ids = {parcel.message.message_id for parcel in rest}
+            last = [parcel for parcel in rest if parcel.message.options.get(DUPLICATE_OF) in ids]
+            for group in ([parcel for parcel in rest if parcel not in last], last):
+                for some in _by_size(group):
+                    self._broker.send_all(some)
+
+    def _enter(self, parcels: list[Parcel], entries: dict[Parcel, Entry], delay: int | None) -> None:
+        """Takes jobs to the waiting room. Those that go through the broker instead are taken out of `entries`."""
+        for parcel in parcels:
+            parcel.state = "unknown"
+        try:
+            with self._store.tracking_outages():
+                count = self._store.enter_all([entries[parcel] for parcel in parcels], _seconds(delay))
+        except (MigrationPendingError, ScriptError):
+            return self._enter_one_by_one(parcels, entries, delay)
+        except StoreError:
+            self._room_sender.note_failure()
+            if any(entries[parcel].has_order for parcel in parcels):
+                raise
+            for parcel in parcels:
+                del entries[parcel]
+                self._redirect_to_broker(parcel, delay)
+            return None
+        for index, parcel in enumerate(parcels):
+            parcel.state = "sent" if index < count else "unsent"
+        if count < len(parcels):
+            raise crowding_error(self._store, entries[parcels[count]])
+        return None
+
+    def _enter_one_by_one(self, parcels: list[Parcel], entries: dict[Parcel, Entry], delay: int | None) -> None:
+        """The error may be about only one of the jobs."""
+        for parcel in parcels:
+            try:
+                enter_one(self._store, entries[parcel], _seconds(delay))
+                parcel.state = "sent"
+            except (StoreError, ScriptError):
+                if entries[parcel].has_order:
+                    raise
+                del entries[parcel]
+                self._redirect_to_broker(parcel, delay)
+
+    def _report_sent(self, parcels: list[Parcel], entries: dict[Parcel, Entry], delay: int | None) -> None:
+        has_listeners = self._events.has_listeners(Joined)
+        for parcel in parcels:
+            if parcel.state == "sent":
+                message = parcel.message
+                parcel.original.options.pop(UNCONFIRMED, None)
+                self._broker.broker.emit_after("enqueue", message, delay)
+                if has_listeners and parcel in entries:
+                    self._events.emit(Joined(Subject(message.actor_name, message.queue_name, message.message_id)))
+
+
+def with_different_ids(parcels: Sequence[Parcel]) -> Iterator[list[Parcel]]:
+    """Splits the parcels where a message comes again, since the guards must see that as a later send."""
+    group: dict[str, Parcel] = {}
+    for parcel in parcels:
+        if (id := str(parcel.original.message_id)) in group:
+            yield list(group.values())
+            group = {}
+        group[id] = parcel
+    yield list(group.values())
+
+
+def _seconds(delay: int | None) -> float:
+    return max(0, delay or 0) / 1000
+
+
+def _by_size(parcels: list[Parcel]) -> Iterator[list[Parcel]]:
+    start = size = 0
+    for index, parcel in enumerate(parcels):
+        size += len(parcel.body)
+        if size > _MOST_BYTES_PER_CALL and index > start:
+            yield parcels[start:index]
+            start, size = index, len(parcel.body)
+    if parcels:
+        yield parcels[start:]
