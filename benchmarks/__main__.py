@@ -9,16 +9,34 @@ from pathlib import Path
 
 from tests.support.provider import LIMITERS
 
-from . import chart, console, migration, operating, peers, promptness, quotas, saturation, scale, scheduler
+from . import (
+    chart,
+    console,
+    further_tables,
+    main_tables,
+    migration,
+    operating,
+    peers,
+    promptness,
+    quotas,
+    saturation,
+    scale,
+    scheduler,
+    speed,
+)
 from .report import FEW, LARGE, SMALL, Results, markdown
 from .rig import BULLMQ, DOCKET, FAIR, HAS_BULLMQ, OURS, STOCK
 
-_REPEATED = {
+_HAS_RABBITMQ = bool(shutil.which("rabbitmq-server"))
+_MAIN = {
+    **dict.fromkeys([speed.throughput, speed.ordinary_jobs, speed.failures, speed.sending], (OURS,)),
     **dict.fromkeys([peers.rate, peers.lock, peers.slots], (OURS, STOCK, DOCKET)),
-    **dict.fromkeys([scheduler.busy_limit, scheduler.never_binds], (FAIR, OURS, *[BULLMQ] * HAS_BULLMQ)),
-    peers.cost: (OURS, STOCK),
-    **dict.fromkeys([peers.throughput, promptness.idle, promptness.behind_the_broker, promptness.spread], (OURS,)),
-    **dict.fromkeys([peers.lock_floor, promptness.timeouts, promptness.kit, scale.no_backlog], (OURS,)),
+    scheduler.busy_limit: (FAIR, OURS, *[BULLMQ] * HAS_BULLMQ),
+}
+_REPEATED = _MAIN | {
+    **dict.fromkeys([speed.on_rabbitmq, speed.sending_to_rabbitmq], (OURS,) * _HAS_RABBITMQ),
+    **dict.fromkeys([peers.cost, promptness.idle, promptness.behind_the_broker, promptness.spread], (OURS,)),
+    **dict.fromkeys([promptness.timeouts, promptness.kit, scale.no_backlog], (OURS,)),
     **dict.fromkeys([quotas.callers, quotas.real_costs, quotas.acquiring], (OURS,)),
     quotas.adaptive: tuple(LIMITERS),
     operating.operating: (int(FEW), int(LARGE)),
@@ -27,7 +45,7 @@ _REPEATED = {
 _ONCE = {
     **dict.fromkeys([scale.one_key, scale.many_keys, scale.many_tenants, scale.daily_limit], (int(SMALL), int(LARGE))),
     migration.migration: (int(SMALL), int(LARGE)),
-    scheduler.fairness: ("redis", "rabbitmq") if shutil.which("rabbitmq-server") else ("redis",),
+    scheduler.fairness: ("redis", "rabbitmq") if _HAS_RABBITMQ else ("redis",),
     saturation.saturation: (OURS,),
     operating.many_controls: (OURS,),
     console.console: tuple(console.BACKLOGS),
@@ -37,8 +55,12 @@ _ONCE = {
 def main() -> None:
     names = [workload.__name__ for workload in _REPEATED | _ONCE]
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--only", nargs="+", choices=names, default=[workload.__name__ for workload in _MAIN])
+    parser.add_argument(
+        "--all", dest="only", action="store_const", const=names, default=argparse.SUPPRESS,
+        help="also the large-scale workloads and those for single features, which take more than an hour",
+    )  # fmt: skip
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--chart", type=Path, default=Path("docs/benchmark.png"))
     parser.add_argument(
         "--results", type=Path, help="a JSON file that keeps each run, so that a stopped benchmark goes on"
@@ -61,7 +83,7 @@ def main() -> None:
                     options.results.write_text(json.dumps(results))
                 shown = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
                 print(f"{workload.__name__}, {column}: {shown}", file=sys.stderr)
-    print(*markdown(results), sep="\n")
+    print(*markdown(main_tables.TABLES + further_tables.TABLES, results), sep="\n")
     if {"rate", "lock", "slots"} <= set(options.only):
         chart.draw(results, options.chart)
 

@@ -11,14 +11,18 @@ from statistics import median
 from .rig import OURS, ROOT
 
 _WORKLOADS = ["rate", "lock", "slots", "cost", "throughput", "idle", "behind_the_broker", "timeouts", "kit"]
+# An older commit may keep a workload in another module.
+_PROGRAM = """
+import importlib, pathlib, sys
+names = [name for name in ("peers", "promptness", "speed") if pathlib.Path(f"benchmarks/{name}.py").exists()]
+modules = [vars(importlib.import_module(f"benchmarks.{name}")) for name in names]
+print(next(module[sys.argv[1]] for module in modules if sys.argv[1] in module)(sys.argv[2]))
+"""
 
 
 def figures_of(folder: str, workload: str) -> dict[str, float]:
     """Runs a workload with the benchmark code in `folder`, since only that code knows its commit's internals."""
-    program = (
-        f"import benchmarks.peers as a, benchmarks.promptness as b; print((vars(a) | vars(b))[{workload!r}]({OURS!r}))"
-    )
-    output = subprocess.check_output([sys.executable, "-c", program], cwd=folder, text=True)
+    output = subprocess.check_output([sys.executable, "-c", _PROGRAM, workload, OURS], cwd=folder, text=True)
     return ast.literal_eval(output.splitlines()[-1])
 
 
@@ -44,7 +48,9 @@ def main() -> None:
 
     print(f"| Median (lowest to highest) | {options.commit} | This checkout |\n|---|---|---|")
     for name, by_side in results.items():
-        cells = (by_side[side] for side in (other, str(ROOT)))
+        cells = [by_side[side] for side in (other, str(ROOT))]
+        if not all(cells):
+            continue
         print(f"| {name} |", *(f"{median(each):.4g} ({min(each):.4g} to {max(each):.4g}) |" for each in cells))
 
 

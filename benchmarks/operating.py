@@ -11,9 +11,10 @@ from dq_middleware.store.admin.gauges import read_gauges
 
 from .apps.probe import NEVER_REACHED
 from .backlog import Backlog, now
-from .peers import Figures, speed_on
+from .peers import Figures
 from .rig import FAIR, OURS, Rig
 from .scale import register_app
+from .speed import speed_on
 
 _CUSTOMERS = 100_000
 

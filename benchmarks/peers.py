@@ -1,12 +1,11 @@
 """The workloads that compare this library with others. Each function is one run, and returns its figures by name."""
 
-import time
 from bisect import bisect, insort
 from statistics import median
 
 from tests.support.history import most_in_any_window
 
-from .rig import DOCKET, OURS, STOCK, Record, Rig
+from .rig import DOCKET, STOCK, Record, Rig
 
 Figures = dict[str, float]
 
@@ -54,19 +53,6 @@ def lock(contender: str) -> Figures:
     return costs | {"drain": (end - starts[0].at) / 3}
 
 
-def lock_floor(_: str) -> Figures:
-    """Measures the best possible time for the lock workload, with no queue and no worker.
-
-    One thread sleeps, and calls an empty script wherever a lock would pass to the next job.
-    """
-    with Rig(STOCK) as rig:
-        nothing, began = rig.redis.register_script("return 1"), time.monotonic()
-        for _job in range(300):
-            time.sleep(0.01)
-            nothing()
-        return {"drain": (time.monotonic() - began) / 3}
-
-
 def slots(contender: str) -> Figures:
     starts, end, costs = _drain(contender, "slots", 90, 0.1)
     return costs | {"drain": (end - starts[0].at) / 3}
@@ -78,7 +64,7 @@ def cost(contender: str) -> Figures:
     The worker has one thread, and prefetches all its jobs before it starts.
     """
     figures = {}
-    for job in ["uncontended", *(["rate_alone", "six_layers", "in_child"] if contender == OURS else ["timed_calls"])]:
+    for job in ("uncontended", "rate_alone", "six_layers", "in_child"):
         with Rig(contender, dramatiq_queue_prefetch="2000") as rig:
             rig.boot(processes=1, threads=1)
             rig.send(job, 2000)
@@ -86,43 +72,3 @@ def cost(contender: str) -> Figures:
             figures[f"{job} trips"] = median(record.value for record in rig.wait_for("trips", 2000))
             figures[f"{job} time"] = median(record.value for record in rig.records("seconds")) * 1e6
     return figures
-
-
-def jobs_a_second(contender: str, job: str, count: int = 20_000) -> tuple[float, float]:
-    with Rig(contender) as rig:
-        return speed_on(rig, job, count)
-
-
-def speed_on(rig: Rig, job: str, count: int) -> tuple[float, float]:
-    """Returns the jobs per second, and Redis's CPU time per job in microseconds, including the send."""
-    rig.boot()
-    cpu = rig.redis_cpu()
-    rig.send(job, count)
-    rig.go()
-    marks = []
-    for most_left in (count * 0.95, count * 0.05, 0):
-        rig.wait_until(lambda most_left=most_left: rig.unfinished(job) <= most_left)
-        marks.append((rig.unfinished(job), time.monotonic()))
-    if rig.redis.keys("*.XQ") or rig.redis.keys("*:jobs") or (job == "empty" and rig.calls("time") > count / 100):
-        raise RuntimeError(f"Jobs of {job!r} failed, waited or called Redis")
-    return (marks[0][0] - marks[1][0]) / (marks[1][1] - marks[0][1]), (rig.redis_cpu() - cpu) / count * 1e6
-
-
-def throughput(_: str) -> Figures:
-    """Measures jobs per second relative to plain Dramatiq.
-
-    Plain Dramatiq runs before and after, to even out a drift in the machine's speed.
-    """
-    before, bare_cpu = jobs_a_second(STOCK, "empty")
-    empty, _ = jobs_a_second(OURS, "empty")
-    five, five_cpu = jobs_a_second(OURS, "five_layers")
-    floor, _ = jobs_a_second(STOCK, "two_calls")
-    bare = (before + jobs_a_second(STOCK, "empty")[0]) / 2
-    return {
-        "bare": bare,
-        "no layers": empty / bare,
-        "five layers": five / bare,
-        "two calls": floor / bare,
-        "bare cpu": bare_cpu,
-        "five cpu": five_cpu,
-    }

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import NamedTuple, Self
 from unittest.mock import patch
 
+import dq_middleware
 from tests.support.polling import wait_until
 from tests.support.servers import RabbitServer, RedisServer, free_port
 
@@ -73,8 +74,8 @@ class Rig:
     def __exit__(self, *_: object) -> None:
         self._exits.close()
 
-    def send(self, job: str, count: int, *arguments: object) -> None:
-        calls: Iterable[tuple[object, ...]] = ((n, *arguments) for n in range(count))
+    def send(self, job: str, count: int, *arguments: object, first: int = 0) -> None:
+        calls: Iterable[tuple[object, ...]] = ((n, *arguments) for n in range(first, first + count))
         if self.contender == DOCKET:
             asyncio.run(self.app.send(self._url, job, calls))
             return
@@ -83,6 +84,12 @@ class Rig:
             return
         for call in calls:
             getattr(self.app, job).send(*call)
+
+    def send_in_bulk(self, job: str, count: int, *, first: int = 0) -> None:
+        if self.contender == BULLMQ:
+            subprocess.run([*_NODE_APP, "send-in-bulk", job, str(count)], check=True)
+        else:
+            dq_middleware.send_many(map(getattr(self.app, job).message, range(first, first + count)))
 
     def boot(self, processes: int = 2, threads: int = 8, others: Sequence[list[str]] = ()) -> None:
         """Starts the workers and the commands in `others`. None of them begins its work before `go` is called."""

@@ -5,43 +5,24 @@ from collections import Counter
 
 from tests.support.history import most_in_any_window
 
-from .peers import Figures, jobs_a_second
-from .rig import BULLMQ, FAIR, STOCK, Rig
+from .peers import Figures
+from .rig import FAIR, Rig
 
 _JOBS = 4000
 
 
-def _drain(contender: str, **options: str) -> Figures:
-    with Rig(contender, **options) as rig:
+def busy_limit(contender: str) -> Figures:
+    """Measures a backlog of 4,000 jobs on a limit of 500 per second."""
+    with Rig(contender) as rig:
         rig.boot()
-        cpu, commands = rig.redis_cpu(), rig.commands()
         rig.send("busy_limit", _JOBS)
         rig.go()
         rig.wait_for("ends", _JOBS)
-        figures = {"cpu": (rig.redis_cpu() - cpu) / _JOBS * 1e6, "commands": (rig.commands() - commands) / _JOBS}
         starts = rig.records("starts")
     if sorted(start.n for start in starts) != list(range(_JOBS)):
         raise RuntimeError(f"{contender} did not run each job once")
     times = [start.at for start in starts]
-    return figures | {"drain": (times[-1] - times[0]) / 7, "most": most_in_any_window(times, 1)}
-
-
-def busy_limit(contender: str) -> Figures:
-    """Measures a backlog of 4,000 jobs on a limit of 500 per second.
-
-    This library's own commands are counted in a second run, in which the broker has a separate Redis.
-    """
-    own = {} if contender == BULLMQ else {"own commands": _drain(contender, broker="own redis")["commands"]}
-    return _drain(contender) | own
-
-
-def never_binds(contender: str) -> Figures:
-    """Measures jobs per second under a limit that is never reached, also relative to plain Dramatiq.
-
-    Plain Dramatiq runs before and after, to even out a drift in the machine's speed.
-    """
-    before, (speed, cpu) = jobs_a_second(STOCK, "empty")[0], jobs_a_second(contender, "never_binds")
-    return {"over bare": speed / ((before + jobs_a_second(STOCK, "empty")[0]) / 2), "speed": speed, "cpu": cpu}
+    return {"drain": (times[-1] - times[0]) / 7, "most": most_in_any_window(times, 1)}
 
 
 def _new_tenants_wait(broker: str) -> float:

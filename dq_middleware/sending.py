@@ -154,7 +154,7 @@ def _iterator_of(messages: Iterable[Message[Any]]) -> Iterator[Message[Any]]:
 def _checked(message: Message[R]) -> Message[R]:
     if not isinstance(message, Message):
         raise TypeError(
-            f"Only a message can be sent, and not a {type(message).__name__}: "
+            f"Only a message can be sent, and this is of type {type(message).__name__}: "
             "write `actor.message(...)`, or `job.message()` for a job class."
         )
     return message

@@ -21,7 +21,8 @@ from dramatiq.results.backends import StubBackend
 
 from dq_middleware.adapters.brokers import adapter_for
 from dq_middleware.adapters.other_middleware import ThreadHooks, extend_time_limit, settle_skipped
-from dq_middleware.adapters.redis import REDIS_ID, return_strays
+from dq_middleware.adapters.redis import REDIS_ID
+from dq_middleware.adapters.redis_consumer import return_strays
 from dq_middleware.adapters.redis_scripts import filter_dispatch
 from dq_middleware.adapters.worker import (
     WorkerAdapter,

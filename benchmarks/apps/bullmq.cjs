@@ -1,4 +1,5 @@
-// BullMQ, with its own limiter. `send QUEUE COUNT` adds jobs one call each, as Dramatiq does. `work THREADS` runs them.
+// BullMQ, with its own limiter. `send QUEUE COUNT` adds jobs one call each, as Dramatiq does, and
+// `send-in-bulk` adds them 100 a call. `work THREADS` runs them.
 
 const fs = require("node:fs");
 const path = require("node:path");
@@ -34,6 +35,13 @@ async function send(name, count) {
   await queue.close();
 }
 
+async function sendInBulk(name, count) {
+  const queue = new Queue(name, { connection });
+  const job = (n) => ({ name, data: { n }, opts: { removeOnComplete: true } });
+  for (let n = 0; n < count; n += 100) await queue.addBulk(Array.from({ length: 100 }, (_, index) => job(n + index)));
+  await queue.close();
+}
+
 async function work(concurrency) {
   record("ready", 0);
   while (!fs.existsSync(inFolder("go"))) await new Promise((resolve) => setTimeout(resolve, 1));
@@ -41,4 +49,5 @@ async function work(concurrency) {
 }
 
 const [command, first, second] = process.argv.slice(2);
-command === "send" ? send(first, Number(second)) : work(Number(first));
+if (command === "work") work(Number(first));
+else (command === "send" ? send : sendInBulk)(first, Number(second));

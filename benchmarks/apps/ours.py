@@ -9,6 +9,7 @@ import dramatiq
 
 from dq_middleware import (
     ConcurrencyLimit,
+    Deduplicate,
     RateLimited,
     ThrottlesExceptions,
     Timeout,
@@ -95,6 +96,16 @@ def empty(n: int) -> None:
     Timeout(60),
 )
 def five_layers(n: int) -> None:
+    pass
+
+
+@guarded(*five_layers.options["middleware"])
+def five_layers_at_work(n: int, seconds: float) -> None:
+    work(n, seconds)
+
+
+@guarded(Deduplicate())
+def deduplicated(n: int) -> None:
     pass
 
 

@@ -3,16 +3,18 @@
 import os
 
 import dramatiq
+from dramatiq.brokers.rabbitmq import RabbitmqBroker
 from dramatiq.brokers.redis import RedisBroker
 from dramatiq.rate_limits import ConcurrentRateLimiter, WindowRateLimiter
 from dramatiq.rate_limits.backends import RedisBackend
 
-from .probe import timed, watch, work
+from .probe import watch, work
 
-broker = RedisBroker(url=os.environ["DQ_BROKER_URL"])
+url = os.environ["DQ_BROKER_URL"]
+broker = RabbitmqBroker(url=url) if url.startswith("amqp") else RedisBroker(url=url)
 dramatiq.set_broker(broker)
 watch(broker)
-backend = RedisBackend(client=broker.client)
+backend = RedisBackend(url=os.environ.get("DQ_REDIS_URL", url))
 
 
 @dramatiq.actor(max_retries=None, min_backoff=100, max_backoff=500)
@@ -33,29 +35,16 @@ def slots(n: int, seconds: float) -> None:
         work(n, seconds)
 
 
-@timed
-@dramatiq.actor
-def uncontended(n: int) -> None:
-    with (
-        ConcurrentRateLimiter(backend, "lock", limit=1).acquire(),
-        WindowRateLimiter(backend, "rate", limit=10**9, window=60).acquire(),
-    ):
-        pass
-
-
 @dramatiq.actor
 def empty(n: int) -> None:
     pass
 
 
-_nothing = broker.client.register_script("return 1")
-
-
 @dramatiq.actor
-def two_calls(n: int) -> None:
-    """Calls two empty scripts through redis-py, which is the least that taking and releasing any lock can cost."""
-    _nothing()
-    _nothing()
+def plain(n: int, seconds: float) -> None:
+    work(n, seconds)
 
 
-timed_calls = timed(dramatiq.actor(two_calls.fn, actor_name="timed_calls"))
+@dramatiq.actor(max_retries=0)
+def failing(n: int) -> None:
+    raise ValueError(f"Job {n} has failed")

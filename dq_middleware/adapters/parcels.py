@@ -15,4 +15,6 @@ class Parcel:
     #: A copy of it, with the options that it is sent with.
     message: Message[Any]
     body: bytes = b""
+    #: Whether it goes to the waiting room, and not to the broker. None until that is decided.
+    is_for_room: bool | None = None
     state: Literal["unsent", "unknown", "sent"] = "unsent"

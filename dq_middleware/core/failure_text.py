@@ -3,13 +3,19 @@
 import os
 import re
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
+from types import CodeType, TracebackType
 
 LONGEST_TEXT = 500
 LONGEST_TRACEBACK = 8000
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)\S*@")
+_MOST_TRACEBACKS = 256
+
+# The texts of tracebacks, by their calls.
+_tracebacks: dict[tuple[object, ...], str] = {}
 
 
 def failure_text(error: BaseException) -> str:
@@ -38,6 +44,32 @@ def without_passwords(text: str) -> str:
 
 def traceback_text(error: BaseException) -> str:
     """Formats the traceback without the exception's own text, so that jobs that fail in the same place share it."""
+    if error.__cause__ or error.__context__ or isinstance(error, BaseExceptionGroup | SyntaxError):
+        return _format_traceback(error)
+    # Formatting takes longer than all the rest of a failed job.
+    if (text := _tracebacks.get(place := tuple(_calls_in(error.__traceback__)))) is None:
+        if len(_tracebacks) >= _MOST_TRACEBACKS:
+            _tracebacks.clear()
+        text = _tracebacks[place] = _format_traceback(error)
+    return text
+
+
+def without_own_callers(first: TracebackType | None) -> TracebackType | None:
+    """Returns a traceback from its first frame that is not this package's, or all of it if there is none."""
+    call = first
+    while call is not None and call.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+        call = call.tb_next
+    return call or first
+
+
+def _calls_in(call: TracebackType | None) -> Iterator[tuple[CodeType, str, int]]:
+    while call is not None:
+        # Equal functions in two files have equal code objects.
+        yield call.tb_frame.f_code, call.tb_frame.f_code.co_filename, call.tb_lasti
+        call = call.tb_next
+
+
+def _format_traceback(error: BaseException) -> str:
     described = traceback.TracebackException.from_exception(error, compact=True)
     _drop_own_callers(described.stack)
     parts, own = list(described.format()), list(described.format_exception_only())

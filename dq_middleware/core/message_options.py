@@ -30,7 +30,8 @@ REDELIVERED = "dq_redelivered"
 REPLAYED = "dq_replayed"
 #: The job has failed for good, and the worker that receives it is to reject it. Only third-party brokers need this.
 DEAD = "dq_dead"
-#: The options with which `send_many` may have sent the message. It is never sent itself.
+#: The options with which `send_many` may have sent the message, and whether that was to the waiting room. It is
+#: never sent itself.
 UNCONFIRMED = "dq_unconfirmed"
 #: The OpenTelemetry context of the send, as the propagator's headers.
 TRACE = "dq_trace"

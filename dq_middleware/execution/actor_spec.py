@@ -9,7 +9,7 @@ from dramatiq import Actor, Message
 from ..core.built_in import BoundGuard, SchedulingLayer
 from ..core.dispatchable import ClassTarget
 from ..core.errors import ConfigurationError, InvalidJobError, Snooze
-from ..core.failure_text import shortened
+from ..core.failure_text import shortened, without_own_callers
 from ..core.fingerprints import code_of
 from ..core.job import Job, Layer, Layers, current_job
 from ..core.layer_text import as_written
@@ -32,7 +32,12 @@ class ThroughLayers:
         self._run = run
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._run(self.function, args, kwargs)
+        try:
+            return self._run(self.function, args, kwargs)
+        except Exception as error:
+            # Dramatiq formats a job's traceback twice, and those frames would be most of it.
+            error.__traceback__ = without_own_callers(error.__traceback__)
+            raise
 
 
 class ActorSpec:

@@ -51,7 +51,7 @@ class BulkSender:
             for parcel in parcels:
                 # A duplicate is decided anew, since the job that it gave way to may not have been sent.
                 if parcel.state == "unknown" and DUPLICATE_OF not in parcel.message.options:
-                    parcel.original.options[UNCONFIRMED] = dict(parcel.message.options)
+                    parcel.original.options[UNCONFIRMED] = [dict(parcel.message.options), parcel.is_for_room]
 
     def _send_first(self, parcels: Sequence[Parcel], delay: int | None) -> int:
         """Sends the parcels up to one whose key another sender is taking at the moment, and returns their number."""
@@ -78,8 +78,9 @@ class BulkSender:
         original = parcel.original
         parcel.message = message = self._broker.copy_to_send(original)
         if (earlier := message.options.pop(UNCONFIRMED, None)) is not None:
-            # Only an exact repeat is known for what it is.
-            message.options.update(earlier)
+            # Only an exact repeat, to the same place, is known for what it is.
+            options, parcel.is_for_room = earlier
+            message.options.update(options)
             return None
         actor, is_new = self._actors.get(message.actor_name), KEEPS_PLACE not in message.options
         if self._sender.needs_stamp(actor, message):
@@ -114,8 +115,10 @@ class BulkSender:
     def _prepare(self, parcel: Parcel, delay: int | None) -> Entry | None:
         """Runs Dramatiq's first hooks and encodes the message. Returns its entry if it is for the waiting room."""
         message, broker, actor = parcel.message, self._broker.broker, self._actors.get(parcel.message.actor_name)
-        is_scheduled = actor is not None and actor.is_scheduled and self._store.has_redis
-        if not (actor and is_scheduled) or DUPLICATE_OF in message.options or self._room_sender.bypasses(actor):
+        if parcel.is_for_room is None and actor and actor.is_scheduled and self._store.has_redis:
+            parcel.is_for_room = not (DUPLICATE_OF in message.options or self._room_sender.bypasses(actor))
+        if not (actor and parcel.is_for_room):
+            parcel.is_for_room = False
             parcel.message = message = self._broker.addressed(message, delay)
             broker.emit_before("enqueue", message, delay)
             parcel.body = message.encode()
@@ -137,7 +140,7 @@ class BulkSender:
 
     def _redirect_to_broker(self, parcel: Parcel, delay: int | None) -> None:
         """A worker then takes the job to the waiting room, which keeps only one copy."""
-        parcel.message = self._broker.addressed(parcel.message, delay)
+        parcel.message, parcel.is_for_room = self._broker.addressed(parcel.message, delay), False
         parcel.body = parcel.message.encode()
 
     def _enter_and_enqueue(self, parcels: list[Parcel], entries: dict[Parcel, Entry], delay: int | None) -> None:

@@ -126,7 +126,8 @@ class Dispatcher:
         if settlements or self.claimer.is_closed or self._broker.joins_waiting_jobs:
             return self.end_claims([EndedClaim(claim, seconds=seconds)], settlements, leaving)
         self._ended.add_claim(EndedClaim(claim, seconds=seconds))
-        is_at_hand = self._handover.unstarted or 0 < self.claimer.due_at - time.monotonic() < REPORT_WITHIN
+        is_due_soon = 0 < self.claimer.due_at - time.monotonic() < REPORT_WITHIN
+        is_at_hand = self._handover.unstarted or self.claimer.calls or is_due_soon
         # Only a job that had a lock can have an InOrder key, whose next job waits for its end.
         may_wait = is_at_hand and self.pace.is_short(WOKEN) and not (claim.grant and claim.grant.holder)
         if (may_wait and self._may_wait(seconds)) or 0 < self._ended.due_at - time.monotonic() < _MOMENT:

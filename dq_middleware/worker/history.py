@@ -3,6 +3,7 @@
 import hashlib
 import math
 import sys
+import time
 from collections import deque
 from contextlib import suppress
 
@@ -24,7 +25,7 @@ from .loop import Loop
 _RECORDS_PER_CALL = 100
 # If an outage leaves more records unwritten than this, the oldest are dropped.
 _MOST_UNWRITTEN = 20_000
-# Skips are gathered into batches, since they can come by the thousand and nobody waits for their records.
+# Calls are this far apart, since records can come by the thousand.
 _GATHER_SECONDS = 0.02
 _RETRY_SECONDS = 0.5
 
@@ -36,6 +37,7 @@ class History:
         self._ends = self._skips._replace(name=logs.ENDS)
         self._dead_letter_seconds = dead_letter_seconds
         self._unwritten: deque[Entry] = deque(maxlen=_MOST_UNWRITTEN)
+        self._written_at = 0.0
         self.loop = Loop("history", self._gather_and_write, runs_at_stop=True)
 
     def note_failure(self, delivery: WorkerDelivery, outcome: Outcome | None, follow_ups: FollowUps) -> None:
@@ -92,8 +94,8 @@ class History:
                 raise
 
     def _gather_and_write(self) -> float:
-        if self._unwritten and self._unwritten[-1].log is self._skips:
-            self.loop.stopping.wait(_GATHER_SECONDS)
+        self.loop.stopping.wait(self._written_at + _GATHER_SECONDS - time.monotonic())
+        self._written_at = time.monotonic()
         try:
             # The poller reports outages. If Redis is merely full, a failed record must not delay jobs.
             with suppress(StoreError):

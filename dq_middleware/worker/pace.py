@@ -8,7 +8,10 @@ WOKEN = ""
 # For jobs between these lengths, handing over a lock takes much of a job's time, and a job lasts long enough to prepare
 # the handover.
 _BRIEF_SECONDS = (0.003, 0.03)
-_AHEAD_PER_THREAD, _MOST_AHEAD = 3, 24
+# How many jobs to claim beyond the free threads: for each thread, and at most. Jobs that are claimed ahead hold up a
+# more urgent job, so the higher numbers are only for jobs that take next to no time.
+_AHEAD, _FAR_AHEAD = (3, 24), (8, 64)
+_TINY_SECONDS = 0.001
 # While a rate limit lets short jobs start a few at a time, calls are this far apart so that capacity builds up.
 _GATHER_SECONDS = 0.008
 # Old times weigh no more than this, so that a few short jobs are enough to make an actor short again.
@@ -17,7 +20,7 @@ _LONGEST_REMEMBERED = 0.1
 
 class Pace:
     def __init__(self, threads: int) -> None:
-        self._most_ahead = min(_MOST_AHEAD, _AHEAD_PER_THREAD * threads)
+        self._ahead, self._far_ahead = (min(most, each * threads) for each, most in (_AHEAD, _FAR_AHEAD))
         self._means: dict[str, float] = {}
 
     def note(self, actor: str, seconds: float) -> None:
@@ -32,7 +35,8 @@ class Pace:
     @property
     def ahead(self) -> int:
         """How many jobs to claim beyond the free threads."""
-        return self._most_ahead if self.is_short(WOKEN) else 0
+        mean = self._means.get(WOKEN, _LONGEST_REMEMBERED)
+        return self._far_ahead if mean < _TINY_SECONDS else self._ahead if mean < SHORT_SECONDS else 0
 
     def next_call(self, claims: int, seconds_until_due: float) -> float:
         is_trickle = claims > 1 and seconds_until_due > 0 and self.is_short(WOKEN)

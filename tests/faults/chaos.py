@@ -17,6 +17,7 @@ from .checker import PROMISES
 from .proxy import LossyProxy
 from .rig import Rig, durable_redis
 from .storm import Storm
+from .workload import BURST_KINDS
 
 BROKERS = {"redis": "Redis broker", "rabbitmq": "RabbitMQ broker"}
 
@@ -43,6 +44,8 @@ def run_on(broker, folder, options):
     counts = {
         "Jobs sent": len(rig.sent),
         "Jobs that had to wait": len({entry.n for entry in rig.history("parked")}),
+        "Very short jobs, sent in bursts": sum(job.kind in BURST_KINDS for job in rig.sent.values()),
+        "Jobs whose guards were taken in a batch": len({entry.n for entry in rig.history("start", is_early=True)}),
         "Jobs that a pause held": len(checker.held()),
         "`InOrder` jobs, on 100 keys": sum(job.kind == "ordered" for job in rig.sent.values()),
         "Starts for which two tenants competed": checker.shares().total(),

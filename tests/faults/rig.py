@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from dramatiq.common import dq_name
 
+from dq_middleware import SendError, send_many
 from dq_middleware.adapters.failures import BROKER_ERRORS
 
 from ..support.polling import wait_until
@@ -88,6 +89,23 @@ class Rig(Site):
         owns_key = "dq_unique" in self.messages[n].options
         self.sent[n] = Sent(kind, key, script, message.message_id, began, time.monotonic(), owns_key)
         return n
+
+    def send_burst(self, kind, keys):
+        """Sends a job for each key with `send_many`, until the broker has them all."""
+        began, jobs = time.monotonic(), {next(self._numbers): f"{kind}-{key}" for key in keys}
+        left = messages = [self.app.actors[kind].message(n, key) for n, key in jobs.items()]
+
+        def try_to_send():
+            nonlocal left
+            try:
+                return send_many(left, broker=self.app.broker)
+            except SendError as error:
+                left = [*error.unknown, *error.unsent]
+                return not left
+
+        wait_until(try_to_send, 180)
+        for (n, key), message in zip(jobs.items(), messages, strict=True):
+            self.sent[n] = Sent(kind, key, {}, message.message_id, began, time.monotonic(), owns_key=False)
 
     def _try_to_send(self, message, through):
         with suppress(*BROKER_ERRORS):

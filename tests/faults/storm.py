@@ -15,7 +15,7 @@ from .interventions import Operator
 from .outages import REDIS_OUTAGES, rabbit_down
 from .rig import durable_redis
 from .sentinel import THROUGH_SENTINEL, SentinelServer
-from .workload import ALL_KINDS, ATTEMPTS, KINDS, WEIGHTS
+from .workload import ALL_KINDS, ATTEMPTS, BURST_KINDS, KINDS, WEIGHTS
 
 LEASE = 3
 HEARTBEAT_TIMEOUT = 3
@@ -38,7 +38,7 @@ class Storm:
         self.rig, self.proxy = rig, proxy
         self.struck = Counter()
         self._jobs, self._chance = random.Random(f"jobs {seed}"), random.Random(f"faults {seed}")
-        self._sender = ThreadPoolExecutor(4)
+        self._sender = ThreadPoolExecutor(5)
         self._faults = {
             "worker killed": self._kill,
             "worker killed while holding a lock": partial(self._trap, "running"),
@@ -75,10 +75,13 @@ class Storm:
             while self.struck.total() < faults:
                 deck = deck or self._chance.sample(list(self._faults), len(self._faults))
                 name = deck.pop()
-                sending = self._sender.map(self._send, self._plan(min(batch, jobs - len(rig.sent))))
-                time.sleep(self._chance.uniform(0.05, 0.5))
+                count, pause = min(batch, jobs - len(rig.sent)), self._chance.uniform(0.05, 0.5)
+                bursts = self._sender.submit(self._send_bursts, self._plan_bursts(count // 2), pause)
+                sending = self._sender.map(self._send, self._plan(count - count // 2))
+                time.sleep(pause)
                 self.struck[name] += self._faults[name]() is not False
                 list(sending)
+                bursts.result()
                 progress(f"{len(rig.sent):,} jobs, {self.struck.total()} faults, {rig.waiting():,} waiting: {name}")
                 rig.wait_until(lambda: self._revive() and rig.waiting() - rig.waiting("fair") < 4 * batch, 300)
         problems = self._verify()
@@ -115,6 +118,21 @@ class Storm:
                 (kind, chance.randrange(100 if kind == "ordered" else 30 if kind in SKIPPING else 3), script)
             )
         return plan.values()
+
+    def _plan_bursts(self, count):
+        """A kind and its jobs' keys for each of two bursts."""
+        kinds, sizes = self._jobs.sample(list(BURST_KINDS), 2), (count // 2, count - count // 2)
+        return [
+            (kind, [self._jobs.randrange(200 if kind == "quick_locked" else 2) for _ in range(size)])
+            for kind, size in zip(kinds, sizes, strict=True)
+            if size > 0
+        ]
+
+    def _send_bursts(self, bursts, seconds_until_fault):
+        """Workers poll the broker every 100 ms or less, so the fault is likely to find them in a burst."""
+        time.sleep(max(0, seconds_until_fault - 0.06))
+        for kind, keys in bursts:
+            self.rig.send_burst(kind, keys)
 
     def _send(self, jobs):
         for kind, key, script in jobs:

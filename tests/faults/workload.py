@@ -80,7 +80,14 @@ SCHEDULED_KINDS = {
     "ordered": Kind([dq_middleware.InOrder("{key}")], holders=1),
     "fair": Kind([_fair, _rate(20)], rate=20),
 }
-ALL_KINDS = KINDS | REFUSING_KINDS | SCHEDULED_KINDS
+#: Very short jobs that come in bursts. Their guards are outermost, so workers take and release those in batches.
+BURST_KINDS = {
+    "quick_plain": Kind([]),
+    "quick_limited": Kind([_rate(60)], rate=60),
+    "quick_locked": Kind([_lock(), Timeout(120)], holders=1),
+    "quick_slotted": Kind([ConcurrencyLimit(8, "{key}"), _rate(150)], holders=8, rate=150),
+}
+ALL_KINDS = KINDS | REFUSING_KINDS | SCHEDULED_KINDS | BURST_KINDS
 
 
 class Flaky(Exception):
@@ -89,10 +96,12 @@ class Flaky(Exception):
 
 def declare(queue, kinds=tuple(KINDS)):
     options = {"max_retries": ATTEMPTS - 1, "min_backoff": 20, "max_backoff": 100, "queue_name": queue}
-    return {
-        name: dramatiq.actor(work, actor_name=name, middleware=[_observe, *ALL_KINDS[name].layers], **options)
-        for name in kinds
-    }
+    return {name: dramatiq.actor(work, actor_name=name, middleware=_observed(name), **options) for name in kinds}
+
+
+def _observed(name):
+    layers = ALL_KINDS[name].layers
+    return [*layers, _observe] if name in BURST_KINDS else [_observe, *layers]
 
 
 def work(n, key, cost=1, seconds=0, gate=None, fails=0, snooze=0, retry_after=0, trap=None, tenant=None, broken=None):
@@ -102,7 +111,8 @@ def work(n, key, cost=1, seconds=0, gate=None, fails=0, snooze=0, retry_after=0,
     """
     job, outcome = current_job(), "failed"
     job.has_started = True
-    note("start", n=n, entered=job.entered, attempt=job.attempt, fence=job.fence)
+    is_early = job.name in BURST_KINDS and "dq_early_grant" in vars(job._runner.delivery.proxy)
+    note("start", n=n, entered=job.entered, attempt=job.attempt, fence=job.fence, is_early=is_early)
     try:
         _spring(job, "running")
         if gate:

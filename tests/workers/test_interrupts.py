@@ -15,7 +15,7 @@ FAILED = """
 """
 
 
-def test_a_job_has_the_workers_context_variables_and_with_no_isolation_its_thread_locals(redis_site):
+def test_a_job_has_the_workers_context_variables_and_thread_locals(redis_site):
     site = redis_site
     app = site.load(
         """
@@ -37,7 +37,7 @@ def test_a_job_has_the_workers_context_variables_and_with_no_isolation_its_threa
             return [tenant.get(), *arguments, getattr(local, "tenant", None)]
 
         @actor(middleware=[Timeout(60)])
-        def on_companion(name):
+        def on_default(name):
             note("thread", id=threading.get_native_id(), scratch=scratch.get(None))
             scratch.set(name)
             return seen()
@@ -54,14 +54,14 @@ def test_a_job_has_the_workers_context_variables_and_with_no_isolation_its_threa
     )
     site.start(processes=1, threads=1)
     sent = [
-        app.on_companion.send("a"),
-        app.on_companion.send("b"),
+        app.on_default.send("a"),
+        app.on_default.send("b"),
         app.on_loop.send("c"),
         app.on_worker_thread.send("d"),
     ]
 
     results = [message.get_result(block=True, timeout=60_000) for message in sent]
-    assert results == [["a", "a", "a", None], ["b", "b", "b", None], ["c", "c", "c", None], ["d", "d", "d", "d"]]
+    assert results == [["a", "a", "a", "a"], ["b", "b", "b", "b"], ["c", "c", "c", None], ["d", "d", "d", "d"]]
     first, second = site.history("thread")
     assert (second.id, second.scratch) == (first.id, None)
 

@@ -1,0 +1,103 @@
+"""Measures how fast jobs are sent and run, beside plain Dramatiq and BullMQ."""
+
+import time
+
+from .peers import Figures
+from .rig import BULLMQ, FAIR, HAS_BULLMQ, OURS, STOCK, Rig
+
+_JOBS = 20_000
+
+
+def speed_on(rig: Rig, job: str, count: int, *, in_bulk: bool = False) -> tuple[float, float]:
+    """Returns the jobs per second, and Redis's CPU time per job in microseconds, including the send."""
+    rig.boot()
+    cpu = rig.redis_cpu()
+    (rig.send_in_bulk if in_bulk else rig.send)(job, count)
+    rig.go()
+    marks = []
+    for most_left in (count * 0.95, count * 0.05, 0):
+        rig.wait_until(lambda most_left=most_left: rig.unfinished(job) <= most_left)
+        marks.append((rig.unfinished(job), time.monotonic()))
+    cpu = rig.redis_cpu() - cpu
+    if (job != "failing" and rig.redis.keys("*.XQ")) or rig.redis.keys("*:jobs"):
+        raise RuntimeError(f"Jobs of {job!r} have failed or waited")
+    return (marks[0][0] - marks[1][0]) / (marks[1][1] - marks[0][1]), cpu / count * 1e6
+
+
+def _run(contender: str, job: str, count: int = _JOBS, *, in_bulk: bool = False) -> tuple[float, float]:
+    with Rig(contender) as rig:
+        return speed_on(rig, job, count, in_bulk=in_bulk)
+
+
+def throughput(_: str) -> Figures:
+    """Plain Dramatiq runs before and after, to even out a drift in the machine's speed."""
+    before = _run(STOCK, "empty")[0]
+    runs = {
+        "no layers": _run(OURS, "empty"),
+        "rate": _run(OURS, "never_binds"),
+        **({"bullmq": _run(BULLMQ, "never_binds")} if HAS_BULLMQ else {}),
+        "five layers": _run(OURS, "five_layers"),
+        "fair": _run(FAIR, "never_binds", in_bulk=True),
+        **({"bullmq in bulk": _run(BULLMQ, "never_binds", in_bulk=True)} if HAS_BULLMQ else {}),
+    }
+    bare = (before + _run(STOCK, "empty")[0]) / 2
+    figures = {name: speed / bare for name, (speed, _) in runs.items()} | {"bare": bare}
+    figures |= {f"{name} cpu": cpu for name, (_, cpu) in runs.items()}
+    if HAS_BULLMQ:
+        figures["rate cpu over bullmq"] = runs["rate"][1] / runs["bullmq"][1]
+        figures["fair cpu over bullmq"] = runs["fair"][1] / runs["bullmq in bulk"][1]
+    return figures
+
+
+def failures(_: str) -> Figures:
+    return {"time": _run(STOCK, "failing", 16_000)[0] / _run(OURS, "failing", 16_000)[0]}
+
+
+def _recorded_speed(rig: Rig, job: str, count: int, seconds: float) -> float:
+    rig.boot()
+    rig.forget("starts", "ends")
+    rig.send(job, count, seconds)
+    rig.go()
+    ends = rig.wait_for("ends", count)[count // 20 : -count // 20]
+    rig.stop()
+    return (len(ends) - 1) / (ends[-1].at - ends[0].at)
+
+
+def ordinary_jobs(_: str) -> Figures:
+    speeds = []
+    for contender, job in [(STOCK, "plain"), (OURS, "five_layers_at_work")]:
+        with Rig(contender) as rig:
+            speeds.append(_recorded_speed(rig, job, 3000, 0.02))
+    return {"five layers": speeds[1] / speeds[0]}
+
+
+def on_rabbitmq(_: str) -> Figures:
+    speeds = {}
+    for contender, job in [(STOCK, "plain"), (OURS, "plain"), (OURS, "five_layers_at_work")]:
+        with Rig(contender, broker="rabbitmq") as rig:
+            speeds[contender, job] = _recorded_speed(rig, job, 6000, 0)
+    bare, empty, five = speeds.values()
+    return {"no layers": empty / bare, "five layers": five / bare}
+
+
+def _send_times(contender: str, job: str, count: int, broker: str = "redis") -> float:
+    """Returns how many times as fast `send_many` is as a loop of `send`. Both build their messages as they go."""
+    with Rig(contender, broker=broker) as rig:
+        seconds = {rig.send: 0.0, rig.send_in_bulk: 0.0}
+        for turn, send in enumerate([*seconds] * 4):
+            began = time.perf_counter()
+            send(job, count // 4, first=turn * count)
+            seconds[send] += time.perf_counter() - began
+        return seconds[rig.send] / seconds[rig.send_in_bulk]
+
+
+def sending(_: str) -> Figures:
+    return {
+        "rate": _send_times(OURS, "never_binds", _JOBS),
+        "deduplicate": _send_times(OURS, "deduplicated", _JOBS // 2),
+        "fair": _send_times(FAIR, "never_binds", _JOBS // 2),
+    }
+
+
+def sending_to_rabbitmq(_: str) -> Figures:
+    return {"rate": _send_times(OURS, "never_binds", _JOBS // 5, "rabbitmq")}

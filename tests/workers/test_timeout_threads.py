@@ -1,0 +1,130 @@
+"""A job with a `Timeout` runs on the thread of Dramatiq's hooks, and another thread steps in if it gets stuck."""
+
+import urllib.request
+
+import pytest
+
+from dq_middleware import Control
+
+APP = """
+    import threading
+    here = threading.local()
+
+    class Hooks(dramatiq.Middleware):
+        def before_process_message(self, broker, message):
+            here.schema = message.args[0]
+
+        def after_process_message(self, broker, message, *, result=None, exception=None):
+            note("after", schema=message.args[0], result=result, error=type(exception).__name__)
+
+        def after_skip_message(self, broker, message):
+            note("after", schema=message.args[0], result=None, error="skipped")
+
+        def after_worker_thread_boot(self, broker, thread):
+            note("boot")
+
+        def before_worker_thread_shutdown(self, broker, thread):
+            note("shutdown")
+
+    broker.add_middleware(Hooks())
+
+    def passes(job, next):
+        return next(job)
+
+    def catches(job, next):
+        try:
+            return next(job)
+        except JobTimeoutError:
+            return "fallback"
+
+    def retries(job, next):
+        try:
+            return next(job)
+        except JobTimeoutError:
+            return next(job)
+
+    @actor(middleware=[%s], max_retries=0)
+    def job(schema, does=None):
+        note("ran", schema=schema, seen=getattr(here, "schema", None), thread=threading.current_thread().name)
+        if does == "block" and not os.path.exists("pipe"):
+            os.mkfifo("pipe")
+            try:
+                open("pipe").read()
+            finally:
+                note("unwound")
+        while does == "spin":
+            pass
+"""
+SHAPES = [
+    "Timeout({0})",
+    "UniqueJob('{{schema}}'), Timeout({0}), passes",
+    "Timeout(60), Timeout({0})",
+    "UniqueJob('{{schema}}'), passes, Timeout({0})",
+    "Timeout(60), passes, Timeout({0})",
+    "Timeout({0}), passes, Timeout(60)",
+]
+
+
+@pytest.mark.parametrize("layers", SHAPES)
+def test_the_job_has_its_threads_state_and_fails_once_if_it_gets_stuck(redis_site, layers):
+    site = redis_site
+    app = site.load(APP % layers.format(0.5))
+    for arguments in [("first",), ("stuck", "block"), ("spins", "spin"), ("last",)]:
+        app.job.send(*arguments)
+    worker = site.start(processes=1, threads=1)
+    site.wait_for("after", 4)
+    (site.folder / "pipe").write_text("")
+    site.wait_for("unwound")
+    # All threads but one have ended: the stuck one, its stand-in, and the one that was interrupted.
+    site.wait_for("shutdown", 3)
+    site.wait_until_clean()
+    ran = site.history("ran")
+
+    assert [(each.schema, each.seen) for each in ran] == [(name, name) for name in ("first", "stuck", "spins", "last")]
+    assert len({each.thread for each in ran}) == 3
+    assert sorted((each.schema, each.error) for each in site.history("after")) == [
+        ("first", "NoneType"), ("last", "NoneType"), ("spins", "JobTimeoutError"), ("stuck", "JobTimeoutError"),
+    ]  # fmt: skip
+    assert (len(site.history("boot")), len(site.dead_letters())) == (4, 2)
+    assert urllib.request.urlopen(f"http://127.0.0.1:{worker.metrics_port}/healthz").status == 200
+    assert worker.stop() == 0
+    assert "CRITICAL" not in worker.log()
+
+
+@pytest.mark.parametrize(("layer", "result", "runs"), [("catches", "fallback", 1), ("retries", None, 2)])
+def test_an_outer_layer_gets_the_error_while_the_job_is_stuck(site, layer, result, runs):
+    app = site.load(APP % f"UniqueJob(), {layer}, Timeout(0.3)")
+    app.job.send("acme", "block")
+    site.start(processes=1, threads=1)
+    (after,) = site.wait_for("after")
+
+    assert (after.result, after.error, len(site.history("ran"))) == (result, "NoneType", runs)
+    assert site.redis.exists(site.store_key("l:job"))
+    (site.folder / "pipe").write_text("")
+    site.wait_until_clean()
+    assert len(site.history("after")) == 1
+
+
+@pytest.mark.parametrize("layers", ["Timeout(600)", "passes, Timeout(600)"])
+def test_a_cancel_frees_the_place_of_a_stuck_job(redis_site, layers):
+    app = redis_site.load(APP % layers)
+    stuck, _ = app.job.send("stuck", "block"), app.job.send("next")
+    redis_site.start(processes=1, threads=1)
+    redis_site.wait_until((redis_site.folder / "pipe").exists)
+    Control(broker=app.broker).cancel(stuck.message_id)
+
+    after = redis_site.wait_for("after", 2)
+    assert sorted((each.schema, each.error) for each in after) == [("next", "NoneType"), ("stuck", "skipped")]
+    assert not redis_site.dead_letters()
+
+
+@pytest.mark.parametrize("layers", ["Timeout(3)", "passes, Timeout(3)"])
+def test_a_stop_waits_for_the_timeout_and_not_for_the_stuck_call(site, layers):
+    app = site.load(APP % layers)
+    app.job.send("stuck", "block")
+    worker = site.start(processes=1, threads=1)
+    site.wait_until((site.folder / "pipe").exists)
+
+    assert worker.stop(30) == 0
+    assert [each.error for each in site.history("after")] == ["JobTimeoutError"]
+    assert len(site.dead_letters()) == 1
