@@ -346,9 +346,11 @@ def decode_permits(reply: bytes, asked_at: float) -> Permits:
 def decode_woken(reply: list[bytes], asked_at: float) -> Woken:
     fields = from_json(reply[0])
     claims = fields["claims"] = list(fields.get("claims", ()))
+    shared: dict[str, Any] = {}
     for index, claim in enumerate(claims):
-        grant = claim.pop("grant", None)
-        claims[index] = Claim(**claim, grant=grant and Grant(asked_at, **grant), payload=reply[index + 1])
+        if "shared" in claim and "grant" in (shared := claim.pop("shared")):
+            shared["grant"] = Grant(asked_at, **shared["grant"])
+        claims[index] = Claim(**claim, **shared, payload=reply[index + 1])
     if "set_aside" in fields:
         fields["set_aside"] = unquote(fields["set_aside"]).split("\n")[:-1]
     return Woken(**fields)

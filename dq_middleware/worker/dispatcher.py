@@ -121,7 +121,7 @@ class Dispatcher:
 
     def finish(self, claim: Claim, settlements: Sequence[Settlement], leaving: Delivery, seconds: float) -> None:
         """Ends the claim on a job that has had its thread for `seconds`."""
-        self.pace.note(WOKEN, seconds)
+        self.pace.note_woken(seconds)
         self._handover.running.discard(claim.token)
         if settlements or self.claimer.is_closed or self._broker.joins_waiting_jobs:
             return self.end_claims([EndedClaim(claim, seconds=seconds)], settlements, leaving)

@@ -15,7 +15,7 @@ local earlier = ctx:earlier_reply()
 if earlier then return earlier end
 
 local is_room_empty = ctx:call('EXISTS', 'jobs') == 0
-local guards_by_number, is_open, last_granted = {}, {}, {}
+local guards_by_number, is_open = {}, {}
 
 -- Whether no job or caller could go before the route's jobs with these guards, and no operator has stopped them.
 local function is_unopposed(job)
@@ -51,12 +51,11 @@ for index, row in ipairs(args.jobs) do
   if is_open[group] == nil then is_open[group] = is_unopposed(job) end
   is_open[group] = is_open[group] and not is_in_room(job, row[3]) and has_ample_capacity(job)
   local grant = is_open[group] and grants.take(ctx, job, 1)
-  -- Jobs with the same rules and no lease get the same grant.
-  if grant and (grant.holder ~= '' or not last_granted[number]) then
-    reply.grants[#reply.grants + 1], last_granted[number] = grant, #reply.grants + 1
+  if grant and grant ~= reply.grants[#reply.grants] then
+    reply.grants[#reply.grants + 1] = grant
     holders[#holders + 1] = grant.holder ~= '' and grant.holder or nil
   end
-  reply.numbers[index] = grant and last_granted[number] or 0
+  reply.numbers[index] = grant and #reply.grants or 0
 end
 if ctx.has_postponed_starts then require('guards.rate_log').write_postponed(ctx) end
 if holders[1] then require('guards.tentative').add(ctx, holders) end

@@ -14,8 +14,7 @@ local ctx = require('call.context').open(args)
 local earlier = ctx:earlier_reply()
 if earlier then return turns.with_messages(ctx, earlier) end
 
-local function end_claim(claim)
-  local jobs, life = require('room.jobs'), require('room.life')
+local function end_claim(claim, jobs, life)
   local job, damaged = jobs.get(ctx, claim.id)
   if damaged and claim.ending ~= 'return' then return require('checks.salvage').discard_job(ctx, claim.id, damaged) end
   if not job or job.claim ~= claim.token then return end
@@ -28,10 +27,13 @@ local function end_claim(claim)
 end
 
 local function end_claims()
-  local ids = {}
-  for index, claim in ipairs(args.endings) do ids[index] = claim.id end
-  require('room.jobs').prefetch(ctx, ids)
-  for _, claim in ipairs(args.endings) do end_claim(claim) end
+  local jobs, life, ids, are_done = require('room.jobs'), require('room.life'), {}, true
+  for index, claim in ipairs(args.endings) do ids[index], are_done = claim.id, are_done and claim.ending == 'done' end
+  jobs.prefetch(ctx, ids)
+  local function end_all()
+    for _, claim in ipairs(args.endings) do end_claim(claim, jobs, life) end
+  end
+  if are_done and ids[4] then require('room.running_time').charge_in_runs(ctx, end_all) else end_all() end
 end
 
 -- Returns when the next claim may lapse.

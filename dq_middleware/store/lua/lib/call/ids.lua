@@ -8,7 +8,7 @@ end
 
 -- A route is the ids of a broker (4 characters), a queue (8) and an actor (6). A queue is known by the first two.
 function ids.is_route(text)
-  return type(text) == 'string' and #text == 18 and not text:find('[^%w._-]')
+  return type(text) == 'string' and #text == 18 and text:find('^[%w._-]*$') ~= nil
 end
 
 function ids.broker_of(route)

@@ -3,8 +3,23 @@ local rules = require('guards.rules')
 
 local grants = {}
 
--- Takes the guards that have just been checked, from index `from` on. Returns a Grant.
-function grants.take(ctx, job, from)
+local function has_only_starts(grant)
+  for index, taken in ipairs(grant.taken) do
+    if taken ~= 'start' or grant.over_limit[index] then return false end
+  end
+  return true
+end
+
+-- Jobs that share their guards, and take only starts from them, also share their grant.
+local function take_as_last_job(ctx, job)
+  for _, guard in ipairs(job.guards) do
+    if guard.is_over_limit then return nil end
+  end
+  for _, guard in ipairs(job.guards) do rules.kind_of(guard).take(ctx, guard, job) end
+  return ctx.shared_grant
+end
+
+local function take_anew(ctx, job, from)
   local grant, is_taken = {granted_at = string.format('%d', ctx.now), holder = '', taken = {}, over_limit = {}}, {}
   -- Only a lease needs a holder, and with it a fence.
   local function take_holder()
@@ -19,6 +34,15 @@ function grants.take(ctx, job, from)
     grant.taken[index - from + 1], grant.over_limit[index - from + 1] = taken, guard.is_over_limit == true
     grant.is_watched = grant.is_watched or guard.is_watched or nil
   end
+  return grant
+end
+
+-- Takes the guards that have just been checked, from index `from` on. Returns a Grant.
+function grants.take(ctx, job, from)
+  local grant = ctx.shared_guards == job.guards and from == 1 and take_as_last_job(ctx, job)
+  if grant then return grant end
+  grant = take_anew(ctx, job, from)
+  if from == 1 and has_only_starts(grant) then ctx.shared_guards, ctx.shared_grant = job.guards, grant end
   return grant
 end
 

@@ -9,7 +9,7 @@ function rules.decode(rule)
   local traits = require('traits.' .. kind)
   local guard = {
     kind = kind, action = rule[2], key = key, traits = traits, max = 0, cost = 0, max_wait = 0, variant = kind,
-    resource = false, index = 1, is_passed = false,
+    resource = false, index = 1, is_passed = false, behaviour = false,
   }
   local numbers, flags = traits.numbers, traits.flags
   for index = 1, #numbers do guard[numbers[index]] = rule[FIRST_FIELD + index - 1] or 0 end
@@ -36,7 +36,8 @@ end
 
 -- The kind's behaviour. CONTRIBUTING.md lists the functions that a kind has.
 function rules.kind_of(guard)
-  return require('kinds.' .. guard.traits.name)
+  guard.behaviour = guard.behaviour or require('kinds.' .. guard.traits.name)
+  return guard.behaviour
 end
 
 return rules

@@ -132,10 +132,13 @@ function cohorts.add_member(ctx, cohort, member)
   return ctx:call('ZADD', 'queued', '0', member)
 end
 
+-- Returns whether it was the first.
 function cohorts.remove_member(ctx, cohort, member)
-  if member == cohorts.first_member(ctx, cohort) then cohort.page.at = cohort.page.at + 1 else cohort.page = nil end
+  local was_first = member == cohorts.first_member(ctx, cohort)
+  if was_first then cohort.page.at = cohort.page.at + 1 else cohort.page = nil end
   ctx.dequeued = ctx.dequeued or {}
   ctx.dequeued[#ctx.dequeued + 1] = member
+  return was_first
 end
 
 return cohorts

@@ -45,7 +45,14 @@ end
 
 local function add(ctx, entry, amount)
   change(ctx, entry.count, entry.route, amount)
-  if entry.count == 'waiting' then change(ctx, 'age-counts', counts.age_field(entry.route, entry.since), amount) end
+  if entry.count ~= 'waiting' then return end
+  -- The jobs of one call have mostly come together.
+  local second, last = entry.since - entry.since % SECOND, ctx.last_age
+  if not (last and last.second == second and last.route == entry.route) then
+    last = {second = second, route = entry.route, field = counts.age_field(entry.route, entry.since)}
+    ctx.last_age = last
+  end
+  change(ctx, 'age-counts', last.field, amount)
 end
 
 -- `before` and `after` are the job's entries. A job that is new, or has gone, lacks one.

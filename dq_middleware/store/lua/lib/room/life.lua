@@ -110,7 +110,7 @@ function life.finish(ctx, job, outcome_name)
     require('room.dead_orders').record(ctx, job, outcome.may_block_order)
   end
   end_claim(ctx, job)
-  positions.leave(ctx, job)
+  if job.state ~= State.OUT_OF_LINE then positions.leave(ctx, job) end
   if job.expires_at then schedule.set(ctx, schedule.EXPIRY .. job.id, false) end
   jobs.delete(ctx, job)
   if job.order_key then life.leave_order(ctx, job) end

@@ -106,8 +106,7 @@ local function remove_cohort(ctx, cohort)
 end
 
 function lineup.remove_member(ctx, cohort, member)
-  local was_first = member == cohorts.first_member(ctx, cohort)
-  cohorts.remove_member(ctx, cohort, member)
+  local was_first = cohorts.remove_member(ctx, cohort, member)
   local line = count_in_line(ctx, cohort, -1)
   -- The next job may cost less.
   if line and was_first then lines.notify(ctx, line.id) end

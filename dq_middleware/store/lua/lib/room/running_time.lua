@@ -9,19 +9,41 @@ local max, min = math.max, math.min
 -- Handling a job takes some time, whatever the clock says.
 local SHORTEST = 100
 
-local function charge_line(ctx, id, level, job, began)
-  local line = lines.get(ctx, id)
+-- `beginnings` has the time at which each of the tenant's jobs began, for those that have ended.
+local function charge_line(ctx, id, level, tenant, beginnings)
+  local line, amount = lines.get(ctx, id), 0
   if not (line and line.contested_at) then return end
-  local amount = began and max(SHORTEST, ctx.now - max(began, line.contested_at)) or 0
-  require('room.ledgers').charge(ctx, line, require('room.ranks').level_text(level), job.tenant, amount)
+  for _, began in ipairs(beginnings) do amount = amount + max(SHORTEST, ctx.now - max(began, line.contested_at)) end
+  require('room.ledgers').charge(ctx, line, require('room.ranks').level_text(level), tenant, amount)
 end
 
--- The jobs of one call mostly have one route.
-local function pools_of(ctx, route)
-  if not (ctx.last_pools and ctx.last_pools.route == route) then
-    ctx.last_pools = {route = route, of_queue = lines.queue_pool(route), of_route = lines.id_of('route', route)}
+local function charge_pools(ctx, job, beginnings)
+  charge_line(ctx, lines.queue_pool(job.route), job.thread_level, job.tenant, beginnings)
+  charge_line(ctx, lines.id_of('route', job.route), job.thread_level, job.tenant, beginnings)
+end
+
+local function charge_gathered(ctx)
+  local gathered = ctx.gathered_charges
+  if gathered.job then charge_pools(ctx, gathered.job, gathered.beginnings) end
+end
+
+local function gather(ctx, job, began)
+  local gathered = ctx.gathered_charges
+  local last = gathered.job
+  if not (last and last.tenant == job.tenant and last.route == job.route and last.thread_level == job.thread_level) then
+    charge_gathered(ctx)
+    gathered.job, gathered.beginnings = job, {}
   end
-  return ctx.last_pools
+  gathered.beginnings[#gathered.beginnings + 1] = began
+end
+
+-- Calls `step`, and charges a pool once for each run of jobs that are alike. `step` must not read a pool's turns.
+function running_time.charge_in_runs(ctx, step)
+  ctx.gathered_charges = {}
+  local is_done, problem = pcall(step)
+  charge_gathered(ctx)
+  ctx.gathered_charges = nil
+  if not is_done then error(problem, 0) end
 end
 
 -- `began` is there for a job that has ended.
@@ -38,11 +60,9 @@ local function charge(ctx, job, estimate, began)
     tenants.put(ctx, tenant)
   end
   job.estimate = estimate
-  local pools = pools_of(ctx, job.route)
-  charge_line(ctx, pools.of_queue, job.thread_level, job, began)
-  charge_line(ctx, pools.of_route, job.thread_level, job, began)
+  if ctx.gathered_charges then gather(ctx, job, began) else charge_pools(ctx, job, {began}) end
   for _, guard in ipairs(job.guards) do
-    if guard.traits.is_exclusive then charge_line(ctx, guard.resource, job.level, job, began) end
+    if guard.traits.is_exclusive then charge_line(ctx, guard.resource, job.level, job.tenant, {began}) end
   end
 end
 

@@ -13,28 +13,41 @@ local starts = {}
 
 local max, min, SECOND = math.max, math.min, require('call.units').SECOND
 
+-- The fields that a run of claims have in common. A reply has them only on the first of the run.
+local function shared_fields(ctx, job, grant, cohort)
+  local worker, last = ctx.worker, ctx.worker.last_shared
+  if last and worker.last_cohort == cohort and worker.last_line == cohort.line and last.grant == grant
+    and last.rules == job.rules and last.marks == job.marks then
+    return nil
+  end
+  local is_scheduled = job.marks:find(require('constants.Mark').SCHEDULED, 1, true)
+  worker.last_cohort, worker.last_line, worker.last_shared = cohort, cohort.line, {
+    route = job.route, rules = job.rules, marks = job.marks, grant = grant,
+    waited_for = not lines.is_pool(cohort.line) and cohort.line or nil,
+    rank = is_scheduled and require('room.ranks').encode(job) or nil,
+  }
+  return worker.last_shared
+end
+
 -- Without a grant, the worker decides what becomes of the job. Returns the Claim.
 function starts.claim(ctx, job, grant, cohort)
   local worker, now = ctx.worker, ctx.now
   worker.fence = worker.fence or ctx:take_fence()
   local count = #worker.claims + 1
-  local is_scheduled = job.marks:find(require('constants.Mark').SCHEDULED, 1, true)
   job.claim = claims.new_token(worker.fence, count, ctx.args.worker)
   claims.set(ctx, job, now + ctx.args.lease)
   worker.free_threads, worker.messages[count] = worker.free_threads - 1, jobs.message_of(ctx, job)
   worker.bytes = worker.bytes + #worker.messages[count]
-  worker.claims[count] = {
-    id = job.id, route = job.route, token = job.claim, rules = job.rules, marks = job.marks, grant = grant,
-    waited_seconds = max(0, now - job.since) / SECOND, deaths = job.deaths > 0 and job.deaths or nil,
-    snooze_seconds = cohort.is_ending and job.blocked_at and ctx:seconds_until(job.blocked_at) or nil,
-    waited_for = not lines.is_pool(cohort.line) and cohort.line or nil,
-    crashes = job.crashes > 0 and job.crashes or nil,
-    seconds_since_return = job.returned_at and max(0, now - job.returned_at) / SECOND or nil,
-    rank = is_scheduled and require('room.ranks').encode(job) or nil,
+  local claim = {
+    id = job.id, token = job.claim, waited_seconds = max(0, now - job.since) / SECOND,
+    shared = shared_fields(ctx, job, grant, cohort),
   }
-  job.returned_at = nil
+  if job.deaths > 0 then claim.deaths, claim.crashes = job.deaths, job.crashes end
+  if cohort.is_ending and job.blocked_at then claim.snooze_seconds = ctx:seconds_until(job.blocked_at) end
+  if job.returned_at then claim.seconds_since_return, job.returned_at = max(0, now - job.returned_at) / SECOND, nil end
+  worker.claims[count] = claim
   jobs.put(ctx, job)
-  return worker.claims[count]
+  return claim
 end
 
 local function charge_guard(ctx, guard, job, cohort, line)
@@ -50,12 +63,12 @@ local function charge_guard(ctx, guard, job, cohort, line)
   end
 end
 
--- The job's guards have just been checked. Returns the Claim.
-function starts.start_one(ctx, job, cohort, line)
+-- The job's guards have just been checked. `is_same_turn` says that it follows a job of its cohort. Returns the Claim.
+function starts.start_one(ctx, job, cohort, line, is_same_turn)
   local grant = grants.take(ctx, job, 1)
   local claim = starts.claim(ctx, job, grant, cohort)
   running_time.charge_start(ctx, job)
-  if line.is_pool and line.contested_at then
+  if line.is_pool and line.contested_at and not is_same_turn then
     require('room.ledgers').charge(ctx, line, cohort.thread_level, job.tenant, 0, true)
   end
   for index, guard in ipairs(job.guards) do
@@ -85,7 +98,7 @@ end
 -- at a time change no share of a limit that is large enough.
 local function run_length(ctx, job, line)
   local is_shared = ctx.args.ahead > 0 and line.contested_at and job.tenant ~= require('constants.Key').NO_TENANT
-  local length = line.entries == 1 and 64 or is_shared and 8 or 1
+  local length = line.entries == 1 and 64 or is_shared and (ctx.args.ahead >= 64 and 32 or 8) or 1
   for _, guard in ipairs(job.guards) do
     if guard.traits.is_exclusive then return 1 end
     if line.entries > 1 and guard.cost > 0 then length = min(length, math.floor(guard.max / guard.cost / 50)) end
@@ -101,18 +114,23 @@ local function prefetch(ctx, cohort, length)
   jobs.prefetch(ctx, ids)
 end
 
+local function start_more(ctx, cohort, line, most)
+  for _ = 1, most do
+    local job = ctx.worker.bytes < ctx.worker.most_bytes and cohorts.first_member(ctx, cohort)
+      and fronts.advance_to_job(ctx, cohort)
+    if not job or job.is_claimed or not starts.has_thread_for(ctx, job) then return end
+    if positions.awaits_hold(ctx, job) or decisions.decide(ctx, job, 1, line.id, cohort) then return end
+    starts.start_one(ctx, job, cohort, line, true)
+  end
+end
+
 -- Starts the job, and with `may_run_on` more of its cohort.
 function starts.start(ctx, job, cohort, line, may_run_on)
   local length = may_run_on and run_length(ctx, job, line) or 1
   if length > 2 then prefetch(ctx, cohort, length) end
   fronts.record_turn(ctx, line, cohort)
-  for count = 1, max(1, length) do
-    starts.start_one(ctx, job, cohort, line)
-    job = count < length and ctx.worker.bytes < ctx.worker.most_bytes and cohorts.first_member(ctx, cohort)
-      and fronts.advance_to_job(ctx, cohort)
-    if not job or job.is_claimed or not starts.has_thread_for(ctx, job) then return end
-    if positions.awaits_hold(ctx, job) or decisions.decide(ctx, job, 1, line.id, cohort) then return end
-  end
+  starts.start_one(ctx, job, cohort, line)
+  if length > 1 then running_time.charge_in_runs(ctx, function() start_more(ctx, cohort, line, length - 1) end) end
 end
 
 return starts
