@@ -89,7 +89,7 @@ class Dispatcher:
 
     def before_job(self, actor: str) -> None:
         """A long job could hold the GIL, and so keep the timer from reporting the jobs before it."""
-        if self._ended.due_at < math.inf and not self.pace.is_short(actor):
+        if self._ended.due_at < math.inf and not (self.pace.is_short(actor) or self.pace.is_brief(actor)):
             self.report()
 
     def thread_is_free(self, leaving: Delivery) -> None:
