@@ -63,27 +63,60 @@ local function count_until(times, count, time)
   return count
 end
 
--- A start that was granted before a bucket and began in it, or after it, no longer counts as before it.
+-- Returns the buckets with each start moved from its grant to when it began. A start that was granted before a bucket
+-- and began in it, or after it, no longer counts as before it.
+--
+-- Jobs that were granted together begin one after the other. If they shared the next bucket, they would all leave the
+-- window with the last of them, and each window would take longer. So a bucket is split where `width` allows it.
+local function with_starts_moved(buckets, grants, starts, cost, width)
+  local moved, granted, started, lowest = {buckets[1]}, 0, 0, buckets[1].before
+  for index = 2, #buckets do
+    local bucket, boundary = buckets[index], buckets[index - 1].last
+    granted, started = count_until(grants, granted, boundary), count_until(starts, started, boundary)
+    lowest = max(lowest, bucket.before - (granted - started) * cost)
+    while started < granted and starts[started + 1] <= bucket.last - width do
+      local start = starts[started + 1]
+      started = count_until(starts, started, start)
+      if start >= boundary + width then
+        moved[#moved + 1], boundary = {last = start, before = lowest}, start
+        lowest = max(lowest, bucket.before - max(0, granted - started) * cost)
+      end
+    end
+    moved[#moved + 1] = {last = bucket.last, before = lowest}
+  end
+  return moved
+end
+
+-- Puts these buckets in the place of those from index `first` on.
+local function write_from(ctx, log, first, buckets)
+  local texts, tail = {}, buckets[#buckets]
+  log.last, log.before, log.closed, log.buckets = tail.last, tail.before, first + #buckets - 1, {}
+  for index, bucket in ipairs(buckets) do texts[index] = string.format('%d %d', bucket.last, bucket.before) end
+  texts[#texts] = rate_log.encode_tail(log)
+  ctx:call('LSET', log.key, int(first), table.remove(texts, 1))
+  if not texts[1] then return end
+  ctx:call('LTRIM', log.key, '0', int(first))
+  require('call.bulk').call(ctx, 'RPUSH', log.key, texts)
+end
+
 -- `grants` and `starts` are sorted lists of times.
 function rate_corrections.move_starts(ctx, guard, grants, starts)
   local log = rate_log.get(ctx, guard)
   if not log then return end
   local first = min(log.closed, rate_log.last_bucket_where(ctx, log, function(last) return last < grants[1] end) + 1)
-  local granted, started, earlier_last, lowest = 0, 0, rate_log.bucket(ctx, log, first)
-  for index = first + 1, log.closed do
-    granted, started = count_until(grants, granted, earlier_last), count_until(starts, started, earlier_last)
-    if started == #starts then break end
+  local buckets, width = {}, 2 * guard.window / rate_log.BUCKETS
+  for index = first, log.closed do
     local last, before = rate_log.bucket(ctx, log, index)
-    if log.is_damaged then return end
-    earlier_last, lowest = last, max(lowest, before - (granted - started) * guard.cost)
-    if index == log.closed then
-      log.before = lowest < before and lowest or before
-    elseif lowest < before then
-      rate_log.write_bucket(ctx, log, index, last, lowest)
-    end
+    buckets[#buckets + 1] = {last = last, before = before}
   end
-  log.last = max(log.last, min(ctx.now, starts[#starts]))
-  rate_log.write_tail(ctx, log)
+  if log.is_damaged then return end
+  local latest = min(ctx.now, starts[#starts])
+  if latest >= log.last + width then
+    buckets[#buckets + 1] = {last = latest, before = log.total}
+  else
+    buckets[#buckets].last = max(log.last, latest)
+  end
+  write_from(ctx, log, first, with_starts_moved(buckets, grants, starts, guard.cost, width))
   ctx:call('PEXPIRE', log.key, ctx:ttl(rate_log.span_of(ctx, guard.window) + guard.window / rate_log.BUCKETS))
 end
 

@@ -51,12 +51,6 @@ function rate_log.bucket(ctx, log, index)
   return unpack(log.buckets[index])
 end
 
--- For any bucket but the last.
-function rate_log.write_bucket(ctx, log, index, last, before)
-  log.buckets[index] = {last, before}
-  ctx:call('LSET', log.key, format('%d', index), format('%d %d', last, before))
-end
-
 -- The last index whose bucket passes `test`, or -1. The answer is nearly always close to the front.
 function rate_log.last_bucket_where(ctx, log, test)
   local low, high = -1, 0
