@@ -1,5 +1,6 @@
 """The Dramatiq middleware. Its hooks check each actor's layers, start a worker's parts, and pass messages to them."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -176,6 +177,9 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         let_backends_overfill(broker)
         self._django_threads = django_threads(broker)
         self._stop_signals.install()
+        if self._stop_signals.is_in_command:
+            # A full collection would otherwise go through all that the app has imported, and stop every job meanwhile.
+            gc.freeze()
         self._process.start()
 
     def after_worker_boot(self, broker: Broker, worker: Worker) -> None:

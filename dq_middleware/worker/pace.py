@@ -15,7 +15,7 @@ _BRIEF_SECONDS = (0.003, 0.03)
 _AHEAD, _FAR_AHEAD = (3, 24), (8, 64)
 _TINY_SECONDS = 0.0005
 # While a rate limit lets short jobs start a few at a time, calls are this far apart so that capacity builds up.
-_GATHER_SECONDS = 0.004
+_GATHER_SECONDS = 0.002
 # Old times weigh no more than this, so that a few short jobs are enough to make an actor short again.
 _LONGEST_REMEMBERED = 0.1
 
