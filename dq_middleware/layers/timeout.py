@@ -25,12 +25,12 @@ class Timeout(BuiltIn):
         seconds: How long one attempt may run, in seconds or as a `timedelta`.
         isolation: Where the job runs, which decides what can be stopped.
 
-            - `"thread"`, the default, runs the job on a second thread. Python code is stopped at once. A blocked call
-              such as `sleep` or `recv` is left to return while the worker moves on. An async job takes no second
-              thread, since its coroutine is cancelled on the event loop.
+            - `"thread"`, the default, runs the job on the worker's thread. Python code and coroutines are stopped at
+              once. A blocked call such as `sleep` or `recv` is left to return, while a new thread takes its thread's
+              place. Your own layers outside the timeout run on a second thread, so that they get the error on time.
             - `"process"` runs the job in a reusable child process, which is killed with all its descendants. That
               stops everything, even C code that holds the GIL, but no clean-up code runs. It needs Linux or macOS.
-            - `"none"` runs the job on the worker's own thread, for jobs that need its thread-locals. Python code and
+            - `"none"` runs the job and all its layers on the worker's thread, and never replaces it. Python code and
               coroutines are stopped, but a blocked call keeps the thread until it returns.
 
     Raises:
