@@ -199,6 +199,8 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
     def before_worker_thread_shutdown(self, broker: Broker, thread: object) -> None:
         if self._django_threads:
             self._django_threads.at_exit()
+        if self._replacer is not None:
+            self._replacer.before_thread_ends(thread)
 
     def after_worker_shutdown(self, broker: Broker, worker: Worker) -> None:
         if self._process is not None:

@@ -14,6 +14,8 @@ from dramatiq import Broker, MessageProxy, Worker
 from dramatiq.middleware import ShutdownNotifications, TimeLimit
 from dramatiq.worker import WorkerThread
 
+from ..core.logs import logger
+
 _JOIN_SLICE = 0.05
 
 _silent = logging.Logger(__name__, logging.CRITICAL + 1)
@@ -42,51 +44,68 @@ class ThreadReplacer:
     def retire(self) -> None:
         """Makes the calling thread end after its job. An interrupt may have left its own state half changed."""
         self._close_connections()
-        thread = threading.current_thread()
-        self._replace(thread, thread)
+        thread: Any = threading.current_thread()
+        with self._lock:
+            if self._start_replacement(thread):
+                thread.running = False
+                self._note_leaving(thread)
 
     def take_over(
         self, thread: Any, message: MessageProxy, finish: Callable[[], Any], context: Context, done: threading.Event
     ) -> None:
-        """Has another thread go on with a stuck thread's message, as if the actor had been the function `finish`."""
-        broker = self._worker.broker
-        stand_in = _StandIn(self._worker, message, finish, context, done)
+        """Has another thread go on with a stuck thread's message, as if the actor had been the function `finish`.
+
+        If it raises, no thread could be started and nothing has changed.
+        """
+        broker, stand_in = self._worker.broker, _StandIn(self._worker, message, finish, context, done)
+        with self._lock:
+            stand_in.start()
+            self._note_leaving(stand_in)
+            self._start_replacement(thread)
+            thread.running, thread.dq_is_stuck = False, True
         for middleware in broker.middleware:
             if isinstance(middleware, TimeLimit):
                 middleware.manager.remove_timeout(thread.ident)
         # Once its call returns, the stuck thread goes through the rest of Dramatiq's code, which must do nothing.
         ignore = SimpleNamespace(post_process_message=lambda _: None, task_done=lambda: None)
         thread.consumers, thread.work_queue, thread.logger = defaultdict(lambda: ignore), ignore, _silent
-        thread.broker = SimpleNamespace(emit_before=broker.emit_before, emit_after=partial(self._let_go, broker))
-        self._replace(thread, stand_in)
+        thread.broker = SimpleNamespace(emit_before=broker.emit_before, emit_after=partial(_let_go, broker))
 
-    def _let_go(self, broker: Broker, signal: str, message: MessageProxy, **_: object) -> None:
-        """A later thread may get this one's id, and with it the interrupts that were meant for this one."""
-        for middleware in broker.middleware:
-            if isinstance(middleware, TimeLimit | ShutdownNotifications):
-                middleware.after_process_message(broker, message)
-        self._close_connections()
+    def before_thread_ends(self, thread: object) -> None:
+        """Dramatiq leaves a thread's connections open, since its own threads last as long as the worker."""
+        if thread not in self._worker.workers:
+            self._close_connections()
 
-    def _replace(self, old: Any, leaving: threading.Thread) -> None:
-        """`leaving` is the thread that finishes the old thread's message."""
+    def _note_leaving(self, thread: threading.Thread) -> None:
+        self._leaving = [*filter(threading.Thread.is_alive, self._leaving), thread]
+
+    def _start_replacement(self, old: Any) -> bool:
         workers = self._worker.workers
-        with self._lock:
-            if leaving is not old:
-                leaving.start()
-            self._leaving = [*filter(threading.Thread.is_alive, self._leaving), leaving]
-            old.running, old.dq_is_replaced = False, True
-            if old in workers and not self.is_stopping:
-                new = _Replacement(self._worker, self)
-                new.paused, new.paused_event = old.paused, old.paused_event
-                new.start()
-                workers[workers.index(old)] = new
+        if self.is_stopping or old not in workers:
+            return False
+        new = _Replacement(self._worker, self)
+        new.paused, new.paused_event = old.paused, old.paused_event
+        try:
+            new.start()
+        except RuntimeError as error:
+            logger.error("A worker thread that has run past a timeout cannot be replaced: %s", error)
+            return False
+        workers[workers.index(old)] = new
+        return True
 
     def _join(self, thread: threading.Thread, timeout: float | None = None) -> None:
         deadline = time.monotonic() + (threading.TIMEOUT_MAX if timeout is None else timeout)
-        while thread.is_alive() and "dq_is_replaced" not in vars(thread) and time.monotonic() < deadline:
+        while thread.is_alive() and "dq_is_stuck" not in vars(thread) and time.monotonic() < deadline:
             threading.Thread.join(thread, _JOIN_SLICE)
         for other in self._leaving:
             threading.Thread.join(other, max(0, min(threading.TIMEOUT_MAX, deadline - time.monotonic())))
+
+
+def _let_go(broker: Broker, signal: str, message: MessageProxy, **_: object) -> None:
+    """A later thread may get the calling thread's id, and with it the interrupts that were meant for this one."""
+    for middleware in broker.middleware:
+        if isinstance(middleware, TimeLimit | ShutdownNotifications):
+            middleware.after_process_message(broker, message)
 
 
 class _OtherThread(WorkerThread):

@@ -6,6 +6,8 @@ import pytest
 
 from dq_middleware import Control
 
+from ..support.site import Site
+
 APP = """
     import threading
     here = threading.local()
@@ -128,3 +130,30 @@ def test_a_stop_waits_for_the_timeout_and_not_for_the_stuck_call(site, layers):
     assert worker.stop(30) == 0
     assert [each.error for each in site.history("after")] == ["JobTimeoutError"]
     assert len(site.dead_letters()) == 1
+
+
+def test_threads_that_are_replaced_leave_no_connection_open(rabbit_server, redis_server, tmp_path):
+    with Site(tmp_path, rabbit_server.url, redis_server.url) as site:
+        app = site.load(
+            """
+            @actor(middleware=[Timeout(0.1)], max_retries=1, min_backoff=1, max_backoff=1)
+            def job(seconds):
+                while True:
+                    time.sleep(seconds)
+
+            @actor
+            def count():
+                note("open", count=len(broker.connections))
+            """
+        )
+        site.start(processes=1, threads=1)
+        for seconds in (0.001, 0.3) * 3:
+            app.job.send(seconds)
+        site.wait_until(lambda: len(site.dead_letters()) == 6)
+
+        def most_that_are_open():
+            app.count.send()
+            return min(each.count for each in site.wait_for("open"))
+
+        # The consumers' threads have one each.
+        site.wait_until(lambda: most_that_are_open() <= 3)
