@@ -257,7 +257,7 @@ def test_short_jobs_are_acknowledged_before_a_job_that_may_be_long_starts(redis_
         @actor
         def freezes():
             note("freezing")
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)
         """,
         setup="import signal; broker = setup()",
     )
