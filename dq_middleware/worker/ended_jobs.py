@@ -15,6 +15,8 @@ from ..store.requests import EndedClaim
 
 #: Half of the 20 ms of ended jobs that a kill may repeat. The other half is for the calls.
 REPORT_WITHIN = 0.01
+# An acknowledgement costs Redis far less than the end of a claim, so it can leave more room for a busy machine.
+_ACKNOWLEDGE_WITHIN = 0.005
 
 
 @dataclass(slots=True)
@@ -35,7 +37,7 @@ class EndedJobs:
 
     def add_message(self, consumer: BrokerConsumer, message: MessageProxy) -> None:
         with self._lock:
-            self._open().messages.setdefault(consumer, []).append(message)
+            self._open(_ACKNOWLEDGE_WITHIN).messages.setdefault(consumer, []).append(message)
 
     def add_claim(self, ended: EndedClaim) -> None:
         with self._lock:
