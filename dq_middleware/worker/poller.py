@@ -10,10 +10,11 @@ from .claimer import POLL_SECONDS
 from .dispatcher import Dispatcher
 from .loop import Loop
 from .notices import Notices
+from .pace import WOKEN
 from .served_routes import ServedRoutes
 
 # The pause after a call that found no job. Another process was quicker, and will probably be quicker again.
-_LOSER_PAUSE = 0.01
+_LOSER_PAUSE, _SHORT_LOSER_PAUSE = 0.01, 0.002
 # A claimed job that no thread has started within this time is given back, for another process.
 _START_WITHIN = 0.25
 
@@ -54,7 +55,7 @@ class Poller:
             if woken.set_aside or woken.errors:
                 self._notices.check_in_soon()
             if not woken.claims and woken.seconds_until_due > 0:
-                self._resume_at = now + _LOSER_PAUSE
+                self._resume_at = now + (_SHORT_LOSER_PAUSE if dispatcher.pace.is_short(WOKEN) else _LOSER_PAUSE)
         finally:
             self._poll_at = min(self._poll_at, time.monotonic() + POLL_SECONDS)
         return 0
