@@ -50,7 +50,9 @@ class Heartbeats:
         filter_dispatch(broker, self._adjust)
 
     def _adjust(self, command: str, queue: str) -> tuple[int, bool]:
-        self._last_call = now = time.monotonic()
+        now = time.monotonic()
+        if command != "enqueue":
+            self._last_call = now
         interval = min(_MAINTENANCE_SECONDS, self._broker.heartbeat_timeout / 2000)
         is_due = command == "fetch" and now >= max(self._not_before, self._maintained[queue] + interval)
         milliseconds = self._now() // 1000

@@ -23,6 +23,7 @@ from ..store.sends import current_send
 
 #: The positions of these values among the arguments of the broker's script.
 COMMAND, TIME, QUEUE, MAINTAINS = 0, 1, 2, 6
+_ENQUEUE_ARGUMENTS = 10
 
 # As long as `setup()` lets RabbitMQ block a send.
 _BLOCKED_SECONDS = 30.0
@@ -70,7 +71,18 @@ def guard_scripts(broker: RedisBroker) -> None:
         evaluator = _Evaluator(broker.client, broker.namespace)
         call = partial(_call, evaluator, _turns_on_pool(broker.client) if is_cluster else None)
         own = {name: broker.client.register_script(source.encode()) for name, source in _OWN_SCRIPTS.items()}
-        cast(Any, broker).scripts = {name: partial(call, script) for name, script in (scripts | own).items()}
+        guarded: dict[str, Any] = {name: partial(call, script) for name, script in (scripts | own).items()}
+        if "dispatch" in guarded and has_key_names():
+            guarded["dispatch"] = partial(_dispatch, guarded["dispatch"], guarded["dq_enqueue"])
+        cast(Any, broker).scripts = guarded
+
+
+def _dispatch(dispatch: Callable[..., Any], enqueue: Callable[..., Any], *, args: list[Any], keys: list[str]) -> Any:
+    """Sends a new message with the shorter script, which costs Redis less and records no heartbeat."""
+    is_send = args[COMMAND] == "enqueue" and current_send.get() is not None
+    if is_send and len(args) == _ENQUEUE_ARGUMENTS and args[MAINTAINS] == 0:
+        return enqueue(args=["enqueue", 0, args[QUEUE], *args[-2:]], keys=keys)
+    return dispatch(args=args, keys=keys)
 
 
 def acknowledge_all(broker: Any, queue: str, redis_ids: Sequence[str]) -> None:
