@@ -60,4 +60,5 @@ def test_the_reference_lists_every_public_name_and_no_other():
 
     assert listed == {module: set(importlib.import_module(module).__all__) for module in listed}
     own_errors = (each for each in vars(errors).values() if getattr(each, "__module__", "") == errors.__name__)
-    assert {each.__name__ for each in own_errors if issubclass(each, Exception)} <= listed["dq_middleware"]
+    classes = (each for each in own_errors if isinstance(each, type))
+    assert {each.__name__ for each in classes if issubclass(each, Exception)} <= listed["dq_middleware"]

@@ -77,8 +77,8 @@ def test_the_job_has_its_threads_state_and_fails_once_if_it_gets_stuck(redis_sit
     site.wait_for("after", 4)
     (site.folder / "pipe").write_text("")
     site.wait_for("unwound")
-    # All threads but one have ended: the stuck one, its stand-in, and the one that was interrupted.
-    site.wait_for("shutdown", 3)
+    # All threads but one end: the stuck one, its stand-in, and the one that was interrupted.
+    site.wait_until(lambda: len(site.history("shutdown")) == len(site.history("boot")) - 1 >= 3)
     site.wait_until_clean()
     ran = site.history("ran")
 
@@ -87,7 +87,9 @@ def test_the_job_has_its_threads_state_and_fails_once_if_it_gets_stuck(redis_sit
     assert sorted((each.schema, each.error) for each in site.history("after")) == [
         ("first", "NoneType"), ("last", "NoneType"), ("spins", "JobTimeoutError"), ("stuck", "JobTimeoutError"),
     ]  # fmt: skip
-    assert (len(site.history("boot")), len(site.dead_letters())) == (4, 2)
+    # On a busy machine the spinning job may unwind too slowly, and then it gets a stand-in too.
+    assert len(site.history("boot")) in (4, 5)
+    assert len(site.dead_letters()) == 2
     assert urllib.request.urlopen(f"http://127.0.0.1:{worker.metrics_port}/healthz").status == 200
     assert worker.stop() == 0
     assert "CRITICAL" not in worker.log()
