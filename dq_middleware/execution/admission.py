@@ -12,7 +12,7 @@ from ..store.requests import Arrival, SnoozeCause
 from .actor_spec import ActorSpec
 from .announcing import send_rules_of
 from .delivery import Delivery
-from .entering import arrival_of, check_size, enter
+from .entering import arrival_of, check_size, enter, entry_of
 from .permits import is_stale
 
 # This entry is in `crowded_actors` while the process's last new job of any actor had to wait, since actors share keys.
@@ -77,11 +77,11 @@ class Admission:
         """Puts the job in the waiting room without checking its guards. Returns False if it is already there."""
         delivery, is_revision = self._delivery, self._delivery.needs_revision
         limit = self._max_message_bytes if has_limits and not is_revision else None
-        return enter(
-            self._store, self._actor, delivery.job, delivery.encode(), delivery.seconds_until_too_old(),
-            max_message_bytes=limit, marks="".join(sorted(self._marks)), is_revision=is_revision,
-            retried=(self._id, delivery.claim_token) if is_revision else None,
+        entry = entry_of(
+            self._store, self._actor, delivery.job, delivery.encode(), delivery.seconds_until_too_old(), limit,
+            retried=(self._id, delivery.claim_token) if is_revision else None, marks="".join(sorted(self._marks)),
         )  # fmt: skip
+        return enter(self._store, entry, is_revision=is_revision)
 
     def _decide(self, passed: list[str], encoded: list[str], give_back: list[Settlement]) -> Grant | Refusal:
         delivery, crowded = self._delivery, self._crowded_actors

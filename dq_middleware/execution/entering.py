@@ -48,28 +48,6 @@ def check_size(job: Job, encoded: bytes, max_message_bytes: int) -> None:
         )
 
 
-def enter(
-    store: Store,
-    actor: ActorSpec,
-    job: Job,
-    encoded: bytes,
-    seconds_until_too_old: float | None,
-    *,
-    max_message_bytes: int | None,
-    delay: float = 0,
-    retried: tuple[str, str] | None = None,
-    marks: str = "",
-    is_revision: bool = False,
-) -> bool:
-    """Puts a job into the waiting room. Returns False if it was already there.
-
-    If `max_message_bytes` is None, `max_waiting` does not apply either. If the job is the retry of a job in the waiting
-    room, `retried` has that job's id and claim. So it has for a job that is placed anew after a deploy.
-    """
-    entry = entry_of(store, actor, job, encoded, seconds_until_too_old, max_message_bytes, retried, marks)
-    return enter_one(store, entry, delay, has_limit=max_message_bytes is not None, is_revision=is_revision)
-
-
 def entry_of(
     store: Store,
     actor: ActorSpec,
@@ -80,7 +58,11 @@ def entry_of(
     retried: tuple[str, str] | None = None,
     marks: str = "",
 ) -> Entry:
-    """Describes a job for `enter_one` or `Store.enter_all`."""
+    """Describes a job for `enter` or `Store.enter_all`.
+
+    If `max_message_bytes` is None, `max_waiting` does not apply either. If the job is the retry of a job in the waiting
+    room, `retried` has that job's id and claim. So it has for a job that is placed anew after a deploy.
+    """
     message, placement = job.message, None
     if max_message_bytes is not None:
         check_size(job, encoded, max_message_bytes)
@@ -96,14 +78,16 @@ def entry_of(
     arrival = arrival_of(
         store, actor, job, id, claim, placement.rank if placement else "", marks, seconds_until_too_old
     )
-    return Entry(arrival, rules, pack(encoded, id), placement, (q_name(message.queue_name), message.actor_name))
+    names = q_name(message.queue_name), message.actor_name
+    return Entry(arrival, rules, pack(encoded, id), placement, names, has_limit=max_message_bytes is not None)
 
 
-def enter_one(store: Store, entry: Entry, delay: float, *, has_limit: bool = True, is_revision: bool = False) -> bool:
+def enter(store: Store, entry: Entry, delay: float = 0, *, is_revision: bool = False) -> bool:
+    """Puts a job into the waiting room. Returns False if it was already there."""
     with store.tracking_outages():
         verdict = store.enter(
             store.with_own_broker(entry.job), entry.rules, entry.payload, entry.placement, delay=delay,
-            queue_and_actor=entry.queue_and_actor, has_limit=has_limit, is_revision=is_revision,
+            queue_and_actor=entry.queue_and_actor, has_limit=entry.has_limit, is_revision=is_revision,
         )  # fmt: skip
     if verdict == "crowded":
         raise crowding_error(store, entry)

@@ -180,7 +180,7 @@ class Store:
         numbers: dict[tuple[object, ...], int] = {}
         kinds, rows = [], []
         routes = {}
-        for described, rules, payload, placement, names in entries:
+        for described, rules, payload, placement, names, _ in entries:
             job = self.with_own_broker(described)
             routes[job.route] = names
             place = placement and (placement.weight, placement.order_key, placement.blocks_order)

@@ -39,6 +39,8 @@ class Entry(NamedTuple):
     #: None for a retry whose place cannot be worked out, and which keeps the one that it has.
     placement: Placement | None
     queue_and_actor: tuple[str, str]
+    #: Whether `max_waiting` applies. It always does in `Store.enter_all`.
+    has_limit: bool = True
 
     @property
     def has_order(self) -> bool:

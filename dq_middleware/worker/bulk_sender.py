@@ -4,8 +4,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from dramatiq.common import q_name
-
 from ..adapters.broker import BrokerAdapter
 from ..adapters.groups import keep_barrier
 from ..adapters.other_middleware import seconds_until_too_old
@@ -16,11 +14,11 @@ from ..core.job import Job
 from ..core.message_options import DUPLICATE_OF, KEEPS_PLACE, UNCONFIRMED
 from ..execution.actor_spec import ActorSpec
 from ..execution.announcing import SendAnnouncement, announce_all, conclude_all, forget_announcement
-from ..execution.entering import crowding_error, enter_one, entry_of, has_order
+from ..execution.entering import crowding_error, enter, entry_of, has_order
 from ..store.operations import Store
 from ..store.requests import Entry
 from ..store.sends import Send
-from .room_sender import RoomSender
+from .room_sender import RoomSender, addressed_to_room, delay_seconds
 from .sender import Sender
 
 # More would block Redis for longer, and be no quicker.
@@ -93,7 +91,7 @@ class BulkSender:
             return None
         try:
             lifetime = seconds_until_too_old(self._broker.broker, message)
-            return SendAnnouncement.if_needed(actor, message, lambda: lifetime, _seconds(delay), is_new=is_new)
+            return SendAnnouncement.if_needed(actor, message, lambda: lifetime, delay_seconds(delay), is_new=is_new)
         except InvalidJobError:
             return None
 
@@ -123,9 +121,7 @@ class BulkSender:
             broker.emit_before("enqueue", message, delay)
             parcel.body = message.encode()
             return None
-        if (queue := q_name(message.queue_name)) != message.queue_name:
-            parcel.message = message = message.copy(queue_name=queue)
-        message.options.pop("eta", None)
+        parcel.message = message = addressed_to_room(message)
         broker.emit_before("enqueue", message, delay)
         job, parcel.body = Job(message, actor.bind), self._broker.encode_for_storage(message)
         keep_barrier(broker, message, is_waiting=True, sent_ids=())
@@ -165,7 +161,7 @@ class BulkSender:
             parcel.state = "unknown"
         try:
             with self._store.tracking_outages():
-                count = self._store.enter_all([entries[parcel] for parcel in parcels], _seconds(delay))
+                count = self._store.enter_all([entries[parcel] for parcel in parcels], delay_seconds(delay))
         except (MigrationPendingError, ScriptError):
             return self._enter_one_by_one(parcels, entries, delay)
         except StoreError:
@@ -186,7 +182,7 @@ class BulkSender:
         """The error may be about only one of the jobs."""
         for parcel in parcels:
             try:
-                enter_one(self._store, entries[parcel], _seconds(delay))
+                enter(self._store, entries[parcel], delay_seconds(delay))
                 parcel.state = "sent"
             except (StoreError, ScriptError):
                 if entries[parcel].has_order:
@@ -214,10 +210,6 @@ def with_different_ids(parcels: Sequence[Parcel]) -> Iterator[list[Parcel]]:
             group = {}
         group[id] = parcel
     yield list(group.values())
-
-
-def _seconds(delay: int | None) -> float:
-    return max(0, delay or 0) / 1000
 
 
 def _by_size(parcels: list[Parcel]) -> Iterator[list[Parcel]]:

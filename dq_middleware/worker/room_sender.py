@@ -19,7 +19,7 @@ from ..core.events import Events, Joined, Subject
 from ..core.job import Job
 from ..core.message_options import DUPLICATE_OF
 from ..execution.actor_spec import ActorSpec
-from ..execution.entering import enter, has_order
+from ..execution.entering import enter, entry_of, has_order
 from ..store.operations import Store
 
 # How long sends bypass Redis after a failure, so that web requests do not each wait for a timeout.
@@ -37,6 +37,18 @@ class _Send(NamedTuple):
 
 # The send that is passing through the `enqueue` of the broker's subclass.
 _in_subclass: ContextVar[_Send | None] = ContextVar("dq_in_subclass", default=None)
+
+
+def delay_seconds(delay: int | None) -> float:
+    return max(0, delay or 0) / 1000
+
+
+def addressed_to_room(message: Message[Any]) -> Message[Any]:
+    """Takes away what belongs to the broker's delay queue. It may change the message in place."""
+    if (queue := q_name(message.queue_name)) != message.queue_name:
+        message = message.copy(queue_name=queue)
+    message.options.pop("eta", None)
+    return message
 
 
 @dataclass(eq=False, repr=False)
@@ -101,9 +113,7 @@ class RoomSender:
         actor, broker, queue = send.actor, self._broker.broker, q_name(message.queue_name)
         if send.retried is None and (DUPLICATE_OF in message.options or self.bypasses(actor)):
             return enqueue(message, delay=delay)
-        if queue != message.queue_name:
-            message = message.copy(queue_name=queue)
-        message.options.pop("eta", None)
+        message = addressed_to_room(message)
         # The hooks run first, since one of them may add something that a key needs.
         broker.emit_before("enqueue", message, delay)
         try:
@@ -125,15 +135,14 @@ class RoomSender:
     def _enter(self, send: _Send, message: Message[Any], delay: int | None) -> None:
         broker, actor, queue = self._broker.broker, send.actor, message.queue_name
         job, encoded, has_entered = Job(message, actor.bind), self._broker.encode_for_storage(message), False
-        seconds = max(0, delay or 0) / 1000
+        most_bytes = None if send.is_follow_up else self._max_message_bytes
         # Do both before the call to Redis, or the job could end before they are done.
         keep_barrier(broker, message, is_waiting=True, sent_ids=())
         self._broker.count_waiting(queue, 1)
         try:
-            has_entered = enter(
-                self._store, actor, job, encoded, seconds_until_too_old(broker, message), delay=seconds,
-                max_message_bytes=None if send.is_follow_up else self._max_message_bytes, retried=send.retried,
-            )  # fmt: skip
+            lifetime = seconds_until_too_old(broker, message)
+            entry = entry_of(self._store, actor, job, encoded, lifetime, most_bytes, send.retried)
+            has_entered = enter(self._store, entry, delay_seconds(delay))
         finally:
             if not has_entered:
                 self._broker.count_waiting(queue, -1)

@@ -21,7 +21,7 @@ from ..execution.announcing import announcing, forget_announcement, forget_stale
 from ..store.operations import Store
 from ..store.sends import Send
 from .deliveries import FollowUps, ThisThread
-from .room_sender import RoomSender
+from .room_sender import RoomSender, delay_seconds
 
 
 class Outgoing(NamedTuple):
@@ -156,7 +156,7 @@ class Sender:
                 forget_announcement(message)
             return deliver()
 
-        lifetime, seconds = partial(seconds_until_too_old, self._broker.broker, message), max(0, delay or 0) / 1000
+        lifetime, seconds = partial(seconds_until_too_old, self._broker.broker, message), delay_seconds(delay)
         if outgoing.is_follow_up and not is_new:
             keep_through_backoff(self._store, actor, message, seconds, lifetime())
         with ExitStack() as stack:

@@ -7,7 +7,6 @@ local units = require('call.units')
 local tentative = {}
 
 function tentative.add(ctx, holders)
-  if not holders[1] then return end
   local now, members = units.int(ctx.now), {}
   for index, holder in ipairs(holders) do members[2 * index - 1], members[2 * index] = now, holder end
   -- A killed worker leaves its holders here.
