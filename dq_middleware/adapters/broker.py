@@ -43,6 +43,8 @@ class BrokerConsumer:
         self._queue = queue
         self._prefetch = prefetch
         self._copied = adapter.copied[queue]
+        #: Called as soon as `is_open` has become false.
+        self.on_close: Callable[[], None] = lambda: None
 
     @property
     def is_open(self) -> bool:

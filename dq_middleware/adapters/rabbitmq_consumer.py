@@ -115,6 +115,8 @@ class RabbitmqConsumer(BrokerConsumer):
             # Dramatiq leaves the connection open if RabbitMQ has closed the channel.
             with suppress(*BROKER_ERRORS):
                 self._consumer.connection.close()
+            if not self.is_open:
+                self.on_close()
 
     def _stop_receiving(self) -> None:
         if self.is_open:
@@ -205,5 +207,7 @@ class RabbitmqConsumer(BrokerConsumer):
             closed = ConnectionClosed(closing_reason(self._consumer.channel) or error)
             if timeout := _TIMEOUT.search(repr(closed.message)):
                 self._publisher.consumer_timeout = int(timeout[1]) / 1000
+        if not self.is_open:
+            self.on_close()
         self._adapter.note_failure(closed)
         raise closed

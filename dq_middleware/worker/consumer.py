@@ -3,6 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from dramatiq import Consumer, MessageProxy
@@ -31,6 +32,8 @@ class WorkerConsumer(Consumer):
         self._custody = custody
         self._consumer = consumer
         self._complete = complete
+        if custody:
+            consumer.on_close = partial(custody.drop_unstarted, consumer)
 
     def __next__(self) -> Any:
         message: Any = self._fetched.popleft() if self._fetched else self._fetch()
@@ -69,11 +72,7 @@ class WorkerConsumer(Consumer):
         self._consumer.requeue(from_broker)
 
     def close(self) -> None:
-        try:
-            if self._fetched:
-                fetched, self._fetched = list(self._fetched), deque()
-                self._consumer.requeue(fetched)
-            self._consumer.close()
-        finally:
-            if self._custody and not self._consumer.is_open:
-                self._custody.drop_unstarted(self._consumer)
+        if self._fetched:
+            fetched, self._fetched = list(self._fetched), deque()
+            self._consumer.requeue(fetched)
+        self._consumer.close()

@@ -87,9 +87,12 @@ class Custody:
 
     def drop_unstarted(self, consumer: BrokerConsumer) -> None:
         """Takes out of the worker's queue the messages that went back to the broker when this consumer closed."""
-        for kept in list(self._kept.values()):
-            if kept.consumer is consumer and not kept.is_acknowledged and self._worker.take_back(kept.message):
-                self.give_back(kept.message)
+        uncopied = [
+            kept for kept in list(self._kept.values()) if kept.consumer is consumer and not kept.is_acknowledged
+        ]
+        # All leave the queue first, since giving one back may have to wait for Redis.
+        for message in [kept.message for kept in uncopied if self._worker.take_back(kept.message)]:
+            self.give_back(message)
 
     def _copy_what_is_due(self) -> float:
         now = time.monotonic()

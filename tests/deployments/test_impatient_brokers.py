@@ -51,6 +51,20 @@ GATED = """
         await asyncio.to_thread(work, n)
 """
 
+# The worker's thread comes free while the consumer's thread is still closing the connection.
+SLOW_TO_CLOSE = """
+    import sys
+
+    import pika
+
+    def close_slowly(connection, close=pika.BlockingConnection.close):
+        time.sleep(0.5)
+        close(connection)
+
+    if "dramatiq.cli" in sys.modules:
+        pika.BlockingConnection.close = close_slowly
+"""
+
 
 @pytest.fixture(scope="module")
 def impatient_rabbit(tmp_path_factory):
@@ -144,7 +158,7 @@ def test_a_stop_gives_copied_jobs_back_and_they_still_keep_their_order(site):
 
 def test_a_prefetched_job_does_not_run_here_once_rabbitmq_has_taken_it_back(tmp_path, impatient_rabbit, own_redis):
     with Site(tmp_path, impatient_rabbit.url, own_redis.url) as site:
-        app = site.load(GATED)
+        app = site.load(GATED + SLOW_TO_CLOSE)
         site.start(processes=1, threads=1)
         app.plain.send("running")
         site.wait_until(lambda: copies(site) == 1)
