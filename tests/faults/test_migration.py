@@ -130,7 +130,9 @@ def test_counts_keys_and_controls_carry_over_under_their_new_spelling(site, rele
     assert shown["api:Acme Corp"] == (2, 1, "full")
     assert shown["api:7"] == (2, 2, "full")
     assert shown["api:on hold"][2] == "paused"
-    assert [each.actor for each in control.dead_list().letters] == ["fragile"] * 2 or release.commit == COMMITS[0]
+    if release.commit != COMMITS[0]:
+        # A failure trips the breaker before its job becomes a dead letter.
+        site.wait_until(lambda: [each.actor for each in control.dead_list().letters] == ["fragile"] * 2)
 
     control.set_limit("api:Acme Corp", max=5)
     control.set_limit("unique", max=9)

@@ -89,7 +89,7 @@ def test_the_job_has_its_threads_state_and_fails_once_if_it_gets_stuck(redis_sit
     ]  # fmt: skip
     # On a busy machine the spinning job may unwind too slowly, and then it gets a stand-in too.
     assert len(site.history("boot")) in (4, 5)
-    assert len(site.dead_letters()) == 2
+    site.wait_until(lambda: len(site.dead_letters()) == 2)
     assert urllib.request.urlopen(f"http://127.0.0.1:{worker.metrics_port}/healthz").status == 200
     assert worker.stop() == 0
     assert "CRITICAL" not in worker.log()
