@@ -75,7 +75,10 @@ class BrokerConsumer:
         """Acknowledges a message. If the message has failed, it goes to the dead letters."""
         # If the connection has gone, the broker has already taken the message back.
         with suppress(BrokerConnectionError):
-            (self._consumer.nack if message.failed else self._consumer.ack)(message)
+            (self._consumer.nack if message.failed else self._ack)(message)
+
+    def _ack(self, message: MessageProxy) -> None:
+        self._consumer.ack(message)
 
     def as_received(self, message: MessageProxy) -> bytes:
         """Encodes a message that has just arrived. The result is empty if it cannot be encoded."""
@@ -92,7 +95,7 @@ class BrokerConsumer:
         """Acknowledges a message that the waiting room has copied. It counts towards the prefetch until it ends."""
         self._copied.add(id(message))
         try:
-            self._consumer.ack(message)
+            self._ack(message)
         except Exception:
             self._copied.discard(id(message))
             raise

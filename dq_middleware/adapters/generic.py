@@ -26,7 +26,7 @@ _MOST_FAILING_MESSAGES = 10_000
 _PAUSE_SECONDS = 0.02
 
 
-class _GenericConsumer(BrokerConsumer):
+class GenericConsumer(BrokerConsumer):
     _adapter: "GenericAdapter"
     #: The broker's consumer may have fetched more messages than it has handed over, unless its last answer was None.
     _is_drained = False
@@ -41,18 +41,22 @@ class _GenericConsumer(BrokerConsumer):
         if message is None:
             return None
         self._adapter.messages_carried += 1
-        if "eta" not in message.options:
-            # A broker that delays messages by itself skips the move from the delay queue, which would remove this.
-            message.options.pop(KEEPS_PLACE, None)
+        self._prepare(message)
         if not message.options.pop(DEAD, False):
             return message
         message.fail()
         self._consumer.nack(message)
         return None
 
+    def _prepare(self, message: MessageProxy) -> None:
+        """Removes the options that were only meant for the way here."""
+        if "eta" not in message.options:
+            # A broker that delays messages by itself skips the move from the delay queue, which would remove this.
+            message.options.pop(KEEPS_PLACE, None)
+
     def acknowledge(self, message: MessageProxy, has_layers: bool) -> None:
         """A connection error is raised, so that the call is repeated: the broker may not take the message back."""
-        (self._consumer.nack if message.failed else self._consumer.ack)(message)
+        (self._consumer.nack if message.failed else self._ack)(message)
 
 
 class GenericAdapter(BrokerAdapter):
@@ -100,7 +104,7 @@ class GenericAdapter(BrokerAdapter):
         return _GenericAdmin(self)
 
     def consume(self, queue: str, prefetch: int, timeout: int) -> BrokerConsumer:
-        return _GenericConsumer(self, self._open_consumer(queue, prefetch, timeout), queue, prefetch)
+        return GenericConsumer(self, self._open_consumer(queue, prefetch, timeout), queue, prefetch)
 
     def dead_letter(self, queue: str, encoded: bytes) -> None:
         """Only a consumer can reject a message, so the job goes through its queue once more, marked as dead."""

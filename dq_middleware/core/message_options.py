@@ -30,6 +30,8 @@ REDELIVERED = "dq_redelivered"
 REPLAYED = "dq_replayed"
 #: The job has failed for good, and the worker that receives it is to reject it. Only third-party brokers need this.
 DEAD = "dq_dead"
+#: Tells apart the sends of one message on dramatiq-postgres, which share a row. A worker removes it on receipt.
+SEND_ID = "dq_send_id"
 #: The options with which `send_many` may have sent the message, and whether that was to the waiting room. It is
 #: never sent itself.
 UNCONFIRMED = "dq_unconfirmed"

@@ -59,6 +59,43 @@ def test_a_woken_job_that_fails_is_rejected_once_and_can_be_replayed(site, postg
     site.wait_for("ran", 2)
 
 
+@pytest.mark.parametrize("second_attempt", ["fails", "is killed"])
+def test_a_late_acknowledgement_leaves_the_row_of_the_next_attempt_alone(site, second_attempt):
+    app = site.load("""
+        class Slow(dramatiq.Middleware):
+            def before_ack(self, broker, message):
+                if message.options["retries"] == 1 and "eta" not in message.options:
+                    wait_for_gate("acknowledge")
+
+            def after_ack(self, broker, message):
+                note("acknowledged", queue=message.queue_name)
+
+        broker.add_middleware(Slow())
+        # The row of a long job would make way for a copy in the waiting room.
+        dq_middleware.worker.custody._COPY_AFTER = 3600
+
+        @actor(max_retries=1, min_backoff=1, max_backoff=10)
+        def fails():
+            note("start", attempt=current_job().attempt)
+            if current_job().attempt == 2:
+                wait_for_gate("fail")
+            raise OSError("no route")
+    """)
+    first = site.start(processes=1, threads=2)
+    app.fails.send()
+    site.wait_for("start", attempt=2)
+    site.open_gate("acknowledge")
+    site.wait_for("acknowledged", queue=site.queue)
+    if second_attempt == "is killed":
+        first.kill()
+        site.start(processes=1)
+    site.open_gate("fail")
+
+    (letter,) = map(json.loads, site.wait_until(site.dead_letters, 30))
+    assert "dq_send_id" not in letter["options"]
+    assert len(site.history("start", attempt=2)) == (2 if second_attempt == "is killed" else 1)
+
+
 def test_a_job_that_comes_back_before_its_dead_workers_lock_has_lapsed_is_not_skipped(site):
     app = site.load(
         """
