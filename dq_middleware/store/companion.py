@@ -39,7 +39,7 @@ class Companion:
         self._store = store
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
-        self._told = b""
+        self._told = self._unsent = b""
         self._is_stopped = self._has_warned = False
 
     def start(self) -> None:
@@ -69,12 +69,14 @@ class Companion:
 
     def _tell(self, orders: bytes) -> None:
         if self._process is None or self._process.poll() is not None:
-            self._process, self._told = _spawn(orders), orders
+            self._process, self._told, self._unsent = _spawn(orders), orders, b""
+        if not self._unsent:
+            # The orders change when the credentials or a Cluster's nodes do.
+            self._unsent, self._told = b"\n" if orders == self._told else orders, orders
         # A companion that has died is replaced at the next renewal.
         with suppress(OSError):
-            # The orders change when the credentials or a Cluster's nodes do.
-            os.write(cast(Any, self._process.stdin).fileno(), b"\n" if orders == self._told else orders)
-            self._told = orders
+            # What the pipe has no room for goes with the next renewal.
+            self._unsent = self._unsent[os.write(cast(Any, self._process.stdin).fileno(), self._unsent) :]
 
     def _orders(self) -> bytes:
         store, lua = self._store, script("worker/vouch")
@@ -95,11 +97,14 @@ def _spawn(orders: bytes) -> "subprocess.Popen[bytes]":
     command = [sys.executable, "-I", "-S", _PROGRAM, str(os.getpid())]
     with no_forks:
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0)
-    # The first orders may be more than the pipe holds.
+    pipe = cast(Any, process.stdin).fileno()
+    # The first orders may be more than the pipe holds, and gevent's pipes do not wait by themselves.
+    os.set_blocking(pipe, True)
     with suppress(OSError):
-        os.write(cast(Any, process.stdin).fileno(), orders)
+        while orders:
+            orders = orders[os.write(pipe, orders) :]
     # The renewals must not wait for a companion that has stopped reading.
-    os.set_blocking(cast(Any, process.stdin).fileno(), False)
+    os.set_blocking(pipe, False)
     return process
 
 
