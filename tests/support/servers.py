@@ -1,5 +1,6 @@
 """Real servers on free loopback ports, each with its own folder, stopped by process id."""
 
+import itertools
 import os
 import random
 import shutil
@@ -18,10 +19,21 @@ import redis
 from .polling import wait_until
 
 
+def _own_ports():
+    """A server binds its port some time after the choice, so parallel tests must not choose from the same ports."""
+    number = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = list(range(10000 + number, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))))
+    random.SystemRandom().shuffle(ports)
+    return itertools.cycle(ports)
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
     """One below the range for outgoing connections, which could otherwise take it before the server does."""
     while True:
-        port = random.SystemRandom().randrange(10000, 32000)
+        port = next(_PORTS)
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port

@@ -30,7 +30,8 @@ APP = """
     ordered = declare("ordered", InOrder("{key}"))
     unique = declare("unique", Deduplicate("{key}"))
     fair_unique = declare("fair_unique", FairShare("one"), Deduplicate("fair:{key}"))
-    debounced = declare("debounced", Debounce(0.3, "{key}"))
+    # A shorter quiet time could pass between two sends on a busy machine, and so split a burst.
+    debounced = declare("debounced", Debounce(5, "{key}"))
 """
 ACTORS = ["plain", "limited", "fair", "ordered", "unique", "fair_unique", "debounced"]
 
