@@ -3,6 +3,7 @@
 import re
 import sys
 import uuid
+from functools import cached_property
 from typing import Any, cast
 
 from dramatiq import Broker, Message, MessageProxy
@@ -32,6 +33,10 @@ def _table() -> str:
 
 
 class _PostgresConsumer(GenericConsumer):
+    @cached_property
+    def _query(self) -> str:
+        return _ACKNOWLEDGE.format(table=_table())
+
     def _prepare(self, message: MessageProxy) -> None:
         super()._prepare(message)
         vars(message)[SEND_ID] = message.options.pop(SEND_ID, None)
@@ -47,7 +52,7 @@ class _PostgresConsumer(GenericConsumer):
 
         def delete_row() -> None:
             with module.transaction(consumer.pool) as cursor:
-                cursor.execute(_ACKNOWLEDGE.format(table=_table()), row)
+                cursor.execute(self._query, row)
 
         module.raise_connection_error(delete_row)()
         consumer.in_processing.discard(message.message_id)

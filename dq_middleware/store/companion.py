@@ -72,7 +72,8 @@ class Companion:
             self._process, self._told, self._unsent = _spawn(orders), orders, b""
         if not self._unsent:
             # The orders change when the credentials or a Cluster's nodes do.
-            self._unsent, self._told = b"\n" if orders == self._told else orders, orders
+            self._unsent = b"\n" if orders == self._told else orders
+            self._told = orders
         # A companion that has died is replaced at the next renewal.
         with suppress(OSError):
             # What the pipe has no room for goes with the next renewal.
