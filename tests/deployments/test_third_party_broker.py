@@ -72,7 +72,8 @@ def test_a_late_acknowledgement_leaves_the_row_of_the_next_attempt_alone(site, s
 
         broker.add_middleware(Slow())
         # The row of a long job would make way for a copy in the waiting room.
-        dq_middleware.worker.custody._COPY_AFTER = 3600
+        if "IS_WORKER" in os.environ:
+            dq_middleware.worker.custody._COPY_AFTER = 3600
 
         @actor(max_retries=1, min_backoff=1, max_backoff=10)
         def fails():
@@ -81,7 +82,7 @@ def test_a_late_acknowledgement_leaves_the_row_of_the_next_attempt_alone(site, s
                 wait_for_gate("fail")
             raise OSError("no route")
     """)
-    first = site.start(processes=1, threads=2)
+    first = site.start(processes=1, threads=2, env={"IS_WORKER": "1"})
     app.fails.send()
     site.wait_for("start", attempt=2)
     site.open_gate("acknowledge")

@@ -66,6 +66,15 @@ def numbers(messages):
     return [message.args[0] for message in messages]
 
 
+def test_a_send_records_no_heartbeat(redis_site):
+    app = redis_site.load(APP)
+    app.plain.send(0)
+    send_many([app.plain.message(1)])
+
+    assert on_broker(redis_site) == [0, 1]
+    assert not redis_site.redis.exists(f"{redis_site.namespace}:__heartbeats__")
+
+
 @pytest.mark.on_a_third_party_broker
 @pytest.mark.parametrize("delay", [None, timedelta(seconds=0.3)])
 def test_every_layer_applies_as_if_each_message_were_sent_in_turn(site, delay):
