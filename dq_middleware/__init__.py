@@ -12,6 +12,7 @@ from .core.errors import (
     ConfigurationError,
     InvalidJobError,
     JobCrashedError,
+    JobSetError,
     JobTimeoutError,
     LockHeldError,
     MigrationPendingError,
@@ -28,11 +29,14 @@ from .core.errors import (
     WaitingLimitError,
 )
 from .core.job import Job, Layer, Middleware, Next, current_job
+from .core.job_set import JobSet
+from .core.progress import JobSetProgress
 from .layers.concurrency_limit import ConcurrencyLimit
 from .layers.debounce import Debounce
 from .layers.deduplicate import Deduplicate
 from .layers.fair_share import FairShare
 from .layers.in_order import InOrder
+from .layers.latest import Latest
 from .layers.priority import Priority
 from .layers.rate_limited import RateLimited
 from .layers.skip import Skip
@@ -59,7 +63,11 @@ __all__ = [
     "Job",
     "JobCrashedError",
     "JobMiddleware",
+    "JobSet",
+    "JobSetError",
+    "JobSetProgress",
     "JobTimeoutError",
+    "Latest",
     "Layer",
     "LockHeldError",
     "Metrics",

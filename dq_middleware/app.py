@@ -11,15 +11,15 @@ from dramatiq import Broker, Message
 
 from .adapters.brokers import adapter_for
 from .adapters.failures import is_temporary
-from .adapters.parcels import Parcel
 from .adapters.rabbitmq_setup import confirm_sends
 from .adapters.replacing import ThreadReplacer
 from .adapters.subclasses import take_over_base_enqueue
 from .core.errors import ConfigurationError
 from .core.events import Events
 from .core.logs import log_events
-from .core.message_options import UNCONFIRMED
+from .core.message_options import JOINS, UNCONFIRMED
 from .core.outage import Outage
+from .core.parcels import Parcel
 from .core.settings import DEFAULT_NAMESPACE, Settings, checked_namespace
 from .execution.actor_spec import ActorSpec
 from .quotas.background import Background
@@ -33,6 +33,7 @@ from .worker import queues
 from .worker.bulk_sender import BulkSender, with_different_ids
 from .worker.deliveries import ThisThread
 from .worker.handover import WorkerThreads
+from .worker.job_sets import JobSets
 from .worker.process import WorkerProcess
 from .worker.room_sender import RoomSender
 from .worker.sender import Sender
@@ -76,6 +77,7 @@ class App:
         self._room_sender = RoomSender(transport, has_subclass, adapter, store, self.actors, events, most_bytes)
         self._sender = Sender(transport, self._room_sender, adapter, store, self.actors, self.this_thread, events)
         self._bulk_sender = BulkSender(self._sender, self._room_sender, adapter, store, self.actors, events, most_bytes)
+        self.job_sets = JobSets(store, self.settings, self.send_all)
 
     def send_all(self, parcels: Sequence[Parcel], delay: int | None) -> None:
         """Sends the parcels in order and sets their states. It raises at the first failure."""
@@ -84,8 +86,9 @@ class App:
                 self._bulk_sender.send(some, delay)
             return
         for parcel in parcels:
+            message = parcel.original.copy(options={JOINS: parcel.membership}) if parcel.membership else parcel.original
             try:
-                parcel.message, parcel.state = self.broker.enqueue(parcel.original, delay=delay), "sent"
+                parcel.message, parcel.state = self.broker.enqueue(message, delay=delay), "sent"
             except Exception as error:
                 parcel.state = "unknown" if is_temporary(error) and not has_had_no_effect(error) else "unsent"
                 raise
@@ -96,7 +99,7 @@ class App:
 
     def _enqueue(self, message: Message[Any], *, delay: int | None = None) -> Message[Any]:
         if UNCONFIRMED in message.options:
-            if self._may_send_in_bulk():
+            if self._may_send_in_bulk() and JOINS not in message.options:
                 self._bulk_sender.send([parcel := Parcel(message, message)], delay)
                 return parcel.message
             del message.options[UNCONFIRMED]
@@ -114,7 +117,7 @@ class App:
 
     def new_process(self, worker: WorkerThreads, replacer: ThreadReplacer | None = None) -> WorkerProcess:
         return WorkerProcess(
-            worker=worker, broker=self.adapter, store=self.store, actors=self.actors, resend=self._sender.put_back,
+            worker=worker, broker=self.adapter, store=self.store, actors=self.actors, sender=self._sender,
             this_thread=self.this_thread, events=self.events, settings=self.settings, quotas=self.quotas,
             replacer=replacer,
         )  # fmt: skip

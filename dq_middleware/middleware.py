@@ -21,8 +21,9 @@ from .adapters.replacing import ThreadReplacer
 from .adapters.stop_signals import StopSignals
 from .adapters.worker import WorkerAdapter, note_skip, own_function, plain_message
 from .app import App
-from .core.acquiring import HasQuotas, Quotas
+from .core.acquiring import Quotas
 from .core.errors import ConfigurationError
+from .core.host import Host
 from .core.job import Layers
 from .core.message_options import DUE
 from .core.outcome import Skipped
@@ -40,10 +41,11 @@ from .store.admin.data_loss import check_keeps_data
 from .store.link import Client
 from .store.operations import NO_REDIS
 from .store.urls import checked_client, redis_client
+from .worker.job_sets import JobSets
 from .worker.process import WorkerProcess
 
 
-class JobMiddleware(dramatiq.Middleware, HasQuotas):
+class JobMiddleware(dramatiq.Middleware, Host):
     """The Dramatiq middleware that runs the layers that actors list in `middleware=`.
 
     Add it to your broker before you declare any actor that has `middleware=`. `setup()` does that for you.
@@ -68,7 +70,8 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
         max_crashes: A job that has killed its worker this many times goes to the dead letters. None means no limit.
         history: The history keeps this many skipped jobs, and also this many failed or cancelled jobs. With 0 it keeps
             none, but dead letters are still indexed.
-        history_ttl: The history keeps a job for this long. Give seconds or a `timedelta`. The default is 7 days.
+        history_ttl: The history keeps a job, and a finished job set, for this long. Give seconds or a `timedelta`. The
+            default is 7 days.
         allow_data_loss: Lets a worker start on a Redis that would lose waiting jobs or locks, for development. The
             default is `DQ_ALLOW_DATA_LOSS` if that is set, and otherwise False.
     """
@@ -124,6 +127,9 @@ class JobMiddleware(dramatiq.Middleware, HasQuotas):
 
     def _quotas(self, broker: Broker) -> Quotas:
         return self._attach(broker).quotas()
+
+    def _job_sets(self, broker: Broker) -> JobSets:
+        return self._attach(broker).job_sets
 
     def after_declare_queue(self, broker: Broker, queue_name: str) -> None:
         # A process that sends by name declares no actor, but RabbitMQ's broker declares a queue before it sends to it.

@@ -1,6 +1,9 @@
 """Formats numbers, times and records as text, for both `dqm` and the console."""
 
-from .control import ActiveControl, EndedJob, Limit
+from collections.abc import Iterator
+
+from .control import ActiveControl, EndedJob, JobProgress, Limit
+from .core.progress import JobSetProgress
 
 #: Workers normally take a due job within milliseconds. If it has been due for this long, something is wrong.
 OVERDUE_SECONDS = 3
@@ -58,8 +61,40 @@ def control_phrase(control: ActiveControl) -> str:
 def cause_phrase(job: EndedJob) -> str:
     if job.state == "failed":
         return job.error or ""
+    if job.layer == "JobSet":
+        return "with its job set"
     if job.state == "cancelled":
         return (f"by {job.by}" if job.by else "") + (f": {job.reason}" if job.reason else "")
     if job.duplicate_of:
         return f"as a duplicate of job {job.duplicate_of}"
-    return (f"by {job.layer}" if job.layer else "") + (f" on key {job.key}" if job.key else "")
+    cause = (f"by {job.layer}" if job.layer else "") + (f" on key {job.key}" if job.key else "")
+    return cause + (f", for the newer job {job.replaced_by}" if job.replaced_by else "")
+
+
+def progress_sentence(progress: JobProgress) -> str:
+    return f"It has done {number(progress.done)}" + (
+        "." if progress.total is None else f" of {number(progress.total)}."
+    )
+
+
+def set_state(progress: JobSetProgress) -> str:
+    if progress.is_cancelled:
+        return "cancelled" if progress.is_finished else "cancelling"
+    if not progress.is_finished:
+        return "open" if progress.is_open else "running"
+    return "retrying" if progress.pending else "abandoned" if progress.is_abandoned else "finished"
+
+
+def set_sentences(progress: JobSetProgress) -> Iterator[str]:
+    taken = "" if progress.seconds_taken is None else f", and finished after {rough(progress.seconds_taken)}"
+    yield f"It was opened {rough(progress.age)} ago{taken}."
+    if progress.is_open:
+        yield "Its sender may still add jobs."
+    if progress.is_abandoned:
+        yield "Its sender died or raised an error inside the with block, so some jobs may never have been added."
+    if progress.is_cancelled and progress.pending:
+        yield "It is cancelled. Its pending jobs end as soon as a worker that has their actors comes to them."
+    elif progress.is_finished and progress.pending:
+        yield "Its pending jobs come from dead letters that were retried."
+    elif progress.seconds_left:
+        yield f"At its recent pace, the pending jobs take about {rough(progress.seconds_left)}."

@@ -12,11 +12,11 @@ from dramatiq.common import current_millis, dq_name
 from dramatiq.errors import BrokerConnectionError, DecodeError
 
 from ..core.outage import Outage
+from ..core.parcels import Parcel
 from ..store.companion import ScriptCall
 from ..store.link import Client
 from .admin import BrokerAdmin
 from .failures import describe_failure
-from .parcels import Parcel
 from .worker import plain_message
 
 # The id of the message for which `before_enqueue` has fired already.

@@ -10,9 +10,9 @@ from dramatiq.brokers.rabbitmq import DEAD_MESSAGE_TTL
 from dramatiq.common import dq_name, q_name, xq_name
 from dramatiq.errors import ConnectionClosed
 
+from ..core.parcels import Parcel
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
 from .failures import BROKER_ERRORS, is_temporary
-from .parcels import Parcel
 from .rabbitmq_admin import RabbitmqAdmin
 from .rabbitmq_consumer import RabbitmqConsumer
 from .rabbitmq_publishing import Publication

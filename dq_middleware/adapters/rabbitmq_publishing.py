@@ -9,7 +9,7 @@ from typing import Any
 
 import pika
 
-from .parcels import Parcel
+from ..core.parcels import Parcel
 from .rabbitmq_subscription import closing_reason
 
 _WAIT_SLICE = 0.1

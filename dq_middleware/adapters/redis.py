@@ -17,11 +17,11 @@ from dramatiq.errors import DecodeError
 from ..core.errors import ConfigurationError
 from ..core.message_options import REDELIVERED
 from ..core.outage import Outage
+from ..core.parcels import Parcel
 from ..store.companion import ScriptCall
 from ..store.link import Client, Link, describe, has_had_no_effect
 from .broker import BrokerAdapter, BrokerConsumer, QueueDepth
 from .failures import BROKER_ERRORS
-from .parcels import Parcel
 from .redis_admin import REDIS_ID, RedisAdmin
 from .redis_consumer import RedisConsumer
 from .redis_heartbeats import Heartbeats

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ..core.errors import ConfigurationError, NotFoundError, ScriptError, StoreError
-from . import controls, dead, history, repairs, status, waiting
+from . import controls, dead, history, repairs, sets, status, waiting
 from .cancel import cancel
 from .check import check
 from .demo.show import demo
@@ -34,12 +34,13 @@ for command in _COMMANDS:
     app.command()(command)
 
 
-def _add_group(name: str, help: str, listing: Callable[..., None], *others: Callable[..., None]) -> None:
+def _add_group(name: str, help: str, listing: Callable[..., None], *others: Callable[..., None]) -> typer.Typer:
     group = typer.Typer(no_args_is_help=True, help=help)
     group.command("list")(listing)
     for other in others:
         group.command()(other)
     app.add_typer(group, name=name)
+    return group
 
 
 _add_group(
@@ -51,6 +52,8 @@ _add_group(
     waiting.requeue,
 )
 _add_group("dead", "List, retry or delete dead letters.", dead.list_letters, dead.retry, dead.delete)
+_sets = _add_group("sets", "List, show or cancel job sets.", sets.list_sets, sets.show, sets.cancel)
+_sets.callback(invoke_without_command=True, no_args_is_help=False)(sets.list_by_default)
 
 
 def _show_version(is_asked: bool) -> None:

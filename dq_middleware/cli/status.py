@@ -30,7 +30,7 @@ def status(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show limits, waiting jobs, locks, pauses and overrides."""
+    """Show limits, waiting jobs, job sets, locks, pauses and overrides."""
     control = control_of(context)
     found = control.status(key, everything=everything)
     if as_json:
@@ -71,6 +71,7 @@ def report(control: Control, found: Status, *, rows: int | None = None, height: 
     sections: list[tuple[Callable[..., RenderableType], Sequence[Any]]] = [
         (tables.controls_table, found.controls),
         (tables.backlogs_table, found.actors),
+        (tables.sets_table, found.job_sets),
         (tables.limits_table, found.limits),
         (tables.tenants_table, tables.waiting_tenants(found.limits)),
         (tables.holders_table, tables.running_holders(found.limits)),
@@ -89,6 +90,8 @@ def report(control: Control, found: Status, *, rows: int | None = None, height: 
         parts.append(Text("The limits are a sample: see `dqm status KEY` or `dqm status --all`.", "yellow"))
     if not found.has_all_controls:
         parts.append(Text("The controls are a sample: see `dqm status KEY` or `dqm status --all`.", "yellow"))
+    if found.active_sets > len(found.job_sets):
+        parts.append(Text(f"{found.active_sets:,} job sets are active: see `dqm sets`.", "dim"))
     if found.unserved:
         stranded = counted(found.unserved, "waiting job")
         parts.append(Text(f"No worker serves {stranded}: start one, or see `dqm waiting move`.", "red"))

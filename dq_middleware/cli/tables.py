@@ -6,11 +6,17 @@ from rich.table import Table
 from rich.text import Text
 
 from ..control import ActiveControl, Backlog, Holder, Limit, Tenant
-from ..phrases import OVERDUE_SECONDS, control_phrase, counted, exact, number, rough
+from ..core.progress import JobSetProgress
+from ..phrases import OVERDUE_SECONDS, control_phrase, counted, exact, number, rough, set_state
 from .terminal import plain, table
 
-_BAR_WIDTH = 8
+_BAR_WIDTH, _SET_BAR_WIDTH = 8, 12
+_SET_COLOURS = {"finished": "dim", "abandoned": "red", "cancelled": "magenta", "cancelling": "magenta"}
 _COLOURS = {"open": "green", "full": "yellow", "pending": "cyan", "paused": "magenta", "probing": "yellow"}
+
+
+def _bar(filled: int, width: int, colour: str) -> Text:
+    return Text.assemble(("━" * filled, colour), ("─" * (width - filled), "dim"))
 
 
 def limit_name(kind: str, window: float | None) -> str:
@@ -30,7 +36,7 @@ def limits_table(limits: Sequence[Limit], *, is_cropped: bool = False) -> Table:
         bar, use = Text(), ""
         if limit.used is not None and limit.max is not None:
             filled = min(_BAR_WIDTH, round(_BAR_WIDTH * limit.used / limit.max)) if limit.max else _BAR_WIDTH
-            bar = Text.assemble(("━" * filled, colour), ("─" * (_BAR_WIDTH - filled), "dim"))
+            bar = _bar(filled, _BAR_WIDTH, colour)
             use = f"{number(limit.used)}/{number(limit.max)}{'*' if limit.max != limit.configured_max else ''}"
         callers = counted(limit.waiting_callers, "caller") if limit.waiting_callers else ""
         waiting = " + ".join(filter(None, [f"{limit.waiting:,}" if limit.waiting else "", callers]))
@@ -92,6 +98,19 @@ def backlogs_table(backlogs: Sequence[Backlog], *, is_cropped: bool = False) -> 
         for each in backlogs
     )
     return table("ACTOR|QUEUE|>WAITING|>RUNNABLE|>OLDEST|", rows, is_cropped=is_cropped)
+
+
+def sets_table(sets: Sequence[JobSetProgress], *, is_cropped: bool = False) -> Table:
+    def row(progress: JobSetProgress) -> tuple[str | Text, ...]:
+        ended, state = progress.total - progress.pending, set_state(progress)
+        colour = _SET_COLOURS.get(state, "green")
+        filled = _SET_BAR_WIDTH * ended // progress.total if progress.total else _SET_BAR_WIDTH * progress.is_finished
+        counts = (f"{count:,}" if count else "" for count in (progress.failed, progress.skipped, progress.cancelled))
+        left = rough(progress.seconds_left) if progress.seconds_left else ""
+        bar, done = _bar(filled, _SET_BAR_WIDTH, colour), f"{ended:,}/{progress.total:,}"
+        return plain(progress.name, "bold"), bar, done, Text(state, colour), *counts, left
+
+    return table("JOB SET||>ENDED|STATE|>FAILED|>SKIPPED|>CANCELLED|>LEFT", map(row, sets), is_cropped=is_cropped)
 
 
 def controls_table(controls: Sequence[ActiveControl], *, is_cropped: bool = False) -> Table:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import typer
 
 from ..control import Explanation, WaitingJob
-from ..phrases import OVERDUE_SECONDS, cause_phrase, counted, rough, working_limit_sentence
+from ..phrases import OVERDUE_SECONDS, cause_phrase, counted, progress_sentence, rough, working_limit_sentence
 from . import tables
 from .options import Json, MessageId, control_of, where
 from .terminal import CommandError, out, print_json, say
@@ -56,7 +56,7 @@ def _sentences(found: Explanation, job: WaitingJob) -> Iterator[str]:
     if found.cancel_requested:
         yield "It is cancelled, but has not ended yet."
     if job.state == "running":
-        yield "It is running."
+        yield "It is running." + (f" {progress_sentence(found.progress)}" if found.progress else "")
     elif job.state == "cancelled":
         yield "It is cancelled, and the next worker to serve it will skip it."
         yield from _ending(found)
@@ -70,7 +70,7 @@ def _sentences(found: Explanation, job: WaitingJob) -> Iterator[str]:
     elif job.state == "delayed":
         yield "It was sent with a delay, or is a retry, and is not due yet."
     elif job.state == "waiting":
-        guard = "rate limit" if job.kind == "rate" else job.kind
+        guard = {"rate": "rate limit", "latest": "Latest lock"}.get(job.kind or "", job.kind)
         yield f"It has waited {waited}, and is number {found.place:,} in line for the {guard} on key {job.key}."
     elif job.state == "snoozing":
         yield f"It has been snoozing for {waited}."
@@ -80,6 +80,8 @@ def _sentences(found: Explanation, job: WaitingJob) -> Iterator[str]:
         yield "It waits only for a worker." + (f" It is number {found.place:,} for a thread." if found.place else "")
     if job.state in ("waiting", "due") and job.kind != "order":
         yield from _turn(found, job)
+    if job.job_set is not None:
+        yield f"It is a member of job set {job.job_set}."
 
     for limit in found.limits:
         holders = limit.holders if limit.state == "full" or job.state == "running" else []

@@ -1,7 +1,9 @@
 """`Control`, the Python API for everything that `dqm` does, and the classes of the records that it returns."""
 
+from ..core.progress import JobProgress
 from ..records.changes import Action, Problem, Tally, Verification
 from ..records.fleet import ActivityStep, ActorInfo, KeyTemplate, QueueStatus, RunningJobs, WorkerStatus
+from ..records.job_sets import JobSetDetails, JobSetList
 from ..records.jobs import (
     CancelledJob,
     DeadLetterGroup,
@@ -15,6 +17,7 @@ from ..records.jobs import (
 from ..records.limits import ActiveControl, Backlog, Holder, Limit, Resumed, Status, Tenant
 from .dead_letters import DeadLetterCommands
 from .fleet import FleetCommands
+from .job_sets import JobSetCommands
 from .jobs import JobCommands
 from .keys import KeyCommands
 from .limits import LimitCommands
@@ -23,7 +26,14 @@ from .waiting import WaitingCommands
 
 
 class Control(
-    KeyCommands, LimitCommands, JobCommands, WaitingCommands, DeadLetterCommands, FleetCommands, VerifyCommands
+    KeyCommands,
+    LimitCommands,
+    JobCommands,
+    JobSetCommands,
+    WaitingCommands,
+    DeadLetterCommands,
+    FleetCommands,
+    VerifyCommands,
 ):
     """Inspects and changes the limits, waiting jobs and dead letters of a running system.
 
@@ -59,6 +69,9 @@ __all__ = [
     "Explanation",
     "Holder",
     "JobDetails",
+    "JobProgress",
+    "JobSetDetails",
+    "JobSetList",
     "KeyTemplate",
     "Limit",
     "Problem",

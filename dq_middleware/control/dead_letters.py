@@ -66,8 +66,8 @@ class DeadLetterCommands(Commands):
         """Sends dead letters to their queues again. With no filter, it retries all of them.
 
         Each job keeps its id, gets fresh retries, and goes through its guards like a new job. It waits for a lock or
-        slot that would skip or fail a new job, and it replaces no newer `Debounce` job. The jobs of an `InOrder` key
-        return in the order in which they were sent.
+        slot that would skip or fail a new job, and it replaces no newer `Debounce` or `Latest` job. The jobs of an
+        `InOrder` key return in the order in which they were sent.
 
         Args:
             reason: A note for the action log.

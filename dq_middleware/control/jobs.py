@@ -29,8 +29,8 @@ class JobCommands(Commands):
         """Explains why a job is waiting and when it should start, or how it ended.
 
         Successes are not recorded, and the broker's queues are not searched. So the state is `unknown` for a job that
-        has succeeded or is still on the broker. It is also `unknown` for a running job that holds no lock or slot and
-        did not come from the waiting room.
+        has succeeded or is still on the broker. It is also `unknown` for a running job that holds no lock or slot,
+        did not come from the waiting room, and has reported no progress.
 
         Args:
             message_id: The job's message id, or a unique prefix of it. A prefix is slower, since all ids are searched.
@@ -46,7 +46,7 @@ class JobCommands(Commands):
         if found.state == "unknown" and not found.cancel_requested and not is_uuid(given):
             whole = completed(directory, given, _outcome_logs(directory), is_live=True)
             found = self._explain(directory, whole) if whole else found
-        return found
+        return waiting.with_reported_progress(directory, found)
 
     def message_ids(self, start: str, *, limit: int = 30) -> list[str]:
         """Lists the message ids that begin with a prefix. It searches the ids of all jobs that `why` can explain.

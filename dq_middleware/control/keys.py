@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..core.keys import readable_key
-from ..core.kinds import DEBOUNCE, LOCK, SLOTS
+from ..core.kinds import DEBOUNCE, LATEST, LOCK, SLOTS
 from ..records.limits import Holder, Limit, Status
 from ..store.admin.controls import clear
 from ..store.admin.directory import HOLD
@@ -95,7 +95,7 @@ class KeyCommands(Commands):
             The limits as they were before the reset. The list is empty if there was nothing to reset.
         """
         stored, directory = checked_key(key), self._look()
-        counters = (each for each in directory.resources_of(stored) if each[0] not in (LOCK, SLOTS, DEBOUNCE))
+        counters = (each for each in directory.resources_of(stored) if each[0] not in (LOCK, SLOTS, DEBOUNCE, LATEST))
         found = directory.describe(counters, []).items()
         limits = {each: limit for each, limit in found if limit.used or limit.working_max or each[0] == HOLD}
         if not limits:

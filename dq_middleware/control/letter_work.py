@@ -10,7 +10,17 @@ from dramatiq.common import q_name
 from ..adapters.admin import BrokerAdmin, StoredLetter
 from ..adapters.broker import BrokerAdapter
 from ..adapters.other_middleware import message_clock
-from ..core.message_options import DUPLICATE_OF, FIRST_TICKET, PILED_UP, REPLAYED, SENT, TICKET
+from ..core.message_options import (
+    DUPLICATE_OF,
+    FIRST_TICKET,
+    JOB_SET,
+    LATEST_TICKET,
+    PILED_UP,
+    REPLAYED,
+    SENT,
+    TICKET,
+    job_set_id,
+)
 from ..execution.delivery import sent_at
 from ..records.changes import Tally
 from ..store import logs
@@ -98,8 +108,8 @@ class LetterWork:
         encoded, sent, verdict = self._broker.encode_for_storage(message), sent_at(message), ""
         self._broker.count_waiting(message.queue_name, 1)
         try:
-            dead_sent = sent_at(letter.message)
-            verdict = orders.replay(self._connection, letter.id, letter.stored.body, dead_sent, encoded, sent)
+            dead_sent, set_id = sent_at(letter.message), job_set_id(message.options)
+            verdict = orders.replay(self._connection, letter.id, letter.stored.body, dead_sent, encoded, sent, set_id)
         finally:
             if verdict != "replayed":
                 self._broker.count_waiting(message.queue_name, -1)
@@ -112,6 +122,9 @@ class LetterWork:
             del fresh.options[name]
         # Replayed jobs come all at once, as those that a pause has held up do.
         fresh.options.update({SENT: next(self._stamps), REPLAYED: self._directory.fence, PILED_UP: True})
+        fresh.options.update(
+            {name: message.options[name] for name in (JOB_SET, LATEST_TICKET) if name in message.options}
+        )
         if ticket := message.options.get(FIRST_TICKET) or message.options.get(TICKET):
             fresh.options[FIRST_TICKET] = ticket
         return fresh

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from types import TracebackType
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
-from dramatiq import Broker, Message, get_broker
+from dramatiq import Broker, Message
 
 from .built_in import BoundGuard, Duration, Guard
 from .costs import RateStart, reported_cost
 from .errors import ConfigurationError, InvalidJobError, RetryAfter
 from .events import Subject
+from .host import host_of
 from .job import Job, current_job
+from .progress import JobProgress
 from .rules import Action, Rule
 from .values import seconds_of
 
@@ -132,27 +134,17 @@ class JobRunner(Protocol):
     @property
     def quotas(self) -> JobQuotas: ...
 
+    @property
+    def broker(self) -> Broker: ...
+
     def report_cost(self, cost: float, key: str | None) -> None: ...
+    def note_progress(self, progress: JobProgress) -> None: ...
 
 
-class HasQuotas:
-    """The base class by which a guard finds `JobMiddleware` among a broker's middleware."""
-
-    #: Set by the test kit, whose broker need not be the global one.
-    _broker_under_test: ClassVar[Broker | None] = None
-
-    def _quotas(self, broker: Broker) -> Quotas:
-        raise NotImplementedError
-
-
-def quotas_of(broker: Broker) -> Quotas:
-    for middleware in broker.middleware:
-        if isinstance(middleware, HasQuotas):
-            return middleware._quotas(broker)
-    raise ConfigurationError(
-        "acquire() needs JobMiddleware on Dramatiq's global broker: call dq_middleware.setup() first, "
-        "or add the middleware to your broker and pass that to dramatiq.set_broker()."
-    )
+def quotas_of(broker: Broker | None) -> Quotas:
+    host, broker = host_of(broker, "acquire()")
+    quotas: Quotas = host._quotas(broker)
+    return quotas
 
 
 class Acquirable(Guard):
@@ -213,7 +205,7 @@ class Acquirable(Guard):
             return _NoPermit()
         rule = found[0]._replace(action=Action.WAIT, max_wait=0, is_looked_up=False)
         runner: JobRunner | None = job._runner if job else None
-        source = runner.quotas if runner else quotas_of(HasQuotas._broker_under_test or get_broker())
+        source = runner.quotas if runner else quotas_of(None)
         return source.acquisition(guard, rule, seconds)
 
     def _with_cost(self, cost: float) -> Self:

@@ -38,7 +38,11 @@ class ScriptError(RuntimeError):
 
 
 class NotFoundError(LookupError):
-    """`Control` was given an unknown actor or queue, or an id prefix that matches no job or several jobs."""
+    """An actor, a queue or a job set is unknown, or an id prefix matches no job or several jobs."""
+
+
+class JobSetError(RuntimeError):
+    """A job set cannot be opened because its name is in use, or takes no members because it has finished."""
 
 
 class ChildProcessDiedError(RuntimeError):
@@ -76,7 +80,7 @@ class WaitingLimitError(RefusalError, RuntimeError):
 
 
 class SendError(Exception):
-    """`send_many` has failed on its way. The error that stopped it is the `__cause__`."""
+    """`send_many`, or a job set's `send`, has failed on its way. The error that stopped it is the `__cause__`."""
 
     sent: list[Message[Any]]
     """The messages that were sent, as `send_many` would have returned them."""

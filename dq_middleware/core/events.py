@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from .outcome import State
+from .progress import JobSetProgress
 
 
 class Subject(NamedTuple):
@@ -55,7 +56,7 @@ class WaitEnded(NamedTuple):
 
 
 class Joined(NamedTuple):
-    """A job with `FairShare`, `Priority` or `InOrder` was sent straight to the waiting room."""
+    """A job set's member, or a job with `FairShare`, `Priority` or `InOrder`, was sent straight to the waiting room."""
 
     job: Subject
 
@@ -70,10 +71,16 @@ class ThrottleTripped(NamedTuple):
 
 
 class JobCancelled(NamedTuple):
-    """A worker has dropped or interrupted a job, as an operator asked."""
+    """A worker has dropped or interrupted a job, because it or its job set was cancelled."""
 
     job: Subject
     was_running: bool
+
+
+class JobSetFinished(NamedTuple):
+    """A job set has finished. One worker reports it, unless that worker dies just then. Only `on_finish` is sure."""
+
+    progress: JobSetProgress
 
 
 class TimedOut(NamedTuple):

@@ -6,6 +6,10 @@ from typing import Any, Protocol, TypeAlias
 
 from dramatiq import Message
 
+from .job_set import JobSet
+from .message_options import job_set_id
+from .progress import JobProgress, checked_progress
+
 Binder: TypeAlias = Callable[[Message[Any]], tuple[dict[str, Any], Any]]
 
 
@@ -26,6 +30,7 @@ class Job:
     _run_layer: "Callable[[Any, Next], Any] | None" = None
     # The object that runs the job. `acquiring.JobRunner` describes it.
     _runner: Any = None
+    _progress: JobProgress | None = None
 
     def __init__(self, message: Message[Any], binder: Binder) -> None:
         self.message = message
@@ -50,6 +55,25 @@ class Job:
     def instance(self) -> Any:
         """The `Dispatchable` that was sent, or None for a plain actor."""
         return self._bind()[1]
+
+    @property
+    def job_set(self) -> JobSet | None:
+        """The job set of which this job is a member, or None. Jobs that are sent through it are members too."""
+        id = job_set_id(self.message.options)
+        return JobSet._of_member(id, self._runner and self._runner.broker) if id else None
+
+    def report_progress(self, done: float, total: float | None = None) -> None:
+        """Says how far this job has come. `Control.why` shows it within about two seconds, for as long as the job runs.
+
+        It makes no call to Redis, so a job may call it as often as it likes.
+
+        Args:
+            done: How much of the work is done, in any unit.
+            total: How much work there is, if that is known.
+        """
+        self._progress = checked_progress(done, total)
+        if self._runner is not None:
+            self._runner.note_progress(self._progress)
 
     def report_cost(self, cost: float, key: str | None = None) -> None:
         """Replaces the estimate that a rate limit has counted with the real cost.

@@ -54,6 +54,12 @@ THROTTLE = _register("t", Kind("throttle", ("max", "decay", "max_wait")))
 DEBOUNCE = _register(
     "d", Kind("debounce", ("quiet_time", "ticket", "longest_burst"), acts_at_send=True, is_often_per_job=True)
 )
+LATEST = _register(
+    "n",
+    Kind(
+        "latest", ("max", "ticket"), ("cancels_running",), is_exclusive=True, acts_at_send=True, is_often_per_job=True
+    ),
+)
 DEDUPLICATE = _register(
     "u", Kind("deduplicate", ("expires_at", "ttl", "copy"), ("frees_at_start", "had_key"), acts_at_send=True)
 )

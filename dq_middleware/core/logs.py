@@ -19,6 +19,7 @@ def log_events(source: events.Events) -> None:
     source.listen(events.Refused, _refused)
     source.listen(events.ThrottleTripped, _tripped)
     source.listen(events.JobCancelled, _cancelled)
+    source.listen(events.JobSetFinished, _set_finished)
     source.listen(events.JobStuck, _stuck)
     source.listen(events.LockLost, _lock_lost)
     source.listen(events.MessageSetAside, _set_aside)
@@ -51,6 +52,15 @@ def _tripped(event: events.ThrottleTripped) -> None:
 
 def _cancelled(event: events.JobCancelled) -> None:
     _log(logging.WARNING, event.job, "was cancelled %s.", "as it ran" if event.was_running else "before it started")
+
+
+def _set_finished(event: events.JobSetFinished) -> None:
+    done = event.progress
+    logger.log(
+        logging.WARNING if done.is_abandoned else logging.INFO,
+        "Job set %r has finished%s: %d completed, %d skipped, %d failed and %d cancelled.",
+        done.name, ", but was abandoned" * done.is_abandoned, done.completed, done.skipped, done.failed, done.cancelled,
+    )  # fmt: skip
 
 
 def _stuck(event: events.JobStuck) -> None:

@@ -1,5 +1,9 @@
 """The options that this package writes into messages. Queued messages outlive a release, so these never change."""
 
+import re
+from collections.abc import Mapping
+from typing import Any
+
 #: When the message was sent, in microseconds. It sets the job's place in line.
 SENT = "dq_sent"
 #: The message is passing through the delay queue, and keeps its `SENT` time.
@@ -16,6 +20,12 @@ DUPLICATE_OF = "duplicate_of"
 TICKET = "dq_ticket"
 #: The ticket that a replayed dead letter had at first. It is older than the jobs that were sent since.
 FIRST_TICKET = "dq_first_ticket"
+#: The message's place among the jobs of its `Latest` key.
+LATEST_TICKET = "dq_latest"
+#: The id of the job set of which the message is a member.
+JOB_SET = "dq_set"
+#: The `Membership` of a message on its way from a job set's `send` to the `Sender`. It is never sent itself.
+JOINS = "dq_joins"
 #: How many times in a row the job has raised `RetryAfter`, and when the last of those starts was granted.
 REFUSALS = "dq_refusals"
 #: An outage or `max_stuck` has delayed the message on its way, or it is a replayed dead letter.
@@ -39,3 +49,16 @@ UNCONFIRMED = "dq_unconfirmed"
 TRACE = "dq_trace"
 #: The traced message was sent with a delay, so its move out of the delay queue is no new send.
 TRACE_IS_DELAYED = "dq_trace_delayed"
+
+_SET_ID = re.compile(r"[\w-]{12}", re.ASCII)
+
+
+# A message's options may have been written by anyone.
+def job_set_id(options: Mapping[str, Any]) -> str:
+    id = options.get(JOB_SET)
+    return id if type(id) is str and _SET_ID.fullmatch(id) else ""
+
+
+def latest_ticket(options: Mapping[str, Any]) -> int:
+    ticket = options.get(LATEST_TICKET)
+    return ticket if type(ticket) is int and 0 < ticket < 9 * 10**15 else 0

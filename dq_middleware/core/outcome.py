@@ -29,6 +29,10 @@ class Failed:
 class Skipped:
     is_cancelled: bool = False
     is_replaced: bool = False
+    #: The message id of the newer job, if that is known.
+    replaced_by: str = ""
+    #: Whether the job is cancelled because its job set is.
+    is_for_job_set: bool = False
     state: ClassVar[State] = "skipped"
 
 

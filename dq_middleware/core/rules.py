@@ -47,10 +47,11 @@ class Rule(NamedTuple):
     release_after: int = 0
     #: How long a throttle counts a failure.
     decay: int = 0
-    #: `Debounce`'s `seconds` and `max_wait`, and the job's ticket.
+    #: `Debounce`'s `seconds` and `max_wait`, and the job's ticket there or in `Latest`.
     quiet_time: int = 0
     longest_burst: int = 0
     ticket: int = 0
+    cancels_running: bool = False
     #: `Deduplicate`'s `ttl`, and when the job's key runs out. That is 0 if the job does not own the key.
     ttl: int = 0
     expires_at: int = 0

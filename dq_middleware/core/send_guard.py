@@ -12,6 +12,7 @@ class Accepted(NamedTuple):
     """Redis's answer to the announcement of a message that is no duplicate."""
 
     ticket: int
+    latest_ticket: int
     copy: int
     #: When the message is due, and when it counts as lost if it has not arrived, in microseconds on Redis's clock.
     due_at: int

@@ -133,6 +133,17 @@ class ActorSpec:
         return first if isinstance(first, list) and all(guard.layer._may_be_taken_early for guard in first) else []
 
     @cached_property
+    def guards_known_at_send(self) -> list[BoundGuard]:
+        """The guards with which a job set's member enters the waiting room, if it has no scheduling layer.
+
+        A worker must work out guards that call the user's functions, or that come after a layer which may skip the job.
+        """
+        first = self.fixed.steps[0] if self.fixed.steps else None
+        is_first = not self.is_dynamic and first == self.fixed.guards
+        is_plain = all(guard.layer._may_be_taken_early or guard.kind.acts_at_send for guard in self.fixed.guards)
+        return self.fixed.guards if is_first and is_plain else self.sender_guards
+
+    @cached_property
     def rank(self) -> str:
         """The rank of a job that no scheduling layer has placed."""
         return placement_at(self.actor.priority).rank
@@ -163,6 +174,11 @@ class ActorSpec:
             if not isinstance(error, InvalidJobError | Snooze):
                 error.add_note(f"Raised while building the middleware list of {self.name!r}.")
             raise
+
+
+def job_of(message: Message[Any], actor: ActorSpec | None) -> Job:
+    """`actor` is None if this process has no such actor."""
+    return Job(message, actor.bind if actor else lambda _: ({}, None))
 
 
 #: The specs by actor name, so that a child process can find the actor of its job.

@@ -3,6 +3,8 @@
 from functools import partial
 
 from ..core.built_in import BoundGuard
+from ..core.message_options import job_set_id
+from ..core.parcels import Membership
 from ..core.rules import Rule, Settlement
 from ..store.format import Mark
 from ..store.operations import Store
@@ -76,10 +78,12 @@ class Admission:
     def enter_waiting_room(self, *, has_limits: bool) -> bool:
         """Puts the job in the waiting room without checking its guards. Returns False if it is already there."""
         delivery, is_revision = self._delivery, self._delivery.needs_revision
-        limit = self._max_message_bytes if has_limits and not is_revision else None
+        set_id = job_set_id(delivery.job.message.options)
+        limit = self._max_message_bytes if has_limits and not (is_revision or set_id) else None
         entry = entry_of(
             self._store, self._actor, delivery.job, delivery.encode(), delivery.seconds_until_too_old(), limit,
             retried=(self._id, delivery.claim_token) if is_revision else None, marks="".join(sorted(self._marks)),
+            membership=Membership(set_id, "again") if set_id else None,
         )  # fmt: skip
         return enter(self._store, entry, is_revision=is_revision)
 

@@ -110,7 +110,7 @@ class SendAnnouncement:
                 layer._note_duplicate(self._actor.name, owner)
             return
         due_at = answer.now + microseconds(self._delay)
-        accepted = Accepted(answer.ticket, answer.copy, due_at, due_at + Pending.LOST_AFTER)
+        accepted = Accepted(answer.ticket, answer.latest_ticket, answer.copy, due_at, due_at + Pending.LOST_AFTER)
         self._rules = [(layer, layer._mark(rule, options, accepted)) for layer, rule in self._rules]
         self.is_open = True
 

@@ -164,7 +164,7 @@ class Attempt(JobSessions):
                 if is_inside_async_layer():
                     raise ConfigurationError(f"Actor {self.actor.name!r}: a layer cannot be async {NOT_IN_A_CHILD}.")
                 running = self.guards.running_job()
-                return timeouts.call_in_child(timeouts.child_seconds, self._arguments, running, self.report_cost)
+                return timeouts.call_in_child(timeouts.child_seconds, self._arguments, running, self.take_note)
             args, kwargs = self._arguments or (self.job.message.args, self.job.message.kwargs)
             # Another middleware's wrapper may have a coroutine function inside it.
             may_be_async = self.actor.target.is_async or self._call.function is not self.actor.innermost

@@ -1,54 +1,67 @@
-"""Tracks the cancels that operators have requested, and the running jobs that a cancel could interrupt."""
+"""Tracks which jobs are to stop, and interrupts those that are running.
 
-from collections.abc import Iterable
+An operator cancels single jobs, a job set cancels its members, and `Latest` replaces a running job.
+"""
+
 from typing import Any
 
 from dramatiq import Message
 
-from ..core.message_options import REPLAYED
-from ..store.ids import job_id
+from ..core.job import Job
+from ..core.message_options import REPLAYED, job_set_id, latest_ticket
+from ..core.outcome import Skipped
+from ..store.ids import job_id, message_id_of
 from ..store.logs import CANCELS
+from ..store.replies import Notice
 from ..timeouts.interrupts import Cancelled, JobScope
 
 
 class Cancellations:
-    """Matches cancel requests with running jobs.
-
-    A job is listed before it looks for its cancel, and a cancel is listed before it looks for its job, so no cancel is
-    missed.
-    """
+    """A job is listed before it looks for a request, and a request before it looks for its job, so none is missed."""
 
     def __init__(self) -> None:
-        self.running: dict[JobScope, Message[Any]] = {}
-        # The time of each cancel request, by job id, oldest first.
+        self.running: dict[JobScope, Job] = {}
+        # The time of each of the operators' requests, by job id, oldest first.
         self._requests: dict[str, int] = {}
+        self._sets: frozenset[str] = frozenset()
+        # The successor of each replaced job, by that job's ticket and id.
+        self._replaced: dict[str, str] = {}
 
-    def is_requested(self, message: Message[Any]) -> bool:
-        """Tells whether the job is to be cancelled.
+    def ending_for(self, message: Message[Any]) -> Skipped | None:
+        """Returns how the job is to end, if it is to stop."""
+        if self._requests and self._is_requested(message):
+            return Skipped(is_cancelled=True)
+        if self._sets and job_set_id(message.options) in self._sets:
+            return Skipped(is_cancelled=True, is_for_job_set=True)
+        if self._replaced:
+            successor = self._replaced.get(f"{latest_ticket(message.options)} {job_id(message.message_id)}")
+            return Skipped(is_replaced=True, replaced_by=message_id_of(successor)) if successor else None
+        return None
 
-        A request does not apply to a dead letter that was replayed after the request.
-        """
-        if not self._requests:
-            return False
-        replayed_at = message.options.get(REPLAYED)
-        return self._requests.get(job_id(message.message_id), 0) > (replayed_at if type(replayed_at) is int else 0)
-
-    def add(self, requests: Iterable[tuple[str, int]], now: int) -> list[str]:
-        """Adds cancel requests, and returns the ids of the running jobs that they have interrupted."""
-        new = dict(requests)
+    def obey(self, notice: Notice, now: int) -> list[str]:
+        """Interrupts the jobs that are to stop. Returns the ids of those that an operator has just asked for."""
+        new = {job: int(asked_at) for job, asked_at in notice.cancels}
         for job, asked_at in new.items():
             self._requests.pop(job, None)
             self._requests[job] = asked_at
         self._forget_old(now)
-        running = self.running.copy().items() if new else ()
-        return [
-            job
-            for scope, message in running
-            if (job := job_id(message.message_id)) in new
-            and self.is_requested(message)
-            # A second interrupt would cut the job's own cleanup short.
-            and (scope.has_expired or scope.interrupt(Cancelled))
-        ]
+        self._sets, replaced = frozenset(notice.cancelled_sets), list(notice.replaced)
+        self._replaced = dict(zip(replaced[::2], replaced[1::2], strict=True))
+        running = self.running.copy().items() if new or self._sets or self._replaced else ()
+        stopped = [job_id(job.message.message_id) for scope, job in running if self._interrupt(scope, job.message)]
+        return [job for job in stopped if job in new]
+
+    def _interrupt(self, scope: JobScope, message: Message[Any]) -> bool:
+        if (ending := self.ending_for(message)) is None:
+            return False
+        scope.ending = scope.ending or ending
+        # A second interrupt would cut the job's own cleanup short.
+        return scope.has_expired or scope.interrupt(Cancelled)
+
+    def _is_requested(self, message: Message[Any]) -> bool:
+        """A request does not apply to a dead letter that was replayed after the request."""
+        replayed_at = message.options.get(REPLAYED)
+        return self._requests.get(job_id(message.message_id), 0) > (replayed_at if type(replayed_at) is int else 0)
 
     def _forget_old(self, now: int) -> None:
         old, excess = list[str](), len(self._requests) - CANCELS.most

@@ -71,8 +71,13 @@ class Delivery(ABC):
     #: Whether a deploy has changed the actor's scheduling layers, so that the job is to be placed anew.
     needs_revision = False
     is_cancelled = False
-    #: Whether a newer job has taken its position.
+    #: Whether that is because its job set is cancelled.
+    is_set_cancelled = False
+    #: Whether a newer job has taken its position, and that job's message id if it is known.
     is_replaced = False
+    replaced_by = ""
+    #: Whether it is a job set's member that has come back through the broker, so that its set does not count it yet.
+    must_rejoin = False
     #: What is left of a snooze.
     snooze_seconds = 0.0
     waited_seconds: float | None = None

@@ -2,14 +2,16 @@
 
 from dramatiq.common import q_name
 
-from ..core.errors import InvalidJobError, WaitingLimitError
+from ..core.errors import InvalidJobError, JobSetError, WaitingLimitError
 from ..core.job import Job
 from ..core.keys import readable_key
+from ..core.message_options import DUPLICATE_OF, REPLAYED
+from ..core.parcels import Membership
 from ..core.pipeline import rules_of
-from ..core.placement import NO_TENANT, Placement
+from ..core.placement import NO_TENANT, Placement, placement_at
 from ..core.values import LONGEST_SECONDS
 from ..layers.in_order import InOrder
-from ..store.format import Mark
+from ..store.format import Key, Mark
 from ..store.ids import job_id
 from ..store.operations import Store
 from ..store.payload import pack
@@ -20,7 +22,7 @@ from .delivery import sent_at
 
 def arrival_of(
     store: Store,
-    actor: ActorSpec,
+    actor: ActorSpec | None,
     job: Job,
     id: str,
     claim: str,
@@ -37,7 +39,8 @@ def arrival_of(
         # it is checked again, less and less often.
         lifetime = min(abs(seconds_until_too_old) + 0.001, LONGEST_SECONDS)
     route = store.route(q_name(message.queue_name), message.actor_name)
-    return Arrival(id, route, sent_at(message), claim, marks, lifetime, actor.code, rank, send_rules, later_keys)
+    code = actor.code if actor else Key.UNKNOWN_CODE
+    return Arrival(id, route, sent_at(message), claim, marks, lifetime, code, rank, send_rules, later_keys)
 
 
 def check_size(job: Job, encoded: bytes, max_message_bytes: int) -> None:
@@ -50,36 +53,41 @@ def check_size(job: Job, encoded: bytes, max_message_bytes: int) -> None:
 
 def entry_of(
     store: Store,
-    actor: ActorSpec,
+    actor: ActorSpec | None,
     job: Job,
     encoded: bytes,
     seconds_until_too_old: float | None,
     max_message_bytes: int | None,
     retried: tuple[str, str] | None = None,
     marks: str = "",
+    membership: Membership | None = None,
 ) -> Entry:
     """Describes a job for `enter` or `Store.enter_all`.
 
     If `max_message_bytes` is None, `max_waiting` does not apply either. If the job is the retry of a job in the waiting
-    room, `retried` has that job's id and claim. So it has for a job that is placed anew after a deploy.
+    room, `retried` has that job's id and claim. So it has for a job that is placed anew after a deploy. Only a job
+    set's member may lack its `actor`, and a worker then places it.
     """
     message, placement = job.message, None
     if max_message_bytes is not None:
         check_size(job, encoded, max_message_bytes)
+    is_scheduled = bool(actor and actor.is_scheduled)
     try:
-        placement, rules = _placement_and_rules(actor, job)
+        placement, rules = _placement_and_rules(actor, job, is_member=membership is not None)
     except Exception:
-        if retried is None:
+        is_new = membership is None or (is_scheduled and membership.how in ("new", "child"))
+        if retried is None and is_new:
             raise
-        # The retry keeps its place, and gets the same error again when it runs.
+        # A retry keeps its place. The job gets the same error again when it runs.
         rules = []
     id, claim = retried or (job_id(message.message_id), "")
-    marks = marks.replace(Mark.SCHEDULED, "") + (Mark.SCHEDULED if actor.is_scheduled else "")
+    marks = marks.replace(Mark.SCHEDULED, "").replace(Mark.MEMBER, "")
+    marks += Mark.SCHEDULED * is_scheduled + Mark.MEMBER * (membership is not None)
     arrival = arrival_of(
         store, actor, job, id, claim, placement.rank if placement else "", marks, seconds_until_too_old
     )
     names = q_name(message.queue_name), message.actor_name
-    return Entry(arrival, rules, pack(encoded, id), placement, names, has_limit=max_message_bytes is not None)
+    return Entry(arrival, rules, pack(encoded, id), placement, names, max_message_bytes is not None, membership)
 
 
 def enter(store: Store, entry: Entry, delay: float = 0, *, is_revision: bool = False) -> bool:
@@ -88,13 +96,17 @@ def enter(store: Store, entry: Entry, delay: float = 0, *, is_revision: bool = F
         verdict = store.enter(
             store.with_own_broker(entry.job), entry.rules, entry.payload, entry.placement, delay=delay,
             queue_and_actor=entry.queue_and_actor, has_limit=entry.has_limit, is_revision=is_revision,
+            membership=entry.membership,
         )  # fmt: skip
-    if verdict == "crowded":
-        raise crowding_error(store, entry)
+    if verdict in ("crowded", "finished"):
+        raise refusal_error(store, entry, verdict)
     return verdict == "entered"
 
 
-def crowding_error(store: Store, entry: Entry) -> WaitingLimitError:
+def refusal_error(store: Store, entry: Entry, verdict: str) -> WaitingLimitError | JobSetError:
+    if verdict == "finished" and entry.membership:
+        which = f"Job set {entry.membership.name!r}" if entry.membership.name else "This job's set"
+        return JobSetError(f"{which} has finished, so it takes no more members. A `with` block opens a new set.")
     tenant, actor = entry.placement.tenant if entry.placement else NO_TENANT, entry.queue_and_actor[1]
     whose = "it" if tenant == NO_TENANT else f"its tenant {readable_key(tenant)!r}"
     return WaitingLimitError(
@@ -102,13 +114,20 @@ def crowding_error(store: Store, entry: Entry) -> WaitingLimitError:
     )
 
 
-def has_order(actor: ActorSpec, job: Job) -> bool:
+def has_order(actor: ActorSpec | None, job: Job) -> bool:
     """Tells whether `InOrder` applies to the job, so that it can only run by way of the waiting room."""
-    return any(isinstance(guard.layer, InOrder) and guard.applies_to(job) for guard in actor.fixed.guards)
+    guards = actor.fixed.guards if actor else []
+    return any(isinstance(guard.layer, InOrder) and guard.applies_to(job) for guard in guards)
 
 
-def _placement_and_rules(actor: ActorSpec, job: Job) -> tuple[Placement, list[str]]:
+def _placement_and_rules(actor: ActorSpec | None, job: Job, *, is_member: bool) -> tuple[Placement, list[str]]:
+    options = job.message.options
+    # A duplicate is only to be skipped. A replayed one may block its `InOrder` key, until it is back there.
+    if actor is None or (is_member and DUPLICATE_OF in options and REPLAYED not in options):
+        return placement_at(actor.actor.priority if actor else 0), []
     placement = actor.placement_of(job)
+    if is_member and not actor.is_scheduled:
+        return placement, rules_of(actor.guards_known_at_send, job)[2]
     try:
         steps = actor.pipeline_for(job).steps
     except Exception as error:

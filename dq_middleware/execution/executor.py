@@ -50,7 +50,7 @@ class Executor:
 
     def execute(self, actor: ActorSpec, delivery: Delivery, call: Call) -> Outcome:
         attempt = self._new_attempt(actor, delivery, call)
-        self._cancellations.running[attempt.scope] = delivery.job.message
+        self._cancellations.running[attempt.scope] = delivery.job
         return self._conclude(attempt, partial(self._run, attempt))
 
     def take_over(self, attempt: Attempt, finish: Callable[[], Any]) -> Outcome:
@@ -121,19 +121,22 @@ class Executor:
         return end or outcome or Completed(None)
 
     def _cancelled(self, attempt: Attempt) -> Skipped:
-        """Ends the job as cancelled, whatever it has raised or returned since the cancel."""
-        self._events.emit(JobCancelled(attempt.delivery.subject, was_running=attempt.run_seconds is not None))
-        return Skipped(is_cancelled=True)
+        """Ends a job that was asked to stop, whatever it has raised or returned since."""
+        ending, has_run = attempt.scope.ending or Skipped(is_cancelled=True), attempt.run_seconds is not None
+        if ending.is_replaced:
+            return attempt.guards.skip_as_replaced(ending.replaced_by)
+        self._events.emit(JobCancelled(attempt.delivery.subject, was_running=has_run))
+        return ending
 
     def _run(self, attempt: Attempt) -> Outcome:
         delivery = attempt.delivery
         if delivery.is_cancelled:
-            return Skipped(is_cancelled=True)
-        if self._cancellations.is_requested(attempt.job.message):
-            attempt.scope.has_expired = True
-            return Skipped(is_cancelled=True)
+            return Skipped(is_cancelled=True, is_for_job_set=delivery.is_set_cancelled)
+        if ending := self._cancellations.ending_for(attempt.job.message):
+            attempt.scope.ending, attempt.scope.has_expired = ending, True
+            return ending
         if delivery.is_replaced:
-            return attempt.guards.skip_as_replaced()
+            return attempt.guards.skip_as_replaced(delivery.replaced_by)
         if delivery.snooze_seconds:
             # The job was woken to have its `max_age` checked, and is not too old after all.
             return attempt.guards.snooze(delivery.snooze_seconds)
@@ -175,7 +178,7 @@ class Executor:
         # Guards check for a pause themselves, and so does the waiting room.
         fixed = actor.fixed
         is_paused = not fixed.guards_every_job and delivery.is_stopped_by_pause(self._is_paused)
-        must_wait = delivery.needs_revision or (is_paused and not fixed.has_guard_for(job))
+        must_wait = delivery.needs_revision or delivery.must_rejoin or (is_paused and not fixed.has_guard_for(job))
         if must_wait and (entered := self._enter(attempt, must_wait=True)):
             return entered
         if not actor.has_layers:
@@ -215,13 +218,13 @@ class Executor:
     def _enter(self, attempt: Attempt, *, must_wait: bool) -> Waiting | PutBack | None:
         """Moves a job that came through the broker to the waiting room, or places a woken one anew after a deploy.
 
-        A job is moved if it has a scheduling layer, or if its actor is paused. A job whose worker has died is also
-        moved if possible, since only the waiting room can count such deaths. For a job with guards, the guards handle
-        pauses and deaths themselves.
+        A job is moved if it has a scheduling layer or a job set, or if its actor is paused. A job whose worker has died
+        is also moved if possible, since only the waiting room can count such deaths. For a job with guards, the guards
+        handle pauses and deaths themselves.
         """
         options = attempt.job.message.options
         # A replayed dead letter may block its `InOrder` key, which only its return to that key ends.
-        if DUPLICATE_OF in options and REPLAYED not in options:
+        if DUPLICATE_OF in options and REPLAYED not in options and not attempt.delivery.must_rejoin:
             return None
         try:
             is_new = attempt.guards.admission.enter_waiting_room(has_limits=attempt.actor.is_scheduled)

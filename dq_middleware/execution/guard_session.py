@@ -18,6 +18,7 @@ from ..core.pipeline import rules_of
 from ..core.rules import Ending, OnBlocked, Rule
 from ..core.settings import OnStoreError
 from ..core.values import LONGEST_SECONDS
+from ..store.ids import message_id_of
 from ..store.operations import Store
 from ..store.replies import Grant, Refusal
 from ..store.requests import SnoozeCause
@@ -109,12 +110,14 @@ class GuardSession:
         self._granted(answer, guards, rules, encoded)
         return None
 
-    def skip_as_replaced(self) -> Skipped:
-        """Ends a job whose place in line a newer job with the same key has taken."""
-        for guard in self._actor.sender_guards:
+    def skip_as_replaced(self, successor: str) -> Skipped:
+        """Ends a job whose place a newer job with the same key has taken. `successor` is that job's message id."""
+        # An actor that has both layers has its jobs replaced by `Latest`.
+        for guard in sorted(self._actor.sender_guards, key=lambda each: not each.kind.is_exclusive):
             if guard.layer._replaces_jobs and (found := guard.rule_for(self._delivery.job)):
                 self._emit(guard, "skip", found[0].key)
-        return Skipped(is_replaced=True)
+                break
+        return Skipped(is_replaced=True, replaced_by=successor)
 
     def before_start(self, is_in_function: bool) -> PutBack | None:
         """Prepares for the start of the job's function, or of a part of it that is inside a guard's `handle`."""
@@ -192,7 +195,8 @@ class GuardSession:
     def without_store(self) -> PutBack | None:
         """Applies `on_store_error`. Call it while the `StoreError` is being handled."""
         # A namespace that is moving is not a failure: the limits are intact, and will be reachable in a moment.
-        must_wait = self._store.connection.is_moving or has_order(self._actor, self._delivery.job)
+        needs_room = self._delivery.must_rejoin or has_order(self._actor, self._delivery.job)
+        must_wait = self._store.connection.is_moving or needs_room
         policy = "wait" if must_wait else self._on_store_error
         if policy == "run":
             return None
@@ -242,7 +246,7 @@ class GuardSession:
             return Waiting(is_second_delivery=verdict == "elsewhere")
         self._emit(guard, "skip" if verdict == "skip" else "fail", rule.key)
         if verdict == "skip":
-            return Skipped(is_replaced=guard.layer._replaces_jobs)
+            return Skipped(is_replaced=guard.layer._replaces_jobs, replaced_by=message_id_of(refusal.replaced_by))
         blocked = f"Job {self._delivery.job.name!r} is blocked by {guard.name} on key {readable_key(rule.key)!r}"
         if verdict == "crowded":
             raise WaitingLimitError(f"{blocked}, where max_waiting ({self._store.max_waiting:,}) jobs wait already.")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from dramatiq import Broker
 from dramatiq.asyncio import get_event_loop_thread
 
 from ..core.acquiring import JobQuotas, Quotas
@@ -11,6 +12,7 @@ from ..core.costs import reported_cost, starts_on, starts_to_correct, unknown_ke
 from ..core.errors import JobWaits, RetryAfter, Snooze
 from ..core.events import Events
 from ..core.outcome import Failed
+from ..core.progress import JobProgress
 from ..timeouts.async_work import AsyncWork, current_work, watch
 from ..timeouts.interrupts import JobScope, current_scope, shielded
 from ..timeouts.threads import TimeoutThreadPool, UnfinishedWork
@@ -69,6 +71,20 @@ class JobSessions:
             # Another of the job's threads may have been quicker.
             self._quotas = self._quotas or quotas
         return self._quotas
+
+    @property
+    def broker(self) -> Broker:
+        return self.actor.actor.broker
+
+    def note_progress(self, progress: JobProgress) -> None:
+        self.job._progress = progress
+
+    def take_note(self, note: JobProgress | tuple[float, str | None]) -> None:
+        """Takes what the job tells from its child process: its progress, or a cost and its key."""
+        if isinstance(note, JobProgress):
+            self.note_progress(note)
+        else:
+            self.report_cost(*note)
 
     def report_cost(self, cost: float, key: str | None) -> None:
         scaled = reported_cost(cost)

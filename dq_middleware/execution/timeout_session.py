@@ -120,12 +120,12 @@ class TimeoutSession:
         seconds: float,
         arguments: tuple[tuple[Any, ...], dict[str, Any]] | None,
         running: RunningJob,
-        report_cost: Callable[[float, str | None], None],
+        take_note: Callable[[Any], None],
     ) -> Any:
         job = self._delivery.job
         message = pack(job.message, *arguments or (job.message.args, job.message.kwargs))
         try:
-            return self.warm_child().run((self._module, message, job.fence, running), seconds, report_cost)
+            return self.warm_child().run((self._module, message, job.fence, running), seconds, take_note)
         except Expired:
             scope = current_scope.get()
             if scope is not None and scope.has_expired:

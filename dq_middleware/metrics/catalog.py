@@ -53,6 +53,7 @@ OF_NAMESPACE = {
     "dq_paused_keys": Family("gauge", (), "Keys, patterns and tenants that an operator has paused."),
     "dq_migration_pending": Family("gauge", (), "1 while jobs with guards wait for the migration of the stored data."),
     "dq_limit_overrides": Family("gauge", (), "Limits that an operator has overridden."),
+    "dq_active_job_sets": Family("gauge", (), "Job sets that are open or have pending members."),
     "dq_ready_messages": Family("gauge", ("queue",), "Messages on the broker that no worker has fetched."),
     "dq_delayed_messages": Family("gauge", ("queue",), "Delayed messages and retries on the broker."),
     "dq_dead_messages": Family("gauge", ("queue",), "Dead letters."),

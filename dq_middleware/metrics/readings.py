@@ -57,6 +57,7 @@ def store_gauges(store: Store, actors: Mapping[str, ActorSpec]) -> Gauges:
         ("dq_held_order_keys",): gauges.blocked_orders,
         ("dq_paused_keys",): gauges.paused_keys,
         ("dq_limit_overrides",): gauges.limit_overrides,
+        ("dq_active_job_sets",): gauges.active_sets,
     }
     values |= {("dq_permits_total", *labels): count for labels, count in gauges.permits.items()}
     values |= {("dq_waiting_callers", kind): count for kind, count in gauges.waiting_callers.items()}

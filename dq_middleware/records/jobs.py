@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from ..core.progress import JobProgress
 from .limits import Limit
 
 EndState: TypeAlias = Literal["skipped", "cancelled", "failed"]
@@ -24,6 +25,7 @@ class WaitingJob:
         kwargs: The job's keyword arguments. They are None whenever `args` is None.
         tenant: The job's tenant, or None if it has no `FairShare`.
         priority: The job's priority level. A lower level goes first.
+        job_set: The name of the job's set, or None if it is no member of one.
     """
 
     message_id: str
@@ -37,6 +39,7 @@ class WaitingJob:
     kwargs: dict[str, Any] | None = None
     tenant: str | None = None
     priority: int = 0
+    job_set: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,14 @@ class EndedJob:
         state: One of `skipped`, `cancelled` and `failed`.
         at: When the job ended, as a Unix time in seconds.
         age: How long ago the job ended, in seconds.
-        layer: The layer that skipped or failed the job, or None if no layer did.
+        layer: The layer that skipped or failed the job, or None if no layer did. It is `JobSet` for a job that was
+            cancelled with its set.
         key: The key of that layer, or None if there is no such key.
         error: The exception's type and text, or None if the job did not fail.
         duplicate_of: The message id of the job that this job was a duplicate of, or None if it was not a duplicate.
         by: Who cancelled the job, or None if it was not cancelled.
         reason: Why the job was cancelled, or None if it was not cancelled.
+        replaced_by: The message id of the newer job that has replaced this one, or None if there is no such job.
     """
 
     message_id: str
@@ -81,6 +86,7 @@ class EndedJob:
     duplicate_of: str | None = None
     by: str | None = None
     reason: str | None = None
+    replaced_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -98,13 +104,15 @@ class Explanation:
         more_urgent: How many of the jobs ahead have a lower priority level.
         predecessor: The message id of the job before this one on its `InOrder` key, or None if there is none.
         state: One of `waiting`, `running`, `skipped`, `cancelled`, `failed` and `unknown`. A job is `unknown` if it has
-            succeeded, is on the broker, or runs without a lock or slot and did not come from the waiting room.
+            succeeded, is on the broker, or runs without a lock or slot, did not come from the waiting room, and has
+            reported no progress.
         layer: The layer that the job waits for, or that skipped or failed it. It is None if no such layer is known.
         key: The key that the job waits for, or on which it was skipped or failed. It is None if there is no such key.
         cause: The exception that the job failed with, or None if it has not failed.
         ended: The record of the job's end, or None if no end is recorded.
         cancel_requested: Whether workers have been asked to interrupt the job, or to drop it when it arrives.
         unserved: True if the job waits and no live worker has its actor and its queue.
+        progress: What the running job has last given to `report_progress`, or None.
     """
 
     job: WaitingJob | None
@@ -125,6 +133,7 @@ class Explanation:
     cancel_requested: bool = False
     tenant_paused: bool = False
     unserved: bool = False
+    progress: JobProgress | None = None
 
 
 @dataclass(frozen=True)

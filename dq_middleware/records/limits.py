@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from ..core.progress import JobSetProgress
+
 
 @dataclass(frozen=True)
 class Holder:
@@ -52,7 +54,8 @@ class Limit:
     """The current state of one limit on one key.
 
     Attributes:
-        kind: One of `rate`, `lock`, `slots`, `throttle`, `debounce`, `deduplicate`, `retry_after` and `order`, or
+        kind: One of `rate`, `lock`, `slots`, `throttle`, `debounce`, `latest`, `deduplicate`, `retry_after` and
+            `order`, or
             `tenant` for a paused tenant.
         window: The limit's window in seconds, or None if it has no window.
         state: One of `open`, `full`, `tripped`, `probing`, `held`, `pending` and `paused`.
@@ -179,6 +182,8 @@ class Status:
         runnable: About how many waiting jobs could start now if threads were free.
         unserved: The number of waiting jobs whose actor and queue no live worker has.
         has_all_controls: False if there are more controls than `controls` lists.
+        job_sets: The ten newest of the job sets that are open or have pending members.
+        active_sets: How many such sets there are.
     """
 
     namespace: str
@@ -192,3 +197,5 @@ class Status:
     runnable: int = 0
     unserved: int = 0
     has_all_controls: bool = True
+    job_sets: list[JobSetProgress] = field(default_factory=list)
+    active_sets: int = 0

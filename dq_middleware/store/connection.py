@@ -24,7 +24,14 @@ _STALL_SECONDS = 1.0
 # sender or `dqm` can miss the end of a move.
 _POLLED_WITHIN = 3.0
 # Without a claim, these can bring the waiting room a job that it does not have.
-_BRING_JOBS = ("worker/admit", "worker/announce", "worker/enter", "worker/enter_many", "worker/snooze")
+_BRING_JOBS = (
+    "worker/admit",
+    "worker/announce",
+    "worker/enter",
+    "worker/enter_many",
+    "worker/open_set",
+    "worker/snooze",
+)
 _MIGRATION_STAGES = {
     "pending": "is in the format of an earlier release. A worker of this release migrates it once every worker of the "
     "earlier release has stopped.",

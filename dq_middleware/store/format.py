@@ -19,8 +19,8 @@ class Key:
     NOTIFICATIONS = "notifications"
     #: The prefix of the pub/sub channel of a process whose callers wait for permits.
     CALLER_NOTIFICATIONS = "notifications:"
-    #: These are sent in place of a route in a notification. The first concerns every worker, and the second asks
-    #: workers to check in.
+    #: These are sent in place of a route in a notification. The first concerns every worker. The second asks
+    #: every worker to check in, or only the one whose name follows it.
     EVERY_WORKER, NOTICE = "*", "!"
     #: The names of two logs: operators' changes, and the cancellations that workers are asked to carry out.
     ACTIONS, CANCELS = "actions", "cancels"
@@ -51,7 +51,7 @@ class Mark:
     """What the waiting room remembers about a job besides its guards."""
 
     #: The job waits for a lock or slot that would skip or fail it. A pause, an outage or `max_stuck` has held it up, or
-    #: it is a replayed dead letter, or it has `Debounce`.
+    #: it is a replayed dead letter, or it has `Debounce` or `Latest`.
     PILED_UP = "p"
     #: A worker that had the job has died.
     REDELIVERED = "r"
@@ -59,8 +59,12 @@ class Mark:
     INSIDE_FUNCTION = "f"
     #: The job has `FairShare`, `Priority` or `InOrder`.
     SCHEDULED = "j"
+    #: The job was sent as a member of a job set.
+    MEMBER = "m"
     CANCELLED = "x"
-    #: A newer job with its `Debounce` key has taken its place.
+    #: The job is cancelled because its job set is.
+    SET_CANCELLED = "y"
+    #: A newer job with its `Debounce` or `Latest` key has taken its place.
     REPLACED = "n"
     #: The job's last run ended with `RetryAfter`.
     REFUSED = "q"

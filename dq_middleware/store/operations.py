@@ -11,6 +11,7 @@ from ..core.errors import ConfigurationError, MigrationPendingError, ScriptError
 from ..core.events import Events
 from ..core.logs import logger
 from ..core.outage import Outage
+from ..core.parcels import Membership
 from ..core.placement import Placement
 from ..core.rules import Settlement, microseconds
 from ..core.values import LONGEST_SECONDS
@@ -161,6 +162,7 @@ class Store:
         queue_and_actor: tuple[str, str] | None = None,
         has_limit: bool = True,
         is_revision: bool = False,
+        membership: Membership | None = None,
     ) -> str:
         """Puts a job straight into the waiting room, and returns enter.lua's verdict.
 
@@ -170,35 +172,37 @@ class Store:
         enter = partial(
             self.connection.run, "worker/enter", **_entrance(job, rules, message, placement, delay), names=names,
             max_waiting=self.max_waiting if has_limit else None, is_revision=is_revision,
+            membership=[json.dumps(part) for part in (membership or ())[:3]],
         )  # fmt: skip
         verdict = self._within_send(enter)
         self._named_routes.add(job.route)
         return verdict
 
-    def enter_all(self, entries: Sequence[Entry], delay: float) -> int:
-        """Puts new jobs into the waiting room, up to one that `max_waiting` refuses. Returns their number."""
+    def enter_all(self, entries: Sequence[Entry], delay: float) -> tuple[str, int]:
+        """Puts new jobs into the waiting room, up to one that is refused. Returns the last verdict and their number."""
         numbers: dict[tuple[object, ...], int] = {}
         kinds, rows = [], []
         routes = {}
-        for described, rules, payload, placement, names, _ in entries:
+        for described, rules, payload, placement, names, _, membership in entries:
             job = self.with_own_broker(described)
             routes[job.route] = names
             place = placement and (placement.weight, placement.order_key, placement.blocks_order)
-            kind = job.route, job.rank, job.code, place, *rules
+            kind = job.route, job.rank, job.code, job.marks, place, membership, *rules
             if kind not in numbers:
                 fields = _entrance(job, rules, b"", placement, delay)
-                kinds.append(json.dumps({name: fields[name] for name in _SHARED_BY_KIND if fields[name] is not None}))
+                shared = {name: fields[name] for name in _SHARED_BY_KIND if fields[name] is not None}
+                kinds.append(json.dumps(shared | {"membership": membership[:3] if membership else ()}))
                 numbers[kind] = len(kinds)
             lifetime = "" if job.lifetime is None else f",{microseconds(job.lifetime)}"
             rows.append(f'[{numbers[kind]},"{job.id}",{job.sent},{len(payload)}{lifetime}]')
         enter = partial(
             self.connection.run, "worker/enter_many", **_entrance(Arrival("", "", 0, ""), [], b"", None, delay),
             kinds=kinds, jobs=rows, messages=b"".join(entry.payload for entry in entries),
-            names=self._new_names(routes), max_waiting=self.max_waiting, is_revision=False,
+            names=self._new_names(routes), max_waiting=self.max_waiting, is_revision=False, membership=(),
         )  # fmt: skip
-        count = int(self._within_send(enter).removeprefix("entered "))
+        verdict, count = self._within_send(enter).split()
         self._named_routes.update(routes)
-        return count
+        return verdict, int(count)
 
     def _new_names(self, routes: Mapping[str, tuple[str, str]]) -> list[str]:
         new = [names for route, names in routes.items() if route not in self._named_routes]

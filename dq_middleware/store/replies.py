@@ -63,6 +63,8 @@ class Refusal(NamedTuple):
     seconds_until_capacity: float = 0
     #: The failure that has tripped a throttle, percent-encoded.
     cause: str = ""
+    #: The id of the newer job to which a skipped job gives way.
+    replaced_by: str = ""
 
 
 class NoCapacity(NamedTuple):
@@ -114,6 +116,10 @@ class Claim(NamedTuple):
     rank: str = ""
     #: Whether a deploy has changed the actor's scheduling layers, so that the worker is to place the job anew.
     needs_revision: bool = False
+    #: The id of the newer job that has taken its place.
+    replaced_by: str = ""
+    #: For the `on_finish` message of a job set, which is to be sent and not run: the set's progress, as JSON.
+    final_progress: str = ""
 
     def unused_grant(self, used: int = 0) -> list[Settlement]:
         """Returns the settlements that give back what Redis took for the rules from index `used` on."""
@@ -131,6 +137,8 @@ class Woken(NamedTuple):
     findings: Sequence[Finding] = ()
     #: The errors of the steps that have failed (errors.lua).
     errors: Sequence[str] = ()
+    #: The progress of each job set whose finish this worker is to report.
+    finished_sets: Sequence[dict[str, Any]] = ()
     #: This field and the later ones come only from a wake. This one lists the data that scripts have set aside and that
     #: no worker has logged yet.
     set_aside: Sequence[str] = ()
@@ -148,6 +156,10 @@ class Notice(NamedTuple):
     #: For each cancelled job, its id and when it was cancelled.
     cancels: Sequence[tuple[str, str]] = ()
     needs_repair: bool = False
+    #: The ids of the cancelled job sets that still have members.
+    cancelled_sets: Sequence[str] = ()
+    #: For each of this worker's jobs that `Latest` replaces, `TICKET JOB_ID` and then the id of its successor.
+    replaced: Sequence[str] = ()
 
 
 class Registration(NamedTuple):
@@ -162,6 +174,7 @@ class Announcement(NamedTuple):
     #: The id of the job that has the key.
     owner: str = ""
     ticket: int = 0
+    latest_ticket: int = 0
     copy: int = 0
     now: int = 0
 
@@ -240,6 +253,8 @@ class JobRow(NamedTuple):
     is_tenant_paused: bool = False
     more_urgent: int = 0
     predecessor: str | None = None
+    #: The stored name of its job set.
+    job_set: str | None = None
 
 
 class Cancellation(NamedTuple):
@@ -255,6 +270,8 @@ class Withdrawal(NamedTuple):
     sent: str = "0"
     #: What is left of the job's delay or snooze.
     delay: float = 0
+    #: As in `Claim`.
+    final_progress: str = ""
 
 
 class FoundPage(NamedTuple):
@@ -293,6 +310,7 @@ class GaugePage(NamedTuple):
     blocked_orders: int = 0
     paused_keys: int = 0
     limit_overrides: int = 0
+    active_sets: int = 0
     #: By the actor's id.
     paused_actors: Mapping[str, str] = {}
     #: By the letter of the guard's kind. For `permits`, a space and the outcome follow it.

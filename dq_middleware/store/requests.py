@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
+from ..core.outcome import FinalState
+from ..core.parcels import Membership
 from ..core.placement import Placement
 from ..core.rules import microseconds
 from ..core.values import LONGEST_SECONDS
@@ -10,7 +12,7 @@ from .format import Key
 from .replies import Claim
 
 #: How a claim ends. wake.lua explains the values.
-ClaimEnding: TypeAlias = Literal["done", "dead", "expired", "unreadable", "return", "aside"]
+ClaimEnding: TypeAlias = FinalState | Literal["done", "unreadable", "return", "aside"]
 #: Why a job snoozes. snooze.lua explains the values.
 SnoozeCause: TypeAlias = Literal["snooze", "retry_after", "backoff", "other"]
 
@@ -41,10 +43,12 @@ class Entry(NamedTuple):
     queue_and_actor: tuple[str, str]
     #: Whether `max_waiting` applies. It always does in `Store.enter_all`.
     has_limit: bool = True
+    membership: Membership | None = None
 
     @property
-    def has_order(self) -> bool:
-        return bool(self.placement and self.placement.order_key)
+    def needs_room(self) -> bool:
+        """Whether the job must not go through the broker instead."""
+        return bool(self.membership or (self.placement and self.placement.order_key))
 
 
 class FetchedJob(NamedTuple):
@@ -124,3 +128,4 @@ class CheckIn(NamedTuple):
     heard: str
     interrupted: list[str]
     report: dict[str, object]
+    progress: dict[str, str | bool]

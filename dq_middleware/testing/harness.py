@@ -13,9 +13,9 @@ from dramatiq.threading import Interrupt
 from ..adapters.broker import BrokerConsumer
 from ..adapters.other_middleware import message_clock, message_clock_replaced
 from ..adapters.worker import process_here
-from ..core.acquiring import HasQuotas
 from ..core.errors import ConfigurationError
 from ..core.events import AttemptEnded, Joined, Refused
+from ..core.host import Host
 from ..core.keys import stored_key
 from ..core.kinds import LOCK
 from ..core.rules import Action, Rule, microseconds, settlement
@@ -83,7 +83,7 @@ class Harness:
             for name in ("dead_letter", "open_admin"):
                 exits.enter_context(patch.object(app.adapter, name, getattr(self._transport, name)))
             exits.enter_context(patch.object(app.adapter, "can_be_marked", False))
-            exits.enter_context(patch.object(HasQuotas, "_broker_under_test", self._broker))
+            exits.enter_context(patch.object(Host, "_broker_under_test", self._broker))
             app.connect(Connection(quick_client(), "test", lambda: self._clock))
             stand_ins.use_background(app, self._background, exits)
             self._worker = worker = app.new_process(self._transport)
@@ -149,10 +149,16 @@ class Harness:
         If a job calls this, that job takes this long on the clock, and other jobs run meanwhile as if on other workers.
         """
         end = self._clock + microseconds(seconds_of(seconds, "seconds", allow_zero=True))
+        is_in_job = self._transport.is_running
         with self._as_another_worker():
+            if is_in_job:
+                # A worker would report the job's progress meanwhile, and hear that a newer job replaces it.
+                self._check_in()
             while (due := self._run_what_is_due()) <= end:
                 self._clock = max(self._clock, int(due))
             self._clock = max(self._clock, end)
+            if is_in_job:
+                self._check_in()
 
     @contextmanager
     def hold_lock(self, key: str) -> Iterator[None]:
@@ -224,6 +230,8 @@ class Harness:
             with self._recorder.attempt(message, self.now) as record:
                 self._test_context.copy().run(process_here, self._broker, self._consumer, message)
             self._event_loop.finish_ready_callbacks()
+            if self._worker.activity.has_reported_progress:
+                self._check_in()
         finally:
             self._transport.is_running = False
         # A worker carries on after Ctrl-C or `pytest.fail()` in a job, but a test must not.

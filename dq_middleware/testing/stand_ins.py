@@ -62,7 +62,7 @@ def ignore_real_time(worker: WorkerProcess, exits: ExitStack) -> None:
     exits.enter_context(patch.object(worker.dispatcher.pace, "note", lambda actor, seconds: None))
     # The clock jumps, and the worker must not then look dead. So it does not report what it serves or does.
     exits.enter_context(patch.object(worker.notices, "_lifetime", 0))
-    exits.enter_context(patch.object(worker.notices._activity, "report", dict))
+    exits.enter_context(patch.object(worker.activity, "report", dict))
     is_unserved, own = Directory.is_unserved, worker.notices._store.connection
     exits.enter_context(
         patch.object(

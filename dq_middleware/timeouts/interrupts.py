@@ -11,6 +11,8 @@ from typing import Any
 
 from dramatiq.threading import Interrupt, is_gevent_active
 
+from ..core.outcome import Skipped
+
 _ON_GEVENT = is_gevent_active()
 _UNSHIELDED = nullcontext()
 
@@ -22,7 +24,7 @@ class Expired(Interrupt):
 
 
 class Cancelled(Expired):
-    """Stops a job that an operator has cancelled, in the same way as a timeout does."""
+    """Stops a job that is cancelled or replaced, in the same way as a timeout does."""
 
 
 class InterruptScope:
@@ -101,7 +103,10 @@ class InterruptScope:
 
 
 class JobScope(InterruptScope):
-    """The scope of a job's whole run, which only a cancel interrupts."""
+    """The scope of a job's whole run, which only a cancel or a newer job interrupts."""
+
+    #: How the job is to end, once it has been asked to stop.
+    ending: Skipped | None = None
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, cast
 from ..control import Action, ActiveControl, Control, Holder, Limit, Tally
 from ..control.limits import AmbiguousLimitError
 from ..core.errors import ConfigurationError
+from ..core.progress import JobSetProgress
 from ..phrases import control_phrase, counted
 from .pages.dead_letters import letter_filters
 from .pages.jobs import WAITING_FILTERS
@@ -226,6 +227,24 @@ class CancelWaiting(DestructiveChange):
         return _tallied(control.waiting_cancel(**self.subject, **hooks._asdict()), "Cancelled", "job")
 
 
+class CancelSet(DestructiveChange):
+    verb, nothing = "Cancel the job set", "This set has finished, and has no pending job."
+    explanation = "No member starts afterwards, and running ones are interrupted. This cannot be undone."
+
+    def _subject_of(self, visit: Visit) -> Mapping[str, Any]:
+        return {"set": visit.parameter("name")}
+
+    def impact_of(self, found: JobSetProgress) -> Impact:
+        return Impact(found.pending, f"This cancels {counted(found.pending, 'pending job')}, and any that are added.")
+
+    def is_covered(self, impact: Impact, mark: str) -> bool:
+        return bool(mark)
+
+    def make(self, control: Control, hooks: Hooks) -> Notice:
+        progress = control.job_set_cancel(self.subject["set"], reason=hooks.reason, confirm=hooks.confirm)
+        return Notice("The job set is cancelled.") if progress.is_cancelled else Notice(self.nothing, True)
+
+
 class RetryLetters(DestructiveChange):
     verb, nothing = "Retry dead letters", "No dead letter fits."
     explanation = "They are sent again with fresh retries, and go through their limits."
@@ -264,6 +283,7 @@ CHANGES: dict[str, type[Change]] = {
     "reset": Reset,
     "cancel": CancelJob,
     "cancel-waiting": CancelWaiting,
+    "cancel-set": CancelSet,
     "retry": RetryLetters,
     "delete": DeleteLetters,
 }

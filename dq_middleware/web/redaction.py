@@ -61,7 +61,7 @@ def _cut_once(arguments: Any) -> Any:
 
 def _text(text: str, field: str, with_arguments: bool) -> str | None:
     shown = _without_secrets(text)
-    if field in ("key", "tenant", "name", "subject"):
+    if field in ("key", "tenant", "name", "job_set", "subject"):
         shown = _SECRET_IN_NAME.sub(rf"\1{MASK}", shown)
     if not with_arguments:
         if field == "traceback":

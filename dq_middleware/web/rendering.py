@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2.utils import Namespace
 from markupsafe import Markup
 from starlette.responses import HTMLResponse, Response
 
@@ -24,6 +25,7 @@ _KINDS = {
     "rate": "Rate limit",
     "lock": "Lock",
     "slots": "Concurrency limit",
+    "latest": "Latest lock",
     "throttle": "Circuit breaker",
     "retry_after": "RetryAfter hold",
     "order": "Order",
@@ -107,6 +109,8 @@ _templates.globals.update(
     static={re.sub(r"-\w+\.", ".", name): f"./{name}" for name in STATIC_FILES},
     named_arguments=named_arguments,
     counted=phrases.counted,
+    # Pages have their own `namespace`.
+    namespace_of=Namespace,
     OVERDUE_SECONDS=phrases.OVERDUE_SECONDS,
     REFRESH_SECONDS=REFRESH_SECONDS,
 )
@@ -120,6 +124,9 @@ _templates.filters.update(
     as_json=_as_json,
     as_call=_call,
     cause=phrases.cause_phrase,
+    as_sentence=phrases.progress_sentence,
+    set_state=phrases.set_state,
+    set_sentences=phrases.set_sentences,
     working_limit=phrases.working_limit_sentence,
 )
 _templates.tests["masked"] = lambda value: isinstance(value, Masked)

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from dramatiq import Message
 from dramatiq.common import q_name
 
+from ..core.job import Job
 from ..core.outcome import State
 from ..core.rules import microseconds
+from ..store.ids import job_id
 from ..store.logs import encode_record
 
 
@@ -20,7 +21,7 @@ class Activity:
         threads: int,
         queues: Callable[[], list[str]],
         stuck: Callable[[], Collection[object]],
-        running: dict[Any, Message[Any]],
+        running: dict[Any, Job],
         outcomes: Mapping[State, int],
     ) -> None:
         """The executor keeps `running` and `outcomes` up to date."""
@@ -29,6 +30,11 @@ class Activity:
         self._began = self._counted_at = time.monotonic()
         self._counted = {"completed": 0, "failed": 0}
         self._reported: dict[str, object] = {}
+        self._with_progress: list[str] = []
+
+    @property
+    def has_reported_progress(self) -> bool:
+        return bool(self._with_progress)
 
     def has_news(self) -> bool:
         if self._running or self._totals() != self._counted or self._state() != self._reported:
@@ -48,11 +54,23 @@ class Activity:
             "counts": {**counts, "running": len(self._running) * seconds, "span": microseconds(seconds)},
         }
 
+    def progress(self) -> dict[str, str | bool]:
+        """Returns the running jobs' progress in the form that check_in.lua takes."""
+        records = {
+            job_id(job.message.message_id): encode_record(
+                {"actor": job.name, "queue": q_name(job.message.queue_name), **progress._asdict()}
+            )
+            for job in self._running.copy().values()
+            if (progress := job._progress)
+        }
+        ended, self._with_progress = dict.fromkeys(self._with_progress, False), [*records]
+        return {**ended, **records}
+
     def _totals(self) -> dict[str, int]:
         return {"completed": self._outcomes["completed"], "failed": self._outcomes["failed"]}
 
     def _state(self) -> dict[str, object]:
-        running = Counter((each.actor_name, q_name(each.queue_name)) for each in self._running.copy().values())
+        running = Counter((job.name, q_name(job.message.queue_name)) for job in self._running.copy().values())
         return {
             "threads": self._threads,
             "stuck": len(self._stuck()),

@@ -7,22 +7,19 @@ from dataclasses import dataclass
 from ..adapters.broker import BrokerAdapter
 from ..adapters.groups import keep_barrier
 from ..adapters.other_middleware import seconds_until_too_old
-from ..adapters.parcels import Parcel
 from ..core.errors import InvalidJobError, MigrationPendingError, ScriptError, StoreError
 from ..core.events import Events, Joined, Subject
-from ..core.job import Job
-from ..core.message_options import DUPLICATE_OF, KEEPS_PLACE, UNCONFIRMED
-from ..execution.actor_spec import ActorSpec
+from ..core.message_options import DUPLICATE_OF, JOB_SET, KEEPS_PLACE, UNCONFIRMED
+from ..core.parcels import Membership, Parcel
+from ..execution.actor_spec import ActorSpec, job_of
 from ..execution.announcing import SendAnnouncement, announce_all, conclude_all, forget_announcement
-from ..execution.entering import crowding_error, enter, entry_of, has_order
+from ..execution.entering import enter, entry_of, has_order, refusal_error
 from ..store.operations import Store
 from ..store.requests import Entry
 from ..store.sends import Send
 from .room_sender import RoomSender, addressed_to_room, delay_seconds
-from .sender import Sender
+from .sender import Sender, mark_membership
 
-# More would block Redis for longer, and be no quicker.
-MOST_MESSAGES = 100
 _MOST_BYTES_PER_CALL = 2**19
 
 
@@ -48,7 +45,7 @@ class BulkSender:
         finally:
             for parcel in parcels:
                 # A duplicate is decided anew, since the job that it gave way to may not have been sent.
-                if parcel.state == "unknown" and DUPLICATE_OF not in parcel.message.options:
+                if parcel.state == "unknown" and (parcel.membership or DUPLICATE_OF not in parcel.message.options):
                     parcel.original.options[UNCONFIRMED] = [dict(parcel.message.options), parcel.is_for_room]
 
     def _send_first(self, parcels: Sequence[Parcel], delay: int | None) -> int:
@@ -75,10 +72,14 @@ class BulkSender:
         """Gives the parcel its own message, and returns that message's announcement if it needs one."""
         original = parcel.original
         parcel.message = message = self._broker.copy_to_send(original)
-        if (earlier := message.options.pop(UNCONFIRMED, None)) is not None:
+        mark_membership(message, parcel.membership)
+        earlier = message.options.pop(UNCONFIRMED, None)
+        if earlier is not None and (parcel.membership is None or earlier[0].get(JOB_SET) == parcel.membership.set_id):
             # Only an exact repeat, to the same place, is known for what it is.
             options, parcel.is_for_room = earlier
             message.options.update(options)
+            if JOB_SET in options:
+                parcel.membership = parcel.membership or Membership(options[JOB_SET], "new")
             return None
         actor, is_new = self._actors.get(message.actor_name), KEEPS_PLACE not in message.options
         if self._sender.needs_stamp(actor, message):
@@ -113,9 +114,11 @@ class BulkSender:
     def _prepare(self, parcel: Parcel, delay: int | None) -> Entry | None:
         """Runs Dramatiq's first hooks and encodes the message. Returns its entry if it is for the waiting room."""
         message, broker, actor = parcel.message, self._broker.broker, self._actors.get(parcel.message.actor_name)
-        if parcel.is_for_room is None and actor and actor.is_scheduled and self._store.has_redis:
+        if parcel.membership:
+            parcel.is_for_room = True
+        elif parcel.is_for_room is None and actor and actor.is_scheduled and self._store.has_redis:
             parcel.is_for_room = not (DUPLICATE_OF in message.options or self._room_sender.bypasses(actor))
-        if not (actor and parcel.is_for_room):
+        if not ((actor or parcel.membership) and parcel.is_for_room):
             parcel.is_for_room = False
             parcel.message = message = self._broker.addressed(message, delay)
             broker.emit_before("enqueue", message, delay)
@@ -123,13 +126,15 @@ class BulkSender:
             return None
         parcel.message = message = addressed_to_room(message)
         broker.emit_before("enqueue", message, delay)
-        job, parcel.body = Job(message, actor.bind), self._broker.encode_for_storage(message)
+        parcel.body = self._broker.encode_for_storage(message)
         keep_barrier(broker, message, is_waiting=True, sent_ids=())
+        job = job_of(message, actor)
         try:
             lifetime = seconds_until_too_old(broker, message)
-            return entry_of(self._store, actor, job, parcel.body, lifetime, self._max_message_bytes)
+            most_bytes, membership = self._max_message_bytes, parcel.membership
+            return entry_of(self._store, actor, job, parcel.body, lifetime, most_bytes, membership=membership)
         except InvalidJobError:
-            if has_order(actor, job):
+            if parcel.membership or has_order(actor, job):
                 raise
         self._redirect_to_broker(parcel, delay)
         return None
@@ -161,12 +166,12 @@ class BulkSender:
             parcel.state = "unknown"
         try:
             with self._store.tracking_outages():
-                count = self._store.enter_all([entries[parcel] for parcel in parcels], delay_seconds(delay))
+                verdict, count = self._store.enter_all([entries[parcel] for parcel in parcels], delay_seconds(delay))
         except (MigrationPendingError, ScriptError):
             return self._enter_one_by_one(parcels, entries, delay)
         except StoreError:
             self._room_sender.note_failure()
-            if any(entries[parcel].has_order for parcel in parcels):
+            if any(entries[parcel].needs_room for parcel in parcels):
                 raise
             for parcel in parcels:
                 del entries[parcel]
@@ -175,7 +180,7 @@ class BulkSender:
         for index, parcel in enumerate(parcels):
             parcel.state = "sent" if index < count else "unsent"
         if count < len(parcels):
-            raise crowding_error(self._store, entries[parcels[count]])
+            raise refusal_error(self._store, entries[parcels[count]], verdict)
         return None
 
     def _enter_one_by_one(self, parcels: list[Parcel], entries: dict[Parcel, Entry], delay: int | None) -> None:
@@ -185,7 +190,7 @@ class BulkSender:
                 enter(self._store, entries[parcel], delay_seconds(delay))
                 parcel.state = "sent"
             except (StoreError, ScriptError):
-                if entries[parcel].has_order:
+                if entries[parcel].needs_room:
                     raise
                 del entries[parcel]
                 self._redirect_to_broker(parcel, delay)

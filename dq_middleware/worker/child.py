@@ -14,6 +14,7 @@ from ..core.acquiring import JobQuotas, RunningJob, quotas_of
 from ..core.costs import reported_cost, starts_to_correct
 from ..core.errors import ConfigurationError, RetryAfter
 from ..core.job import Job, running_job
+from ..core.progress import JobProgress
 from ..execution.actor_spec import actors_in_process
 from ..timeouts.child_main import serve
 from ..timeouts.packed_message import unpack
@@ -22,23 +23,27 @@ from ..timeouts.packed_message import unpack
 class _Runner:
     """Replaces the worker's `Attempt` in the child.
 
-    Costs are passed to the worker, which has the job's rate limit starts and corrects them.
+    Progress and costs are passed to the worker, which has the job's rate limit starts and corrects them.
     """
 
     def __init__(self, broker: Broker, job: RunningJob, tell_worker: Callable[..., None]) -> None:
-        self._broker, self._job, self._tell_worker = broker, job, tell_worker
+        self.broker, self._job, self._tell_worker = broker, job, tell_worker
         self._has_ended = False
 
     @cached_property
     def quotas(self) -> JobQuotas:
-        return quotas_of(self._broker).of_job(lambda: self._job)
+        return quotas_of(self.broker).of_job(lambda: self._job)
 
     def report_cost(self, cost: float, key: str | None) -> None:
         reported_cost(cost)
         starts_to_correct(key, self._job.starts, f"job {self._job.subject.actor!r}")
         # The worker would mistake a later report for a report of its next job.
         if not self._has_ended:
-            self._tell_worker(float(cost), key)
+            self._tell_worker((float(cost), key))
+
+    def note_progress(self, progress: JobProgress) -> None:
+        if not self._has_ended:
+            self._tell_worker(progress)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..core.errors import ScriptError
-from ..core.events import DataSetAside, Events
+from ..core.events import DataSetAside, Events, JobSetFinished
 from ..execution.delivery import Delivery
 from ..execution.suspects import SuspectGate
+from ..store.job_sets import progress_from
 from ..store.operations import Store
 from ..store.replies import Woken
 from .handover import Handover
@@ -90,6 +91,8 @@ class Claimer:
                 self.calls -= 1
         for error in woken.errors:
             self.store.note_failure(ScriptError(error))
+        for row in woken.finished_sets:
+            self.events.emit(JobSetFinished(progress_from(row)))
         for what in woken.set_aside:
             where = "set-aside" if " " in what else f"set-aside:{what}"
             self.events.emit(DataSetAside(what, self.store.connection.prefix + where))

@@ -10,17 +10,21 @@ from dramatiq import Broker
 
 from ..adapters.groups import keep_barrier
 from ..adapters.worker import was_skipped
+from ..core.message_options import job_set_id
 from ..core.outcome import Completed, FinalState, Outcome, PutBack, Skipped, Waiting
 from ..core.rules import Settlement
+from ..store.job_sets import end_members
+from ..store.operations import Store
 from .deliveries import FollowUps, Resend, WorkerDelivery
 from .history import History
 from .pending_writes import PendingWrites, Step
 
 
 class Completer:
-    def __init__(self, broker: Broker, resend: Resend, pending: PendingWrites, history: History) -> None:
+    def __init__(self, broker: Broker, store: Store, resend: Resend, pending: PendingWrites, history: History) -> None:
         self._history = history
         self._broker = broker
+        self._store = store
         self._resend = resend
         self._pending = pending
 
@@ -63,6 +67,7 @@ class Completer:
     def _end(self, delivery: WorkerDelivery, state: FinalState, outcome: Outcome | None, follow_ups: FollowUps) -> None:
         """Ends a job for good: records how, frees its keys, and acknowledges it. A second call does nothing.
 
+        A job set counts its member as the claim on it ends, and so only once.
         The keys have no lease, so they would leak if they came last and the worker were killed just before.
         """
         if delivery.final_state is not None:
@@ -74,6 +79,9 @@ class Completer:
             records = [partial(self._history.note_failure, delivery, outcome, follow_ups)]
         elif state in ("skipped", "replaced", "cancelled"):
             records = [partial(self._history.note_skip, delivery, outcome)]
+        if delivery.must_rejoin and self._store.has_redis:
+            member = job_set_id(delivery.job.message.options), delivery.subject.message_id, state
+            records.append(partial(end_members, self._store.connection, [member]))
         self._pending.write(records + delivery.acknowledgement(None, delivery.message_keys.settlements()))
 
 

@@ -3,6 +3,7 @@
 They differ in what is known about the job, and in where the job is acknowledged.
 """
 
+import math
 import threading
 import time
 import traceback
@@ -10,7 +11,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from dramatiq import Message, MessageProxy
 
@@ -18,15 +19,15 @@ from ..adapters.broker import BrokerAdapter, BrokerConsumer
 from ..adapters.other_middleware import extend_time_limit, seconds_until_too_old, without_time_limit
 from ..adapters.worker import plain_message
 from ..core.events import Subject
-from ..core.job import Job
-from ..core.message_options import PILED_UP
+from ..core.message_options import PILED_UP, job_set_id
 from ..core.outcome import FinalState, Outcome, PutBack, Waiting
 from ..core.rules import Settlement
-from ..execution.actor_spec import ActorSpec
+from ..execution.actor_spec import ActorSpec, job_of
 from ..execution.delivery import Delivery, MessageKeys, Write
 from ..execution.reservations import NO_RESERVATION, ClaimReservation
+from ..store.copies import is_copy
 from ..store.format import Mark
-from ..store.ids import job_id
+from ..store.ids import job_id, message_id_of
 from ..store.replies import Claim
 from ..store.requests import ClaimEnding, EndedClaim
 from .custody import Custody
@@ -52,7 +53,14 @@ class FollowUps:
     retry_seconds: float | None = None
 
 
-#: The type of `Sender.put_back`.
+class JobSender(Protocol):
+    """The sends that a worker makes itself. `Sender` implements this."""
+
+    def put_back(self, follow_ups: FollowUps, job: Subject, message: Message[Any], seconds: float) -> None: ...
+    def send_on_finish(self, job: Subject, message: Message[Any]) -> bool: ...
+
+
+#: The type of `JobSender.put_back`.
 Resend = Callable[[FollowUps, Subject, Message[Any], float], None]
 
 
@@ -70,9 +78,10 @@ class WorkerDelivery(Delivery):
         #: None if this worker has no such actor.
         self.actor = actor
         message = plain_message(proxy)
-        self.job = Job(message, actor.bind if actor else lambda _: ({}, None))
+        self.job = job_of(message, actor)
         self.subject = Subject(message.actor_name, message.queue_name, message.message_id)
         self.message_keys = MessageKeys(self.job, dispatcher.release, write)
+        self.must_rejoin = bool(job_set_id(message.options))
         self.number = vars(proxy).get("dq_number", 0)
         self.reservation = vars(proxy).get("dq_early_grant", NO_RESERVATION)
         self._began = time.monotonic()
@@ -205,12 +214,19 @@ class RoomDelivery(WorkerDelivery):
         self._encoded = woken.encoded
         self._claim = claim = woken.claim
         self.claim_token = claim.token
-        self.needs_revision = claim.needs_revision
+        is_member = Mark.MEMBER in claim.marks
+        self.must_rejoin &= is_copy(claim)
+        # Its sender did not have the actor.
+        lacks_place = is_member and Mark.SCHEDULED not in claim.marks and bool(actor and actor.is_scheduled)
+        self.needs_revision = claim.needs_revision or lacks_place
         self.is_in_line = claim.grant is None and claim.rules != "[]"
         self.is_cancelled, self.is_replaced = Mark.CANCELLED in claim.marks, Mark.REPLACED in claim.marks
+        self.is_set_cancelled = Mark.SET_CANCELLED in claim.marks
+        self.replaced_by = claim.replaced_by and message_id_of(claim.replaced_by)
         self.deaths, self.crashes = claim.deaths, claim.crashes
         self.last_line, self.stored_rules, self.rank = claim.waited_for, claim.rules, claim.rank
-        self.waited_for = claim.waited_for if Mark.SCHEDULED in claim.marks else ""
+        is_unreported = Mark.SCHEDULED in claim.marks or (is_member and claim.seconds_since_return == math.inf)
+        self.waited_for = claim.waited_for if is_unreported else ""
         self.snooze_seconds = claim.snooze_seconds
         self.waited_seconds, self.seconds_since_return = claim.waited_seconds, claim.seconds_since_return
         self.reservation = ClaimReservation(claim)
@@ -248,7 +264,8 @@ class RoomDelivery(WorkerDelivery):
         if isinstance(wait, PutBack):
             return [partial(dispatcher.end_claims, [EndedClaim(claim, "return")], settlements)]
         dispatcher.pace.note(self.subject.actor, seconds := time.monotonic() - self._began)
-        steps: list[Step] = [partial(dispatcher.finish, claim, settlements, self, seconds)]
+        ended = EndedClaim(claim, self.final_state or "done", seconds)
+        steps: list[Step] = [partial(dispatcher.finish, ended, settlements, self)]
         if self.proxy.failed:
             # Include the traceback if nothing else tells why the job never ran.
             encoded = self.encode() if self.has_failed_for_good or self.ended_by[0] else self._encoded

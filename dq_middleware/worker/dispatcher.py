@@ -14,6 +14,8 @@ from dramatiq.errors import DecodeError
 
 from ..adapters.broker import BrokerAdapter, BrokerConsumer
 from ..adapters.failures import describe_failure, is_temporary
+from ..adapters.other_middleware import message_clock
+from ..adapters.worker import plain_message
 from ..core.errors import ScriptError, StoreError
 from ..core.events import Events, MessageSetAside, Subject
 from ..core.logs import logger
@@ -23,6 +25,7 @@ from ..execution.delivery import Delivery
 from ..execution.suspects import SuspectGate
 from ..store.format import Mark
 from ..store.ids import message_id_of
+from ..store.job_sets import with_progress
 from ..store.operations import Store
 from ..store.payload import unpack
 from ..store.replies import Claim, Finding, Woken
@@ -59,10 +62,10 @@ class Dispatcher:
     def __init__(
         self, *, store: Store, broker: BrokerAdapter, worker: WorkerThreads, actors: Mapping[str, ActorSpec],
         routes: ServedRoutes, claims: dict[str, Claim], gate: SuspectGate, pending: PendingWrites, events: Events,
-        notify_poller: Callable[[], None],
+        notify_poller: Callable[[], None], send_on_finish: Callable[[Subject, Message[Any]], bool],
     ) -> None:  # fmt: skip
         self._store, self._broker, self._worker, self._routes = store, broker, worker, routes
-        self._pending, self._events = pending, events
+        self._pending, self._events, self._send_on_finish = pending, events, send_on_finish
         self.pace = pace = Pace(worker.threads)
         self._handover = handover = Handover(worker=worker, claims=claims, read=self._read, give_back=self.give_back)
         self._successors, self.forget = handover.successors, handover.forget
@@ -119,13 +122,14 @@ class Dispatcher:
         consumer.make_room(message)
         return self.timer.call_by(self._ended.due_at) if may_wait else self.report()
 
-    def finish(self, claim: Claim, settlements: Sequence[Settlement], leaving: Delivery, seconds: float) -> None:
-        """Ends the claim on a job that has had its thread for `seconds`."""
+    def finish(self, ended: EndedClaim, settlements: Sequence[Settlement], leaving: Delivery) -> None:
+        """Ends the claim on a job that has had a thread."""
+        claim, _, seconds = ended
         self.pace.note_woken(seconds)
         self._handover.running.discard(claim.token)
         if settlements or self.claimer.is_closed or self._broker.joins_waiting_jobs:
-            return self.end_claims([EndedClaim(claim, seconds=seconds)], settlements, leaving)
-        self._ended.add_claim(EndedClaim(claim, seconds=seconds))
+            return self.end_claims([ended], settlements, leaving)
+        self._ended.add_claim(ended)
         is_due_soon = 0 < self.claimer.due_at - time.monotonic() < REPORT_WITHIN
         is_at_hand = self._handover.unstarted or self.claimer.calls or is_due_soon
         # Only a job that had a lock can have an InOrder key, whose next job waits for its end.
@@ -250,5 +254,19 @@ class Dispatcher:
             ended, settlements = EndedClaim(claim, "unreadable"), claim.unused_grant()
             self._pending.write(self.dead_letter_steps(ended, subject.queue, encoded, settlements, None))
             return None
+        if claim.final_progress and Mark.CANCELLED not in claim.marks:
+            message = with_progress(plain_message(woken), claim.final_progress, message_clock())
+            self._pending.write([partial(self._pass_on, claim, message)])
+            return None
         self._broker.set_redelivered(woken, Mark.REDELIVERED in claim.marks)
         return woken
+
+    def _pass_on(self, claim: Claim, on_finish: Message[Any]) -> None:
+        """Sends a job set's `on_finish` as any other message, and only then ends the claim on it."""
+        subject = Subject(on_finish.actor_name, on_finish.queue_name, on_finish.message_id)
+        if self._send_on_finish(subject, on_finish):
+            self._ended.add_claim(EndedClaim(claim))
+            self.timer.call_by(self._ended.due_at)
+        else:
+            ended = EndedClaim(claim, "dead")
+            self._pending.write(self.dead_letter_steps(ended, subject.queue, on_finish.encode(), (), None))

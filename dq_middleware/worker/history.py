@@ -65,17 +65,24 @@ class History:
 
     def note_skip(self, delivery: WorkerDelivery, outcome: Outcome | None) -> None:
         """Records a skipped job. If `outcome` is not `Skipped`, other middleware or the job raised `SkipMessage`."""
-        if delivery.is_cancelled:
+        if delivery.is_cancelled and not delivery.is_set_cancelled:
             # The cancel command has already recorded the job.
             return
         if not isinstance(outcome, Skipped):
             self._add([self._skips], delivery, state="skipped", layer="SkipMessage")
         elif outcome.is_cancelled:
-            self._add([self._ends], delivery, state="cancelled")
+            self._add([self._ends], delivery, state="cancelled", layer="JobSet" if outcome.is_for_job_set else None)
         else:
             owner = delivery.job.message.options.get(DUPLICATE_OF)
-            owner = None if owner is None else str(owner)
-            self._add([self._skips], delivery, state="skipped", duplicate_of=owner, **_blocker(delivery))
+            owner, successor = None if owner is None else str(owner), outcome.replaced_by or None
+            self._add(
+                [self._skips],
+                delivery,
+                state="skipped",
+                duplicate_of=owner,
+                replaced_by=successor,
+                **_blocker(delivery),
+            )
 
     def _add(self, wanted: list[Log], delivery: WorkerDelivery, **details: object) -> None:
         actor, queue, message_id = delivery.subject

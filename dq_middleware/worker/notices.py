@@ -60,8 +60,10 @@ class Notices:
         interrupted: list[str] = []
         while True:
             self._served = self._routes.all_ids
-            report = self._activity.report()
-            news = CheckIn(self._served, self._routes.version, self._lifetime, self._heard, interrupted, report)
+            report, progress = self._activity.report(), self._activity.progress()
+            news = CheckIn(
+                self._served, self._routes.version, self._lifetime, self._heard, interrupted, report, progress
+            )
             notice = self._store.check_in(news)
             interrupted = self.obey(notice)
             if notice.number == self._heard and not interrupted:
@@ -75,10 +77,10 @@ class Notices:
         self._pause_ends = dict(notice.paused_actors)
         if notice.needs_repair:
             self._repair_soon()
-        return self._cancellations.add(((job, int(asked_at)) for job, asked_at in notice.cancels), self._store.now())
+        return self._cancellations.obey(notice, self._store.now())
 
     def check_out(self) -> None:
-        self._store.check_in(CheckIn("", self._routes.version, 0, self._heard, [], {}))
+        self._store.check_in(CheckIn("", self._routes.version, 0, self._heard, [], {}, self._activity.progress()))
 
     def _check_in_if_due(self) -> float:
         if self._due_at <= time.monotonic() or self._activity.has_news():

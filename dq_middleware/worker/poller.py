@@ -65,7 +65,7 @@ class Poller:
         for due in self._store.connection.notifications(tick=1.0):
             if self.listener.stopping.is_set():
                 break
-            if due is not None and due[0] == Key.NOTICE:
+            if due is not None and due[0] in (Key.NOTICE, Key.NOTICE + self._store.worker):
                 self._notices.check_in_soon()
             elif due is not None and self._routes.may_serve(due[0]):
                 self._dispatcher.claimer.expect(due[1])

@@ -38,7 +38,7 @@ from .activity import Activity
 from .completer import Completer
 from .consumer import WorkerConsumer
 from .custody import Custody
-from .deliveries import Resend, ThisThread
+from .deliveries import JobSender, ThisThread
 from .dispatcher import Dispatcher
 from .handover import WorkerThreads
 from .history import History
@@ -62,7 +62,7 @@ class WorkerProcess:
         broker: BrokerAdapter,
         store: Store,
         actors: Mapping[str, ActorSpec],
-        resend: Resend,
+        sender: JobSender,
         this_thread: ThisThread,
         events: Events,
         settings: Settings,
@@ -80,7 +80,7 @@ class WorkerProcess:
             _settings_to_record(broker, store, settings),
         )  # fmt: skip
         cancellations, outcomes = Cancellations(), Counter[State]()
-        activity = Activity(
+        self.activity = activity = Activity(
             threads=worker.threads, queues=worker.queues, stuck=lambda: threads.stuck, running=cancellations.running,
             outcomes=outcomes,
         )  # fmt: skip
@@ -96,6 +96,7 @@ class WorkerProcess:
         self.dispatcher = dispatcher = Dispatcher(
             store=store, broker=broker, worker=worker, actors=actors, routes=self.routes, claims=renewer.claims,
             gate=gate, pending=pending, events=events, notify_poller=lambda: self.poller.loop.notify(),
+            send_on_finish=sender.send_on_finish,
         )  # fmt: skip
         self.poller: Poller = Poller(store, dispatcher, self.routes, notices)
         self._custody = (
@@ -115,7 +116,7 @@ class WorkerProcess:
         attempt = partial(Attempt, parts)
 
         executor = Executor(attempt, store, threads, settings, gate, cancellations, notices.is_paused, events, outcomes)
-        completer = Completer(broker.broker, resend, pending, self.history)
+        completer = Completer(broker.broker, store, sender.put_back, pending, self.history)
         self.runtime: WorkerRuntime = WorkerRuntime(
             actors, executor, completer, broker, dispatcher, pending.write, this_thread, threads, replacer
         )

@@ -7,13 +7,17 @@ from typing import Any
 from dramatiq.common import q_name
 
 from ..adapters.broker import BrokerAdapter
+from ..core.message_options import job_set_id
+from ..core.outcome import FinalState
 from ..core.rules import Settlement
 from ..execution.actor_spec import ActorSpec
 from ..execution.announcing import settlements_if_unseen
+from ..store.admin import job_sets
 from ..store.admin.directory import Directory
 from ..store.admin.finding import Finder, Selection
 from ..store.admin.history import forget_dead_letters
 from ..store.admin.waiting import cancel
+from ..store.job_sets import end_members
 from ..store.operations import Store
 from ..store.paging import batches
 
@@ -51,12 +55,17 @@ def flush(
         return flush_broker(queue_name)
 
     settlements: list[Settlement] = []
-    if any(actor.sender_guards for actor in list(actors.values())):
+    members: list[tuple[str, str, FinalState]] = []
+    if any(actor.sender_guards for actor in list(actors.values())) or job_sets.listed(store.connection, 0).active:
         for message in broker.messages_to_flush(queue_name):
             settlements += settlements_if_unseen(actors.get(message.actor_name), message)
+            if set_id := job_set_id(message.options):
+                members.append((set_id, message.message_id, "cancelled"))
     flush_broker(queue_name)
     for batch in batches(settlements, _KEYS_PER_CALL):
         store.release(batch)
+    for some in batches(members, _KEYS_PER_CALL):
+        end_members(store.connection, some)
     if queue_name == q_name(queue_name):
         directory = Directory(store.connection)
         jobs = (job.id for job in _jobs_of(directory, store, queue_name).every())

@@ -1,4 +1,4 @@
-"""Sends a job with `FairShare`, `Priority` or `InOrder` to the waiting room, in place of the broker."""
+"""Sends a job set's member, or a job with a scheduling layer, to the waiting room, in place of the broker."""
 
 import time
 from collections import OrderedDict
@@ -16,9 +16,9 @@ from ..adapters.other_middleware import seconds_until_too_old
 from ..adapters.subclasses import Enqueue
 from ..core.errors import InvalidJobError, ScriptError, StoreError
 from ..core.events import Events, Joined, Subject
-from ..core.job import Job
 from ..core.message_options import DUPLICATE_OF
-from ..execution.actor_spec import ActorSpec
+from ..core.parcels import Membership
+from ..execution.actor_spec import ActorSpec, job_of
 from ..execution.entering import enter, entry_of, has_order
 from ..store.operations import Store
 
@@ -28,15 +28,17 @@ _BYPASS_SECONDS = 3.0
 _MOST_POSTPONED = 10_000
 
 
-class _Send(NamedTuple):
-    actor: ActorSpec
+class RoomSend(NamedTuple):
+    #: Only a job set's member may lack it.
+    actor: ActorSpec | None
     message_id: str
     is_follow_up: bool = False
     retried: tuple[str, str] | None = None
+    membership: Membership | None = None
 
 
 # The send that is passing through the `enqueue` of the broker's subclass.
-_in_subclass: ContextVar[_Send | None] = ContextVar("dq_in_subclass", default=None)
+_in_subclass: ContextVar[RoomSend | None] = ContextVar("dq_in_subclass", default=None)
 
 
 def delay_seconds(delay: int | None) -> float:
@@ -64,7 +66,7 @@ class RoomSender:
     _max_message_bytes: int
     _bypass_until = 0.0
     #: The ids of the messages that the subclass has not passed on. It may do so later, as when a transaction commits.
-    _postponed: OrderedDict[str, bool] = field(default_factory=OrderedDict)
+    _postponed: OrderedDict[str, Membership | None] = field(default_factory=OrderedDict)
 
     def bypasses(self, actor: ActorSpec) -> bool:
         """Tells whether the actor's jobs go through the broker for now, and enter the waiting room at a worker."""
@@ -73,22 +75,14 @@ class RoomSender:
     def note_failure(self) -> None:
         self._bypass_until = time.monotonic() + _BYPASS_SECONDS
 
-    def send(
-        self,
-        actor: ActorSpec,
-        message: Message[Any],
-        delay: int | None,
-        is_follow_up: bool,
-        retried: tuple[str, str] | None,
-    ) -> Message[Any]:
+    def send(self, send: RoomSend, message: Message[Any], delay: int | None) -> Message[Any]:
         """Sends a job to the waiting room, or to the broker as a fallback.
 
         No size or count limit refuses a follow-up, and sending a follow-up raises only in an outage.
         """
-        send = _Send(actor, message.message_id, is_follow_up, retried)
         if not self._has_subclass:
             return self._enter_or_enqueue(send, self._transport, message, delay)
-        self._postponed[message.message_id] = True
+        self._postponed[message.message_id] = send.membership
         if len(self._postponed) > _MOST_POSTPONED:
             self._postponed.popitem(last=False)
         token = _in_subclass.set(send)
@@ -100,18 +94,20 @@ class RoomSender:
     def take_over(self, enqueue: Enqueue, message: Message[Any], delay: int | None) -> Message[Any]:
         """Stands in for the base class's `enqueue`. The subclass may have changed any part of the message."""
         send, actor = _in_subclass.get(), self._actors.get(message.actor_name)
-        is_expected = self._postponed.pop(message.message_id, False)
-        if not (actor and actor.is_scheduled and (send or is_expected)):
+        is_expected = message.message_id in self._postponed
+        membership = self._postponed.pop(message.message_id, send and send.membership)
+        if not (membership or (actor and actor.is_scheduled and (send or is_expected))):
             return enqueue(message, delay=delay)
         if not (send and send.actor is actor and send.message_id == message.message_id):
-            send = _Send(actor, message.message_id, bool(send and send.is_follow_up))
+            send = RoomSend(actor, message.message_id, bool(send and send.is_follow_up), membership=membership)
         return self._enter_or_enqueue(send, enqueue, message, delay)
 
     def _enter_or_enqueue(
-        self, send: _Send, enqueue: Enqueue, message: Message[Any], delay: int | None
+        self, send: RoomSend, enqueue: Enqueue, message: Message[Any], delay: int | None
     ) -> Message[Any]:
         actor, broker, queue = send.actor, self._broker.broker, q_name(message.queue_name)
-        if send.retried is None and (DUPLICATE_OF in message.options or self.bypasses(actor)):
+        may_bypass = send.retried is None and send.membership is None
+        if may_bypass and actor and (DUPLICATE_OF in message.options or self.bypasses(actor)):
             return enqueue(message, delay=delay)
         message = addressed_to_room(message)
         # The hooks run first, since one of them may add something that a key needs.
@@ -120,10 +116,10 @@ class RoomSender:
             self._enter(send, message, delay)
         except StoreError:
             self.note_failure()
-            if send.retried or has_order(actor, Job(message, actor.bind)):
+            if not may_bypass or has_order(actor, job_of(message, actor)):
                 raise
         except (InvalidJobError, ScriptError):
-            if not send.is_follow_up and has_order(actor, Job(message, actor.bind)):
+            if send.membership or (not send.is_follow_up and has_order(actor, job_of(message, actor))):
                 raise
         else:
             broker.emit_after("enqueue", message, delay)
@@ -132,16 +128,16 @@ class RoomSender:
         with self._broker.without_before_enqueue(message):
             return enqueue(message, delay=delay)
 
-    def _enter(self, send: _Send, message: Message[Any], delay: int | None) -> None:
+    def _enter(self, send: RoomSend, message: Message[Any], delay: int | None) -> None:
         broker, actor, queue = self._broker.broker, send.actor, message.queue_name
-        job, encoded, has_entered = Job(message, actor.bind), self._broker.encode_for_storage(message), False
+        job, encoded, has_entered = job_of(message, actor), self._broker.encode_for_storage(message), False
         most_bytes = None if send.is_follow_up else self._max_message_bytes
         # Do both before the call to Redis, or the job could end before they are done.
         keep_barrier(broker, message, is_waiting=True, sent_ids=())
         self._broker.count_waiting(queue, 1)
         try:
             lifetime = seconds_until_too_old(broker, message)
-            entry = entry_of(self._store, actor, job, encoded, lifetime, most_bytes, send.retried)
+            entry = entry_of(self._store, actor, job, encoded, lifetime, most_bytes, send.retried, "", send.membership)
             has_entered = enter(self._store, entry, delay_seconds(delay))
         finally:
             if not has_entered:

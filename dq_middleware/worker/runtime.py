@@ -13,6 +13,7 @@ from ..adapters.broker import BrokerAdapter
 from ..adapters.replacing import ThreadReplacer
 from ..adapters.worker import leave_quietly, plain_message
 from ..core.job import running_job
+from ..core.message_options import JOB_SET
 from ..core.outcome import Completed, Failed, Outcome, Skipped
 from ..execution.actor_spec import ActorSpec
 from ..execution.attempt import Attempt, Call
@@ -115,6 +116,7 @@ class WorkerRuntime:
         if not isinstance(message, WokenMessage):
             return BrokerDelivery(message, actor, self._broker, self._dispatcher, self._write)
         # A job without layers never moves to the waiting room by itself, so its copy must count the workers it kills.
-        if is_copy(message.claim) and actor and actor.has_layers and Mark.CANCELLED not in message.claim.marks:
+        is_live_copy = is_copy(message.claim) and Mark.CANCELLED not in message.claim.marks
+        if is_live_copy and actor and (actor.has_layers or JOB_SET in message.options):
             return CopyDelivery(message, actor, self._broker, self._write)
         return RoomDelivery(message, actor, self._broker, self._write)

@@ -14,14 +14,25 @@ from ..adapters.failures import describe_failure, is_temporary
 from ..adapters.other_middleware import seconds_until_too_old
 from ..core.errors import InvalidJobError, ScriptError, StoreError
 from ..core.events import Events, SendRefused, Subject
-from ..core.message_options import DUE, KEEPS_PLACE, PILED_UP, REDELIVERED, SENT, TRIES_ALONE
+from ..core.message_options import (
+    DUE,
+    JOB_SET,
+    JOINS,
+    KEEPS_PLACE,
+    PILED_UP,
+    REDELIVERED,
+    SENT,
+    TRIES_ALONE,
+    job_set_id,
+)
 from ..core.outcome import Failed
+from ..core.parcels import Membership
 from ..execution.actor_spec import ActorSpec
 from ..execution.announcing import announcing, forget_announcement, forget_stale_marks, keep_through_backoff
 from ..store.operations import Store
 from ..store.sends import Send
-from .deliveries import FollowUps, ThisThread
-from .room_sender import RoomSender, delay_seconds
+from .deliveries import FollowUps, ThisThread, WorkerDelivery
+from .room_sender import RoomSend, RoomSender, delay_seconds
 
 
 class Outgoing(NamedTuple):
@@ -36,6 +47,26 @@ class Outgoing(NamedTuple):
     may_enter: bool = True
     #: For the retry of a woken job: that job's id in the waiting room, and the claim on it.
     retried: tuple[str, str] | None = None
+    membership: Membership | None = None
+
+
+def mark_membership(message: Message[Any], membership: Membership | None) -> None:
+    """A member's message that the app sends again is a new job, outside the set."""
+    if membership:
+        message.options[JOB_SET] = membership.set_id
+    else:
+        message.options.pop(JOB_SET, None)
+
+
+def _membership_after(delivery: WorkerDelivery, follow_up: Message[Any]) -> Membership | None:
+    """A member's retry and its pipeline's next step belong to its set. Its callbacks do not."""
+    own, position = delivery.job.message, delivery.claim_for_retry()
+    if not ((set_id := job_set_id(own.options)) and position):
+        return None
+    if follow_up.message_id == own.message_id:
+        return Membership(set_id, "again")
+    is_step = follow_up.message_id == (own.options.get("pipe_target") or {}).get("message_id")
+    return Membership(set_id, "step", position[0]) if is_step else None
 
 
 @dataclass(eq=False, repr=False)
@@ -54,9 +85,10 @@ class Sender:
         if (due := message.options.pop(DUE, None)) is not None and delay is None:
             return self._move_to_queue(message, due * 1000)
         delivery, follow_ups = self._this_thread.delivery, self._this_thread.follow_ups
+        joins = Membership(*message.options.pop(JOINS)) if JOINS in message.options else None
         if delivery is None or follow_ups is None:
             with Send(is_by_worker=False):
-                return self._send(Outgoing(message, delay, is_new=KEEPS_PLACE not in message.options))
+                return self._send(Outgoing(message, delay, KEEPS_PLACE not in message.options, membership=joins))
 
         is_retry = message.message_id == delivery.job.message.message_id
         if is_retry and delivery.has_failed_for_good:
@@ -72,8 +104,9 @@ class Sender:
         is_new = not is_retry or delivery.message_keys.was_freed_at_end
         retried = delivery.claim_for_retry() if is_retry else None
         outgoing = Outgoing(
-            message, delay, is_new, is_follow_up=True, may_enter=not is_retry or bool(retried), retried=retried
-        )
+            message, delay, is_new, is_follow_up=True, may_enter=not is_retry or bool(retried), retried=retried,
+            membership=joins or _membership_after(delivery, message),
+        )  # fmt: skip
         sent = self._send_now_or_later(follow_ups, delivery.subject, outgoing)
         if is_retry and follow_ups.retry_seconds is None:
             delivery.proxy.fail()
@@ -85,8 +118,15 @@ class Sender:
         again = Outgoing(message.copy(options={KEEPS_PLACE: True}), int(seconds * 1000), is_new=False, may_enter=False)
         follow_ups.unsent += (partial(self._send_or_give_up, follow_ups, job, again),)
 
+    def send_on_finish(self, job: Subject, message: Message[Any]) -> bool:
+        """Sends a job set's last message. Returns False if it can never be sent, and raises only in an outage."""
+        result = FollowUps()
+        self._send_or_give_up(result, job, Outgoing(message, message.options.get("delay"), True, is_follow_up=True))
+        return not result.is_refused
+
     def needs_stamp(self, actor: ActorSpec | None, message: Message[Any]) -> bool:
-        may_wait = (actor and actor.has_layers) or SENT in message.options or self._this_thread.delivery
+        options = message.options
+        may_wait = (actor and actor.has_layers) or SENT in options or JOB_SET in options or self._this_thread.delivery
         return self._store.has_redis and bool(may_wait)
 
     def stamp(self, message: Message[Any], delay: int | None, *, is_piled_up: bool = False) -> None:
@@ -141,14 +181,17 @@ class Sender:
     def _send(self, outgoing: Outgoing) -> Message[Any]:
         message, delay, is_new = outgoing[:3]
         actor = self._actors.get(message.actor_name)
-        if not self.needs_stamp(actor, message):
+        if not (outgoing.membership or self.needs_stamp(actor, message)):
             return self._transport(message, delay=delay)
 
         message = message.copy()
+        if outgoing.may_enter and (outgoing.membership or KEEPS_PLACE not in message.options):
+            mark_membership(message, outgoing.membership)
         self.stamp(message, delay, is_piled_up=outgoing.is_piled_up)
         deliver = partial(self._transport, message, delay=delay)
-        if actor and actor.is_scheduled and outgoing.may_enter:
-            deliver = partial(self._room_sender.send, actor, message, delay, outgoing.is_follow_up, outgoing.retried)
+        if outgoing.membership or (actor and actor.is_scheduled and outgoing.may_enter):
+            send = RoomSend(actor, message.message_id, outgoing.is_follow_up, outgoing.retried, outgoing.membership)
+            deliver = partial(self._room_sender.send, send, message, delay)
         if not (actor and actor.sender_guards):
             return deliver()
         if self._room_sender.bypasses(actor):

@@ -4,6 +4,8 @@ import os
 import random
 import time
 
+LANGUAGES = ("en", "de", "fr", "es", "it")
+
 
 class CarrierUnavailableError(Exception):
     """The carrier answered 503."""
@@ -19,6 +21,10 @@ class TooManyRequestsError(Exception):
 
 class ListingRejectedError(Exception):
     """The marketplace answered 422."""
+
+
+class PhotoMissingError(Exception):
+    """The photo host answered 404."""
 
 
 def is_in_maintenance() -> bool:
@@ -37,6 +43,21 @@ def fetch_catalogue(supplier_id: int) -> list[int]:
 
 def update_search_index(product_id: int) -> None:
     time.sleep(0.02)
+
+
+def render_page(product_id: int, language: str) -> None:
+    time.sleep(0.4)
+
+
+def list_photos(album: int) -> list[int]:
+    time.sleep(0.05)
+    return [album * 100 + number for number in range(25)]
+
+
+def copy_photo(photo: int) -> None:
+    time.sleep(0.05)
+    if photo % 211 == 7:
+        raise PhotoMissingError(f"404: photo {photo} is gone")
 
 
 def publish_listing(merchant: str, product_id: int, price: float) -> None:

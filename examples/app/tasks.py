@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 import dramatiq
 
@@ -13,6 +14,8 @@ from dq_middleware import (
     Dispatchable,
     FairShare,
     InOrder,
+    JobSet,
+    Latest,
     Layer,
     Priority,
     RateLimited,
@@ -67,6 +70,42 @@ def publish_listing(merchant: str, plan: str, product_id: int, price: float) -> 
 def reindex_product(product_id: int) -> None:
     """A burst of edits to a product costs one update."""
     services.update_search_index(product_id)
+
+
+@dramatiq.actor(middleware=[Latest("render:{product_id}", cancel_running=True), Timeout(seconds=60)])
+def render_product_page(product_id: int) -> None:
+    """An edit stops the rendering of the page as it was before."""
+    job = current_job()
+    for number, language in enumerate(services.LANGUAGES, 1):
+        services.render_page(product_id, language)
+        if job:
+            job.report_progress(number, len(services.LANGUAGES))
+
+
+def import_photos(merchant: str, albums: int) -> JobSet:
+    """The merchant sees one progress bar, can cancel the import, and gets one email at its end."""
+    with JobSet(f"photos:{merchant}", on_finish=report_import.message(merchant)) as jobs:
+        jobs.send(list_album.message(merchant, album) for album in range(albums))
+    return jobs
+
+
+@dramatiq.actor
+def list_album(merchant: str, album: int) -> None:
+    """The photos join the import that this job belongs to."""
+    if (job := current_job()) and job.job_set:
+        job.job_set.send(copy_photo.message(merchant, photo) for photo in services.list_photos(album))
+
+
+@dramatiq.actor(middleware=[RateLimited(max=5, window=1, key="photo-host"), Timeout(seconds=30)], max_retries=0)
+def copy_photo(merchant: str, photo: int) -> None:
+    services.copy_photo(photo)
+
+
+@dramatiq.actor
+def report_import(merchant: str, progress: dict[str, Any]) -> None:
+    logger.info(
+        "Told %r that %d of %d jobs of the import have failed.", merchant, progress["failed"], progress["total"]
+    )
 
 
 @dramatiq.actor(

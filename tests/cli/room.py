@@ -47,7 +47,7 @@ class Room:
         return message.message_id
 
     def check_in(self):
-        self.store.check_in(CheckIn(self._served, "", 600, "0", [], {}))
+        self.store.check_in(CheckIn(self._served, "", 600, "0", [], {}, {}))
 
     def wake(self, threads=8):
         return self.store.wake(self._served, threads).claims

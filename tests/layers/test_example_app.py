@@ -60,6 +60,24 @@ def test_imports_go_five_a_minute_and_one_a_supplier(shop, dq):
     assert [job.starts for job in dq.jobs(actor="import_products")] == [[]] + [[0]] * 5 + [[60]] * 2
 
 
+def test_an_import_of_photos_keeps_to_the_hosts_limit_and_is_reported_once(shop, dq):
+    jobs = shop.import_photos("acme", 2)
+    dq.advance(60)
+
+    progress = jobs.progress()
+    assert (progress.total, progress.completed, progress.failed) == (52, 51, 1)
+    assert most_in_any_window([job.starts[0] for job in dq.jobs(actor="copy_photo")], 1) == 5
+    assert [job.message.args[1]["failed"] for job in dq.jobs("completed", actor="report_import")] == [1]
+
+
+def test_only_the_last_edit_of_a_page_is_rendered(shop, dq):
+    for product_id in (1, 1, 2):
+        shop.render_product_page.send(product_id)
+    dq.drain()
+
+    assert [job.state for job in dq.jobs()] == ["skipped", "completed", "completed"]
+
+
 def test_a_burst_of_edits_is_indexed_once(shop, dq):
     for _ in range(4):
         shop.reindex_product.send(1)

@@ -76,7 +76,7 @@ def test_jobs_that_enter_together_start_as_if_each_had_entered_alone(store_clien
                     job = redis.arrival(route)._replace(rank=placement.rank, marks="j", lifetime=lifetime)
                     entries.append(Entry(job, [rate("a", 3, 1).encode()], message, placement, ("queue", "actor")))
                 if together:
-                    assert redis.store.enter_all(entries, delay) == len(entries)
+                    assert redis.store.enter_all(entries, delay)[1] == len(entries)
                 for entry in () if together else entries:
                     redis.store.enter(*entry[:4], delay=delay)
                 assert redis.problems() == []

@@ -68,7 +68,7 @@ def test_a_worker_hears_of_every_paused_actor(redis):
     for number in range(2100):
         set_control(directory, actor_pause(f"actor {number}"), None, "ann", None)
 
-    assert len(redis.store.check_in(CheckIn(served(ROUTES), "", 0, "0", [], {})).paused_actors) == 2100
+    assert len(redis.store.check_in(CheckIn(served(ROUTES), "", 0, "0", [], {}, {})).paused_actors) == 2100
 
 
 def test_thousands_of_claims_are_renewed_and_ended(redis):

@@ -5,7 +5,7 @@ import threading
 import time
 
 from ...control import Control
-from ...core.errors import StoreError
+from ...core.errors import SendError, StoreError
 from ..terminal import CommandError, Exit, say
 from . import shop
 from .stage import Stage
@@ -25,7 +25,7 @@ def show_console(stage: Stage, port: int) -> None:
             child.check_alive()
         try:
             load.send_second(second)
-        except StoreError as error:
+        except (SendError, StoreError) as error:
             raise CommandError(f"A job could not be sent. {error}", Exit.UNAVAILABLE) from None
         if second == 0:
             say(f"The console is at {server.url} and allows changes. Ctrl-C ends the demo.", "bold green")

@@ -4,10 +4,12 @@ import importlib
 import random
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ...control import Control
+from ...core.errors import JobSetError
 
 # A wheel has a copy of the shop here, and a clone has it at its root.
 _EXAMPLES = (Path(__file__).with_name("examples"), Path(__file__).parents[3] / "examples")
@@ -45,6 +47,12 @@ class Load:
         for line in range(12 if second == 0 else 2):
             tasks.ship_order.send(100_000 + 20 * second + line)
         tasks.reindex_product.send(second // 4 % 20)
+        if second % 30 < 4:
+            tasks.render_product_page.send(second // 30 % 20)
+        if second % 20 == 0:
+            # A merchant's next import begins once the last has finished, or the visitor has cancelled it.
+            with suppress(JobSetError):
+                tasks.import_photos("acme", 24)
         if second % 15 == 0:
             tasks.sync_inventory.send()
             tasks.sync_inventory.send()

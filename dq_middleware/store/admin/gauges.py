@@ -6,7 +6,7 @@ from operator import add
 from typing import NamedTuple, TypeAlias
 
 from ...core.acquiring import CALLER
-from ...core.kinds import KINDS, LOCK, RATE, SLOTS
+from ...core.kinds import KINDS, LATEST, LOCK, RATE, SLOTS
 from ..connection import Connection
 from ..ids import NO_ROUTE, actor_id, split_route
 from ..replies import GaugePage, decode
@@ -32,6 +32,7 @@ class Gauges(NamedTuple):
     #: This includes paused tenants.
     paused_keys: int
     limit_overrides: int
+    active_sets: int
     paused_actor_ids: set[str]
     #: By the name of the guard's kind, and for `permits` by the outcome too.
     waiting_callers: dict[str, int]
@@ -61,8 +62,8 @@ def read_gauges(connection: Connection) -> Gauges:
             combined[name] = combine(combined[name], int(value))
         return combined
 
-    def holders(kind: str) -> Counter[Route]:
-        return by_name((route, 1) for letter, route in leases.values() if letter == kind)
+    def holders(*kinds: str) -> Counter[Route]:
+        return by_name((route, 1) for letter, route in leases.values() if letter in kinds)
 
     waiting, fleet = {route: int(count) for route, count in dict(page.waiting).items()}, Fleet(connection)
     return Gauges(
@@ -70,12 +71,13 @@ def read_gauges(connection: Connection) -> Gauges:
         +by_name(count_runnable(connection, waiting, fleet).items()),
         by_name((route, count) for route, count in waiting.items() if not fleet.serves(route)),
         by_name(dict(page.oldest_seconds).items(), max),
-        holders(LOCK),
+        holders(LOCK, LATEST),
         holders(SLOTS),
         int(page.tripped),
         int(page.blocked_orders),
         int(page.paused_keys),
         int(page.limit_overrides),
+        int(page.active_sets),
         set(page.paused_actors),
         {KINDS[kind].name: int(dict(page.waiting_callers).get(kind, 0)) for kind in _ACQUIRABLE},
         {

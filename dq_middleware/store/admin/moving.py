@@ -4,6 +4,7 @@ Both operations are safe to stop at any point.
 """
 
 import math
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,6 +13,7 @@ from dramatiq import Message
 
 from ...core.message_options import SENT
 from ..ids import route_id, split_route
+from ..job_sets import with_progress
 from ..payload import pack
 from ..replies import decode_withdrawals
 from .directory import Directory
@@ -68,6 +70,8 @@ def requeue(
                 elif (message := decoded(row.payload, row.id)) is None:
                     counts["unreadable"] += 1
                 else:
+                    if row.final_progress:
+                        message = with_progress(message, row.final_progress, time.time_ns() // 10**6)
                     # With the same SENT time, a worker would treat this as a second delivery of the waiting job.
                     send(message.copy(options={SENT: int(row.sent) + 1}), math.ceil(row.delay * 1000) or None)
                     sent.append(row.id)

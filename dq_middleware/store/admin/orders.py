@@ -15,11 +15,19 @@ def numbers_of(connection: Connection, jobs: Sequence[str]) -> dict[str, int]:
     return {job: int(number) for job, number in zip(jobs, numbers, strict=True) if number}
 
 
-def replay(connection: Connection, job: str, letter: bytes, dead_sent: int, message: bytes, sent: int) -> str:
+def replay(
+    connection: Connection, job: str, letter: bytes, dead_sent: int, message: bytes, sent: int, set_id: str
+) -> str:
     """Puts a dead letter's job back into its key's order, and returns replay.lua's verdict."""
     digest = hashlib.blake2b(letter, digest_size=8).hexdigest()
     verdict: bytes = connection.run(
-        "admin/replay", id=job, letter=digest, dead_sent=dead_sent, sent=sent, message=pack(message, job)
+        "admin/replay",
+        id=job,
+        letter=digest,
+        dead_sent=dead_sent,
+        sent=sent,
+        message=pack(message, job),
+        job_set=set_id,
     )
     return verdict.decode()
 

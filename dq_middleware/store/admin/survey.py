@@ -11,14 +11,14 @@ from ...records.limits import ActiveControl, Backlog, Limit, Status
 from ..connection import Connection
 from ..paging import KEYSPACE, Scan, batches
 from ..replies import decode_overview, decode_pairs
-from . import controls
+from . import controls, job_sets
 from .directory import CALLED, Directory, resources_in
 from .runnable import count_runnable
 
 _ROUTES_PER_CALL = 50
 # The most that one `look` reads from each source, unless the survey is exhaustive.
 _ENOUGH, _PAGES, _KEYSPACE_PAGES = 250, 8, 200
-_REMEMBERED = 200
+_REMEMBERED, _SETS_SHOWN = 200, 10
 _LINE_PAGES, _LINES_PER_CALL, _LONGEST_LINES = 12, 250, 25
 
 
@@ -44,6 +44,7 @@ class Survey:
         self._remembered = ranked[:_REMEMBERED]
         backlogs = sorted(self._backlogs(directory, routes), key=lambda each: (-each.waiting, each.actor))
         shown, has_all_controls = self._controls(directory, key)
+        sets = job_sets.listed(self._connection, _SETS_SHOWN)
         return Status(
             namespace=self._connection.namespace,
             waiting=sum(backlog.waiting for backlog in backlogs),
@@ -56,6 +57,8 @@ class Survey:
             runnable=sum(backlog.runnable for backlog in backlogs),
             unserved=sum(backlog.waiting for backlog in backlogs if backlog.unserved),
             has_all_controls=has_all_controls,
+            job_sets=sets.sets[: sets.active],
+            active_sets=sets.active,
         )
 
     def _controls(self, directory: Directory, key: str | None) -> tuple[list[ActiveControl], bool]:

@@ -10,6 +10,7 @@ from ..replies import CheckedPage, decode
 _COLLECTIONS = (
     "queued", "entries", "index", "orders", "claims", "resent", "schedule", "messages", "long-lines", "leases",
     "cohorts", "lines", "pools", "jobs", "waiting", "delayed", "age-counts", "ages", "tenants", "windows", "controls",
+    "active-sets",
 )  # fmt: skip
 # One repair may bring the next problem to light.
 _MOST_PASSES = 6

@@ -1,6 +1,8 @@
 """Describes, explains and cancels the jobs in the waiting room."""
 
+import json
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,9 +10,11 @@ from dramatiq import Message
 
 from ...core.kinds import KINDS
 from ...core.placement import level_of
+from ...core.progress import JobProgress
 from ...records.jobs import Explanation, WaitingJob
 from ..format import State
 from ..ids import job_id, message_id_of
+from ..job_sets import readable_name
 from ..logs import ENDS, Log, encode_record
 from ..paging import Scan, batches, literal
 from ..payload import decoded_message, unpack
@@ -65,6 +69,16 @@ def explain(directory: Directory, message_id: str) -> Explanation | None:
     return Explanation(job, list(limits.values()), message_id=message_id, state="running")
 
 
+def with_reported_progress(directory: Directory, found: Explanation) -> Explanation:
+    """Adds what the job has reported, which also shows that a job is running if nothing else does."""
+    may_run = found.state in ("running", "unknown")
+    if not (text := may_run and directory.connection.run("admin/progress", id=job_id(found.message_id))):
+        return found
+    record = json.loads(text)
+    job = found.job or WaitingJob(found.message_id, record["actor"], record["queue"], "running", None)
+    return replace(found, job=job, state="running", progress=JobProgress(record["done"], record.get("total")))
+
+
 def cancel(directory: Directory, jobs: Iterable[str], *, discard: bool, by: str = "", reason: str = "") -> Cancellation:
     """Cancels these jobs, except those that began to wait after `directory` was made.
 
@@ -96,6 +110,7 @@ def _shown(directory: Directory, row: JobRow) -> WaitingJob:
         kwargs,
         tenant_name(row.tenant),
         level_of(row.level),
+        row.job_set and readable_name(row.job_set),
     )
 
 

@@ -1,11 +1,13 @@
-"""The search page, which finds a job by its message id or a prefix of it, and finds keys, tenants and actors."""
+"""The search page, which finds a job by a prefix of its message id, and finds keys, tenants, actors and sets."""
 
 import re
 from collections.abc import Sequence
 
 from starlette.responses import Response
 
+from ...control import Control
 from ...control.message_ids import is_uuid
+from ...core.errors import ConfigurationError, NotFoundError
 from ..redaction import Masked
 from ..rendering import url
 from ..visit import ROWS_PER_PAGE, Visit
@@ -25,6 +27,7 @@ def search(visit: Visit) -> Response:
         return visit.redirect(url("tenant", name=typed))
     own_limits, own_jobs = visit.ask(control.limits, text), visit.ask(control.waiting_of_tenant, text)
     asked_status, asked_actors = visit.ask(visit.shared.status), visit.ask(control.actors)
+    own_set = visit.ask_as(("has set", text), lambda: _has_set(control, text))
     status, known = asked_status.required(), asked_actors.required()
 
     limits = [limit for limit in status.limits if limit.kind != "tenant"]
@@ -35,6 +38,7 @@ def search(visit: Visit) -> Response:
         "actor": _matching(text, [actor.name for actor in known] + [backlog.actor for backlog in status.actors]),
         "key": _matching(text, [*keys, *(text for _ in own_limits.required()), text if text.endswith("*") else None]),
         "tenant": _matching(text, [*tenants, text if own_jobs.required() else None]),
+        "set": _matching(text, [*(each.name for each in status.job_sets), text if own_set.required() else None]),
     }
     exact = [kind for kind, names in found.items() if text in names]
     # Custom message ids can be any text, but reading all ids is not worth it when the text matches a name.
@@ -43,13 +47,21 @@ def search(visit: Visit) -> Response:
         found["key"].insert(0, text)
 
     # A layer without a key uses its actor's name. Prefer the actor's page then, since it links to the key.
-    if ids == [] and exact in (["actor"], ["actor", "key"], ["key"], ["tenant"]):
+    if ids == [] and exact in (["actor"], ["actor", "key"], ["key"], ["tenant"], ["set"]):
         return visit.redirect(url(exact[0], name=text))
     if ids and len(ids) == 1 and not any(found.values()):
         return visit.redirect(url("job", id=ids[0]))
     if ids == [] and is_uuid(text.lower()) and not any(found.values()):
         return visit.redirect(url("job", id=text.lower()))
     return visit.render("search.html", text=text, found=found, ids=ids, most=ROWS_PER_PAGE, is_complete=status.complete)
+
+
+def _has_set(control: Control, name: str) -> bool:
+    try:
+        control.job_set(name, limit=0)
+    except (ConfigurationError, NotFoundError):
+        return False
+    return True
 
 
 def _matching(text: str, names: Sequence[str | None]) -> list[str]:

@@ -41,5 +41,6 @@ local permits = ctx:call('HGETALL', 'permits')
 for at = 1, #permits, 2 do reply.permits[permits[at]] = tonumber(permits[at + 1]) end
 reply.blocked_orders, reply.tripped = ctx:call('HLEN', 'order-blocks'), ctx:call('ZCOUNT', 'tripped', live_from, '+inf')
 reply.paused_actors, reply.limit_overrides = index.paused_actors(ctx), index.count(ctx, 'max')
+reply.active_sets = ctx:call('ZCARD', 'active-sets')
 reply.paused_keys = index.count(ctx, 'pause') + index.count(ctx, 'tenant')
 return cjson.encode(reply)

@@ -23,6 +23,8 @@ local function row_of(job)
     resource = guard and guard.resource or is_behind and 'order:' .. job.order_key or nil,
     tenant = job.tenant, level = job.level, sent = string.format('%d', job.sent),
   }
+  local set = job.set and require('room.sets').get(ctx, job.set)
+  row.job_set = set and set.name or nil
   if args.explains then explanations.explain(ctx, job, row, guard) end
   return row
 end

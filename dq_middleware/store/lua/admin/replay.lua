@@ -6,6 +6,7 @@
 --arg dead_sent  number  when the attempt that failed was sent
 --arg sent       number  and the time in the new message
 --arg message    text
+--arg job_set    text    the id of its job set, or empty
 --
 -- Returns `replayed`, `earlier` if this dead letter has been replayed before, or `unknown`.
 --writes
@@ -30,6 +31,10 @@ local function replay()
   dead_orders.record_replay(ctx, id, dead, args.letter)
   local job = jobs.new(ctx, id, dead.route, args.sent)
   job.code, job.marks = dead.code, Mark.SCHEDULED .. Mark.PILED_UP
+  if args.job_set ~= '' then
+    job.marks = job.marks .. Mark.MEMBER
+    require('room.membership').join(ctx, job, args.job_set, 'again')
+  end
   local order = {key = dead.key, blocks = dead.blocks_order, number = dead_orders.number_for_replay(ctx, id, dead)}
   life.enter(ctx, job, {message = args.message, rank = dead.rank, weight = dead.weight, order = order})
   life.advance_order(ctx, dead.key)

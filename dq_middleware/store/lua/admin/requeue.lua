@@ -31,11 +31,13 @@ end
 local function withdraw(id)
   local job, is_running = require('room.operators').chosen_job(ctx, id, args.until_at)
   if not job then return {id = id, state = is_running and 'running' or 'gone'}, '' end
+  life.follow_set_cancel(ctx, job)
   if require('room.marks').has(job, require('constants.Mark').CANCELLED) then
     life.finish(ctx, job, 'discarded')
     return {id = id, state = 'cancelled'}, ''
   end
   local row = {id = id, state = 'taken', sent = string.format('%d', job.sent), delay = ctx:seconds_until(put_off(job))}
+  row.final_progress = job.final_progress
   return row, jobs.message_of(ctx, job)
 end
 

@@ -7,14 +7,15 @@
 --arg heard        number    the number of the last notice that it has acted on
 --arg interrupted  json      the ids of the cancelled jobs that it has just interrupted
 --arg report       json      `{record, counts}` for the log of workers and for the activity, or `{}`
+--arg progress     json      by job id, what a running job has reported, or false for one that has ended since
 --
 -- Returns a Notice.
 local history = require('logs.history')
 local Key = require('constants.Key')
 local units = require('call.units')
 
-local CANCELS_PER_CALL, MOST_WORKERS_LISTED = 500, 10000
 local int, SECOND = units.int, units.SECOND
+local CANCELS_PER_CALL, MOST_WORKERS_LISTED, PROGRESS_SPAN = 500, 10000, 10 * SECOND
 
 local ctx = require('call.context').open(args)
 
@@ -47,12 +48,18 @@ local function read_notice()
     'WITHSCORES', 'LIMIT', '0', int(CANCELS_PER_CALL))
   for index = 1, #found, 2 do table.insert(notice.cancels, {found[index], int(tonumber(found[index + 1]))}) end
   if #notice.cancels == CANCELS_PER_CALL then notice.number = notice.cancels[CANCELS_PER_CALL][2] end
+  notice.cancelled_sets = ctx:call('ZREVRANGE', 'cancelled-sets', '0', int(CANCELS_PER_CALL - 1))
+  notice.replaced = ctx:call('HGETALL', 'replaced:' .. args.worker)
   notice.paused_actors = require('controls.index').paused_actors(ctx)
   notice.needs_repair = ctx:call('EXISTS', 'needs-repair') == 1 and ctx:call('EXISTS', 'repairer') == 0
   return notice
 end
 
 ctx:allow_writes_when_full()
+for id, text in pairs(args.progress) do
+  local key = 'progress:' .. id
+  if text then ctx:call('SET', key, text, 'PX', ctx:ttl(PROGRESS_SPAN)) else ctx:call('DEL', key) end
+end
 follow_versions(args.served == '')
 if args.served == '' then
   ctx:call('ZREM', 'workers', args.worker)

@@ -1,4 +1,4 @@
--- Takes new jobs straight into the waiting room, in order, up to one that max_waiting refuses.
+-- Takes new jobs straight into the waiting room, in order, up to one that is refused.
 -- Of the arguments in room/entrance.lua, only `delay` and `max_waiting` count. The others come with each job.
 --
 --arg kinds     list    the arguments that jobs have in common, for each group of jobs that are alike
@@ -7,7 +7,7 @@
 --arg names     list    as in enter.lua
 --arg until_at  number  as in enter.lua
 --
--- Returns `entered` and how many jobs the room now has of these, or the time if that is too late.
+-- Returns the last verdict and how many jobs the room now has of these, or the time if that is too late.
 local backlog = require('room.backlog')
 local context = require('call.context')
 
@@ -27,18 +27,19 @@ local function enter_the_long_way(own_args)
   local own_ctx = context.open(own_args, own_args.order_key ~= '' and own_args.order_key)
   local verdict = require('room.entrance').enter(own_ctx)
   ctx = context.open(args)
-  return verdict ~= 'crowded'
+  return verdict
 end
 
-local count, start = 0, 1
+local count, start, verdict = 0, 1, 'entered'
 for index, row in ipairs(args.jobs) do
   local own_args = args_by_kind[row[1]]
   own_args.id, own_args.sent, own_args.lifetime = row[2], row[3], row[5]
   own_args.message, start = args.messages:sub(start, start + row[4] - 1), start + row[4]
   local is_appended = not is_known[index] and backlog.append(ctx, own_args, false, true)
-  if not (is_appended or enter_the_long_way(own_args)) then break end
+  verdict = is_appended and 'entered' or enter_the_long_way(own_args)
+  if verdict == 'crowded' or verdict == 'finished' then break end
   count = index
 end
 backlog.write(ctx)
 if args.names[1] then require('logs.names').record(ctx, args.names) end
-return ctx:write_receipt(string.format('entered %d', count))
+return ctx:write_receipt(string.format('%s %d', verdict, count))

@@ -28,7 +28,9 @@ end
 
 local function end_claims()
   local jobs, life, ids, are_done = require('room.jobs'), require('room.life'), {}, true
-  for index, claim in ipairs(args.endings) do ids[index], are_done = claim.id, are_done and claim.ending == 'done' end
+  for index, claim in ipairs(args.endings) do
+    ids[index], are_done = claim.id, are_done and claim.ending ~= 'return'
+  end
   jobs.prefetch(ctx, ids)
   local function end_all()
     for _, claim in ipairs(args.endings) do end_claim(claim, jobs, life) end

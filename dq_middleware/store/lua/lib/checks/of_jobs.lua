@@ -79,12 +79,14 @@ function of_jobs.job(ctx, id)
   if job.small_message == '' and ctx:call('HEXISTS', 'messages', id) == 0 then
     return 'has no message', function()
       require('call.damage').set_aside(ctx, 'jobs', id, ctx:call('HGET', 'jobs', id))
-      life.finish(ctx, job, 'discarded')
+      life.finish(ctx, job, 'damaged')
     end
   end
   local problem = stranded_by(ctx, job)
   if problem then return problem, function() put_back(ctx, job) end end
-  return unlisted_by(ctx, job)
+  local unlisted, list = unlisted_by(ctx, job)
+  if unlisted or not job.set then return unlisted, list end
+  return require('checks.of_sets').unknown_to(ctx, job)
 end
 
 return of_jobs

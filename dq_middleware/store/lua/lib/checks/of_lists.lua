@@ -83,7 +83,11 @@ local OWNERS = {
   [schedule.UNBLOCK] = 'order-blocks',
 }
 
+local IS_OF_A_SET = {[schedule.SET_SENDER] = true, [schedule.SET_CANCEL] = true, [schedule.SET_FINISH] = true}
+
 function of_lists.scheduled(ctx, item)
+  -- A set that has gone takes its items with it when they are due.
+  if IS_OF_A_SET[item:sub(1, 1)] then return nil end
   local owner = OWNERS[item:sub(1, 1)]
   local subject = owner and item:sub(2) or item
   if item == schedule.SWEEP or ctx:call('HEXISTS', owner or 'lines', subject) == 1 then return nil end

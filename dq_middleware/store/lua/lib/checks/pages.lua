@@ -23,10 +23,11 @@ local COLLECTIONS = {
   jobs = {'HSCAN', of_jobs.job}, waiting = {'HSCAN', of_counts.route}, delayed = {'HSCAN', of_counts.route},
   ['age-counts'] = {'HSCAN', of_counts.age}, ages = {'ZSCAN', of_counts.age}, tenants = {'HSCAN', of_counts.tenant},
   windows = {'HSCAN', of_counts.window}, controls = {'HSCAN', of_lists.control},
+  ['active-sets'] = {'ZSCAN', require('checks.of_sets').active},
 }
 
 -- Messages may be large, and a count's check reads much.
-local SMALL_PAGES = {messages = '5', waiting = '1', delayed = '1', tenants = '10', lines = '20'}
+local SMALL_PAGES = {messages = '5', waiting = '1', delayed = '1', tenants = '10', lines = '20', ['active-sets'] = '2'}
 
 function pages.check(args, repairs)
   local ctx = context.open(args)

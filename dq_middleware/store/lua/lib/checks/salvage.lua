@@ -30,11 +30,20 @@ function salvage.drop_front(ctx, line, member)
   return line.entries > 0
 end
 
+-- Its job set is to hear of its end, if the record still names that.
+local function restore_membership(job, header)
+  job.set = header:match('"set":"([%w_-]+)"')
+  job.marks = job.set and require('constants.Mark').MEMBER or ''
+  local is_json, progress = pcall(cjson.decode, header:match('"final_progress":("{.-}")') or '')
+  job.final_progress = is_json and progress or nil
+end
+
 function salvage.discard_job(ctx, id, text)
   damage.set_aside(ctx, 'jobs', id, text)
   local job = jobs.new(ctx, id, '', ctx.now)
   job.is_claimed = true
-  life.finish(ctx, job, 'discarded')
+  restore_membership(job, (job_record.split(text)))
+  life.finish(ctx, job, 'damaged')
 end
 
 -- Sets the record aside. If the job's message is still there, the job is due with no guards, and a worker works them
@@ -47,6 +56,7 @@ function salvage.rebuild_job(ctx, id, text, route)
     return salvage.discard_job(ctx, id, text)
   end
   damage.set_aside(ctx, 'jobs', id, text)
+  restore_membership(job, header)
   local order_key, number = header:match('"order_key":"([^"]+)"'), header:match('"order_number":"(%d+)"')
   life.enter(ctx, job, {order = order_key and {key = order_key:gsub('\\/', '/'), number = number}})
 end

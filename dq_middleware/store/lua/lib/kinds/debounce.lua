@@ -8,7 +8,15 @@ local debounce = {}
 
 local max, min = math.max, math.min
 
-function debounce.check(ctx, guard)
+-- Latest on the same key goes by when jobs were sent, and not by when they are due. If each skipped the other's choice,
+-- no job would run.
+local function leaves_choice_to_latest(guard, job)
+  for _, other in ipairs(job.guards or {}) do
+    if other.kind == require('constants.Kind').LATEST and other.key == guard.key then return true end
+  end
+end
+
+local function check_burst(ctx, guard)
   local now, ticket, ran = ctx.now, guard.ticket, bursts.time(ctx, guard, 'ran')
   if ticket < ran then return now, Action.SKIP end
   if ticket == ran then return nil end
@@ -22,6 +30,11 @@ function debounce.check(ctx, guard)
   if bursts.has_successor(ctx, guard, max(ticket + guard.quiet_time, arrived + 1)) then return now, Action.SKIP end
   local quiet = bursts.whole_instants(ticket) + guard.quiet_time
   if quiet > now then return deadline > now and min(quiet, deadline) or quiet end
+end
+
+function debounce.check(ctx, guard, job)
+  local due, action = check_burst(ctx, guard)
+  if action ~= Action.SKIP or not leaves_choice_to_latest(guard, job) then return due, action end
 end
 
 -- The burst's newest job that has not started.
@@ -79,7 +92,7 @@ function debounce.record_due(ctx, guard, job)
   local replaced = waiting and waiting.ticket < ticket and waiting
   if replaced or (waiting and job.is_new) then job.place = min(job.place, waiting.place) end
   bursts.set(ctx, guard, 'waiting', string.format('%d %s %d', ticket, job.id, job.place))
-  return replaced
+  return not leaves_choice_to_latest(guard, job) and replaced
 end
 
 function debounce.record_end(ctx, guard, _, outcome)

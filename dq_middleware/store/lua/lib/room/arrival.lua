@@ -22,6 +22,12 @@ function arrival.send_guards(ctx)
   return require('guards.rules').decode_all(cjson.decode('[' .. ctx.args.send_rules:gsub(' ', ',') .. ']'))
 end
 
+-- A member is in the room until its end, so another worker has ended it, unless Redis has lost its data.
+local function is_ended_member(ctx, args)
+  return args.claim ~= '' and args.marks:find(Mark.MEMBER, 1, true)
+    and ctx:call('EXISTS', 'active-sets', ctx.prefix .. 'resting-sets') > 0
+end
+
 -- Returns the job out of its position, with `is_new` if the room does not have it.
 -- Returns nothing if the room has it and the caller has no claim on it: it was delivered twice.
 function arrival.take_job(ctx)
@@ -33,6 +39,7 @@ function arrival.take_job(ctx)
     job = jobs.get(ctx, id)
   end
   if not job then
+    if is_ended_member(ctx, args) then return nil end
     job = jobs.new(ctx, id, args.route, args.sent)
     if args.rank ~= '' then require('room.ranks').decode_into(job, args.rank) end
     job.marks, job.code = args.marks, args.code

@@ -18,15 +18,19 @@ local function open_end(ctx, args, is_refused)
   local lines = (is_refused or cohort.line:sub(1, 1) ~= '@') and require('room.lines')
   local line = lines and not lines.is_pool(cohort.line) and lines.get(ctx, cohort.line)
   if (is_refused and not line) or (line and not line.is_long) then return false end
+  local set_id, how = unpack(args.membership or {})
+  local set = (how == 'new' or how == 'child') and require('room.sets').get(ctx, set_id)
+  local may_join = set and set.cancelled_at == 0 and require('room.sets').takes_members(set, how)
+  if set_id and not may_join then return false end
   local job = require('room.ranks').decode_into({
     id = false, route = args.route, state = require('constants.State').IN_LINE, marks = args.marks, place = 0, sent = 0,
     since = ctx.now, blocked_at = is_refused and ctx.now or nil, code = args.code, cohort = cohort.id,
     rules = args.rules, small_message = '', estimate = 0, deaths = 0, crashes = 0, level = 0, thread_level = 0,
-    tenant = false,
+    tenant = false, set = set_id,
   }, args.rank)
   local has_tenant = job.tenant ~= require('constants.Key').NO_TENANT
   return {
-    cohort = cohort, first_place = tonumber(cohort.place), line = line, job = job,
+    cohort = cohort, first_place = tonumber(cohort.place), line = line, job = job, set = set,
     tenant = has_tenant and require('room.tenants').get(ctx, job.tenant),
   }
 end
@@ -65,6 +69,7 @@ function backlog.append(ctx, args, is_refused, is_new)
   changes.routes[job.route], back.has_grown = added + 1, true
   if tenant then tenant.jobs, tenant.weight = tenant.jobs + 1, args.weight or tenant.weight end
   if line then line.jobs = line.jobs + 1 end
+  if back.set then require('room.sets').add_member(ctx, back.set, job.id) end
   return back.cohort
 end
 
@@ -87,6 +92,7 @@ function backlog.write(ctx)
   end
   bulk.call(ctx, 'HSET', 'tenants', tenants)
   bulk.call(ctx, 'HSET', 'lines', lines)
+  if ctx.sets then require('room.sets').write(ctx) end
   ctx.appended = nil
 end
 

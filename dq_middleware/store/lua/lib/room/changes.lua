@@ -24,7 +24,7 @@ end
 function changes.settle(ctx, guards)
   local findings = require('guards.grants').settle(ctx, guards)
   for _, guard in ipairs(guards) do
-    local holder = guard.traits.is_exclusive and guard.settlement.holder
+    local holder = guard.traits.is_exclusive and guard.settlement.holder ~= '' and guard.settlement.holder
     if holder and (ctx.has_callers or require('guards.holders').is_caller(holder)) then
       require('callers.shares').charge_lease(ctx, guard)
     end
@@ -76,6 +76,7 @@ end
 function changes.write(ctx)
   changes.notify_freed(ctx)
   if ctx.has_postponed_starts then require('guards.rate_log').write_postponed(ctx) end
+  if ctx.sets then require('room.sets').write(ctx) end
   jobs.write(ctx)
   counts.write(ctx)
   if ctx.claim_changes then bulk.write_scores(ctx, 'claims', ctx.claim_changes) end

@@ -7,6 +7,7 @@
 --arg is_revision   flag      whether it is placed anew, and so keeps its place
 --arg delay         duration
 --arg max_waiting   number    the most jobs that its tenant may have, if that is to be checked
+--arg membership    list      as in room/membership.lua, or empty
 local arrival = require('room.arrival')
 local Mark = require('constants.Mark')
 
@@ -20,12 +21,15 @@ local function is_crowded(ctx, job)
   return require('room.tenants').get(ctx, job.tenant).jobs >= ctx.args.max_waiting
 end
 
--- Returns `entered`, `elsewhere` if the room has it already, or `crowded`.
+-- Returns `entered`, `elsewhere` if the room has it already, `crowded`, or `finished` if its job set has.
 function entrance.enter(ctx)
   local args = ctx.args
   local job = arrival.take_job(ctx)
   if not job then return 'elsewhere' end
   if job.is_new and args.max_waiting and is_crowded(ctx, job) then return 'crowded' end
+  local is_joining = job.is_new and args.membership[1]
+  local refusal = is_joining and require('room.membership').join(ctx, job, unpack(args.membership))
+  if refusal then return refusal end
   local order = args.order_key ~= '' and {key = args.order_key, blocks = args.blocks_order} or nil
   local entry = {rank = args.rank ~= '' and args.rank or nil, weight = args.weight, order = order}
   require('room.jobs').set_rules(ctx, job, args.rules)

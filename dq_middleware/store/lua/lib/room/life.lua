@@ -50,8 +50,18 @@ function life.leave_order(ctx, job)
   life.advance_order(ctx, key)
 end
 
+-- Cancels a job if its job set is cancelled, and returns whether it has.
+function life.follow_set_cancel(ctx, job)
+  local set = job.set and require('room.sets').get(ctx, job.set)
+  if not set or set.cancelled_at == 0 or marks.has(job, Mark.CANCELLED) then return false end
+  marks.add(job, Mark.SET_CANCELLED)
+  life.cancel(ctx, job)
+  return true
+end
+
 -- Ends any claim on the job, and puts it back at its place. With `state`, it first stays away until `ends`.
 function life.put_back(ctx, job, state, ends)
+  if job.set and life.follow_set_cancel(ctx, job) then return end
   end_claim(ctx, job)
   if job.expires_at then schedule.set(ctx, schedule.EXPIRY .. job.id, job.expires_at) end
   if state then return positions.send_away(ctx, job, state, ends) end
@@ -79,10 +89,13 @@ function life.enter(ctx, job, entry)
   local due_at = away and away.state == State.DELAYED and away.ends or ctx.now
   call_hooks(ctx, job, 'record_entry', due_at)
   if entry.order and not job.order_key then enter_order(ctx, job, entry.order, due_at - ctx.now) end
+  if job.set and life.follow_set_cancel(ctx, job) then return end
   if entry.claim then
     job.claim = entry.claim
     claims.set(ctx, job, ctx.now + ctx.args.lease)
     jobs.put(ctx, job)
+  elseif marks.has(job, Mark.REPLACED) or marks.has(job, Mark.CANCELLED) then
+    positions.send_to_its_end(ctx, job)
   elseif away then
     positions.send_away(ctx, job, away.state, away.ends)
   elseif entry.obstacle then
@@ -92,15 +105,22 @@ function life.enter(ctx, job, entry)
   end
 end
 
--- `done` is for a job that has completed, was skipped, or goes on through the broker. In those cases and for a dead
--- letter, the worker has freed the keys that had to be freed.
+-- A job that is `done` here goes on through the broker, and one that has `failed` did not become a dead letter.
+-- Unless an outcome `frees_keys`, the worker has freed those that had to be freed. `counts_as` is for a job set.
 local OUTCOMES = {
-  done = {},
-  dead = {is_dead_letter = true, may_block_order = true},
-  expired = {is_dead_letter = true},
-  unreadable = {is_dead_letter = true, may_block_order = true, frees_keys = true},
-  discarded = {frees_keys = true},
+  completed = {counts_as = 'completed'},
+  skipped = {counts_as = 'skipped'},
+  replaced = {counts_as = 'skipped'},
+  cancelled = {counts_as = 'cancelled'},
+  failed = {counts_as = 'failed'},
+  done = {counts_as = 'away'},
+  dead = {is_dead_letter = true, may_block_order = true, counts_as = 'failed'},
+  expired = {is_dead_letter = true, counts_as = 'failed'},
+  unreadable = {is_dead_letter = true, may_block_order = true, frees_keys = true, counts_as = 'failed'},
+  discarded = {frees_keys = true, counts_as = 'cancelled'},
+  damaged = {frees_keys = true, counts_as = 'failed'},
 }
+life.OUTCOMES = OUTCOMES
 
 -- Takes a job out of the waiting room, with all that it has there.
 function life.finish(ctx, job, outcome_name)
@@ -114,6 +134,7 @@ function life.finish(ctx, job, outcome_name)
   if job.expires_at then schedule.set(ctx, schedule.EXPIRY .. job.id, false) end
   jobs.delete(ctx, job)
   if job.order_key then life.leave_order(ctx, job) end
+  if job.set then require('room.membership').leave(ctx, job, outcome.counts_as) end
 end
 
 -- The job frees its keys now, and a worker then skips it.

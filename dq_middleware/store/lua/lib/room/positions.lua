@@ -119,25 +119,29 @@ function positions.record_due(ctx, job, guard)
   for _, its_guard in ipairs(older.guards) do
     if its_guard.kind == guard.kind and its_guard.ticket == replaced.ticket then
       marks.add(older, Mark.REPLACED)
+      older.replaced_by = ids.message_of(job.id)
       return positions.send_to_its_end(ctx, older)
     end
   end
 end
 
--- For a job that is due and has not been checked. A job with a scheduling layer is checked when its turn for a
--- thread comes. Any other returns to the line of its first guard, where new jobs do not pass it.
+-- For a job that is due and has not been checked. A job with a scheduling layer or a job set is checked when its turn
+-- for a thread comes. Any other returns to the line of its first guard, where new jobs do not pass it.
 function positions.take(ctx, job)
   positions.leave(ctx, job)
   if marks.has(job, Mark.CANCELLED) or marks.has(job, Mark.REPLACED) then return positions.send_to_its_end(ctx, job) end
   for _, guard in ipairs(job.guards) do
-    if guard.traits.acts_at_send then positions.record_due(ctx, job, guard) end
+    if guard.traits.acts_at_send then
+      positions.record_due(ctx, job, guard)
+      if marks.has(job, Mark.REPLACED) then return positions.send_to_its_end(ctx, job) end
+    end
   end
   if job.order_key and require('room.orders').has_predecessor(ctx, job) then
     return positions.put_behind_predecessor(ctx, job)
   end
-  local awaits_hold = positions.awaits_hold(ctx, job)
+  local awaits_hold, is_pooled = positions.awaits_hold(ctx, job), job.set or marks.has(job, Mark.SCHEDULED)
   for _, guard in ipairs(job.guards) do
-    local is_its_line = awaits_hold and guard.traits.obeys_holds or not (awaits_hold or marks.has(job, Mark.SCHEDULED))
+    local is_its_line = awaits_hold and guard.traits.obeys_holds or not (awaits_hold or is_pooled)
     if is_its_line and guard.action == Action.WAIT then
       return positions.wait_for(ctx, job, {guard = guard, due = ctx.now, reason = 'order'})
     end

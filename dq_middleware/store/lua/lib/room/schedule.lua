@@ -11,6 +11,10 @@ local schedule = {
   DEADLINE = '$',
   -- The end of the block that a dead letter puts on an InOrder key.
   UNBLOCK = '&',
+  -- For a job set: its sender's next sign of life, the next step of its cancel, and the report that it has finished.
+  SET_SENDER = '%',
+  SET_CANCEL = '^',
+  SET_FINISH = '=',
   SWEEP = '~',
 }
 

@@ -58,10 +58,12 @@ local function refuse(ctx, job, from, obstacle)
     if is_held_up then marks.add(job, Mark.PILED_UP) end
     arrival.enter(ctx, job, {obstacle = obstacle.reason ~= 'predecessor' and obstacle or nil})
   end
-  local cause = (verdict == 'fail' or verdict == 'expired') and require('guards.rules').kind_of(guard).cause
+  local kind = require('guards.rules').kind_of(guard)
+  local cause = (verdict == 'fail' or verdict == 'expired') and kind.cause
+  local successor = verdict == 'skip' and kind.successor
   return {
     verdict = verdict, position = guard.index - from, seconds_until_capacity = ctx:seconds_until(obstacle.due),
-    cause = cause and cause(ctx, guard) or nil,
+    cause = cause and cause(ctx, guard) or nil, replaced_by = successor and successor(ctx, guard) or nil,
   }
 end
 

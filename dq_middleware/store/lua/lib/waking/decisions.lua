@@ -78,7 +78,8 @@ local function obstacle_at(ctx, guard, job, cohort)
   end
   action = action or guard.action
   -- Jobs that a pause, an outage or max_stuck has held up would otherwise all meet the first of them here.
-  if action ~= Action.WAIT and guard.traits.is_exclusive and require('controls.hold_ups').is_held_up(ctx, job) then
+  local is_for_holder = guard.action ~= Action.WAIT and guard.traits.is_exclusive
+  if action ~= Action.WAIT and is_for_holder and require('controls.hold_ups').is_held_up(ctx, job) then
     action = Action.WAIT
   end
   return {guard = guard, action = action, due = due, reason = reason}

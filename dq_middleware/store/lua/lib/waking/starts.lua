@@ -29,6 +29,13 @@ local function shared_fields(ctx, job, grant, cohort)
   return worker.last_shared
 end
 
+-- Returns the cohort's first job. It returns nothing if it has only stepped over damage, or over a cancelled member.
+function starts.next_job(ctx, cohort)
+  local job = fronts.advance_to_job(ctx, cohort)
+  if job and job.set and not job.is_claimed and require('room.life').follow_set_cancel(ctx, job) then return nil end
+  return job
+end
+
 -- Without a grant, the worker decides what becomes of the job. Returns the Claim.
 function starts.claim(ctx, job, grant, cohort)
   local worker, now = ctx.worker, ctx.now
@@ -43,6 +50,7 @@ function starts.claim(ctx, job, grant, cohort)
     shared = shared_fields(ctx, job, grant, cohort),
   }
   if job.deaths > 0 then claim.deaths, claim.crashes = job.deaths, job.crashes end
+  claim.final_progress, claim.replaced_by = job.final_progress, job.replaced_by
   if cohort.is_ending and job.blocked_at then claim.snooze_seconds = ctx:seconds_until(job.blocked_at) end
   if job.returned_at then claim.seconds_since_return, job.returned_at = max(0, now - job.returned_at) / SECOND, nil end
   worker.claims[count] = claim
@@ -117,7 +125,7 @@ end
 local function start_more(ctx, cohort, line, most)
   for _ = 1, most do
     local job = ctx.worker.bytes < ctx.worker.most_bytes and cohorts.first_member(ctx, cohort)
-      and fronts.advance_to_job(ctx, cohort)
+      and starts.next_job(ctx, cohort)
     if not job or job.is_claimed or not starts.has_thread_for(ctx, job) then return end
     if positions.awaits_hold(ctx, job) or decisions.decide(ctx, job, 1, line.id, cohort) then return end
     starts.start_one(ctx, job, cohort, line, true)

@@ -55,7 +55,7 @@ local function advance_to_undecided(ctx, line)
   local cohort = line.entries > 0 and fronts.advance_to_cohort(ctx, line)
   if not cohort then return lines.put(ctx, line) end
   schedule.set_by(ctx, line.id, ctx.now)
-  local job = fronts.advance_to_job(ctx, cohort)
+  local job = starts.next_job(ctx, cohort)
   if not job then return nil end
   local paused_pool = decisions.paused_pool(ctx, job.route)
   if job.is_claimed then
@@ -141,7 +141,7 @@ function steps.step_pool(ctx, pool)
   if pool.level ~= level then return nil end
   pool.cohort_is_next, pool.served_at = offer ~= nil, ctx.now + 100 * (#ctx.worker.claims + 1)
   if offer then return step_offer(ctx, pool, offer) end
-  local job = cohort and fronts.advance_to_job(ctx, cohort)
+  local job = cohort and starts.next_job(ctx, cohort)
   -- A worker has it, and its cohort has come here since.
   if job and job.is_claimed then return positions.leave(ctx, job) end
   if not job or has_left_pool(ctx, pool, cohort, job) then return nil end

@@ -22,7 +22,7 @@ function successors.claim(ctx, running)
   if not line or line.contested_at or line.saved or has_waiting_caller(ctx, guard) then return end
   if ctx:call('ZCARD', guard.resource) ~= 1 or not leases.is_live(ctx, guard, running.holder) then return end
   local cohort = fronts.advance_to_cohort(ctx, line)
-  local successor = cohort and fronts.advance_to_job(ctx, cohort)
+  local successor = cohort and starts.next_job(ctx, cohort)
   if not successor or successor.is_claimed or successor.deaths > 0 or successor.rules ~= job.rules then return end
   if deploys.own_code(ctx, successor.route) ~= successor.code then return end
   if require('room.positions').awaits_hold(ctx, successor) then return end

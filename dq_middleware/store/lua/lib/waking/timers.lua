@@ -83,9 +83,17 @@ local function step_sweep(ctx)
   require('waking.sweeps').advance(ctx, require('waking.detours').follow_deploy)
 end
 
+local function step_of_set(name)
+  return function(ctx, id)
+    local set = require('room.sets').get(ctx, id)
+    if set then require('room.set_life')[name](ctx, set) end
+  end
+end
+
 local STEPS = {
   [schedule.RETURN] = step_return, [schedule.EXPIRY] = step_expiry, [schedule.DEADLINE] = step_deadline,
-  [schedule.UNBLOCK] = step_unblock, [schedule.SWEEP] = step_sweep,
+  [schedule.UNBLOCK] = step_unblock, [schedule.SWEEP] = step_sweep, [schedule.SET_SENDER] = step_of_set('step_sender'),
+  [schedule.SET_CANCEL] = step_of_set('step_cancel'), [schedule.SET_FINISH] = step_of_set('step_finish'),
 }
 
 function timers.step_item(ctx, item)

@@ -118,6 +118,7 @@ function turns.wake(ctx, reply, has_changed, due_by)
   take_steps(ctx)
   changes.write(ctx)
   reply.claims, reply.keeps_thread, reply.errors = worker.claims, worker.keeps_thread, ctx.errors
+  reply.finished_sets = ctx.finished_sets
   reply.seconds_until_due = ctx:seconds_until(math.min(next_due(ctx), due_by or NEVER))
   local text = cjson.encode(reply)
   return {(has_changed or worker.claims[1]) and ctx:write_receipt(text) or text, unpack(worker.messages)}

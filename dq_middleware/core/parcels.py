@@ -1,9 +1,19 @@
-"""What an adapter needs in order to send many messages in one call."""
+"""A message on its way, as the senders and the adapters see it."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from dramatiq import Message
+
+
+class Membership(NamedTuple):
+    """How a job joins a job set. membership.lua explains the first three fields."""
+
+    set_id: str
+    how: Literal["new", "child", "step", "again"]
+    previous_step: str = ""
+    #: For an error's text. A member does not know it.
+    name: str = ""
 
 
 @dataclass(eq=False, slots=True)
@@ -14,6 +24,7 @@ class Parcel:
     original: Message[Any]
     #: A copy of it, with the options that it is sent with.
     message: Message[Any]
+    membership: Membership | None = None
     body: bytes = b""
     #: Whether it goes to the waiting room, and not to the broker. None until that is decided.
     is_for_room: bool | None = None
