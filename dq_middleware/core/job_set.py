@@ -130,7 +130,8 @@ class JobSet:
         Raises:
             JobSetError: If the set has finished. Nothing is sent.
             NotFoundError: If there is no set of that name. Nothing is sent.
-            SendError: If a message cannot be sent. It says which messages were sent, and those are members.
+            SendError: If a message cannot be sent. It says which messages were sent, and those are members. Its
+                `unknown` messages can be sent again, and still count once.
         """
         return self._sending(delay).send(_as_iterable(messages))
 

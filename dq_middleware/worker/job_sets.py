@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, Literal
 
 from dramatiq import Message
@@ -10,6 +11,7 @@ from dramatiq import Message
 from ..core.errors import JobSetError, ScriptError, StoreError
 from ..core.job_set import SetReference
 from ..core.logs import logger
+from ..core.message_options import UNCONFIRMED
 from ..core.parcels import Membership, Parcel
 from ..core.progress import JobSetProgress
 from ..core.sending import Sending
@@ -17,6 +19,7 @@ from ..core.settings import Settings
 from ..core.values import LONGEST_SECONDS
 from ..store.admin import job_sets
 from ..store.connection import Connection
+from ..store.ids import job_id
 from ..store.job_sets import keep_set, open_set
 from ..store.operations import Store
 from .loop import Loop
@@ -72,10 +75,24 @@ class JobSets:
 
     def sending(self, job_set: SetReference, is_by_member: bool, delay: float | timedelta | None) -> Sending:
         id = job_set.id or job_sets.read(self._store.connection, job_set).id
-        return Sending(self._send_all, delay, Membership(id, "child" if is_by_member else "new", name=job_set.name))
+        membership = Membership(id, "child" if is_by_member else "new", name=job_set.name)
+        return Sending(partial(self._send_each_once, id), delay, membership)
 
     def progress(self, job_set: SetReference) -> JobSetProgress:
         return job_sets.read(self._store.connection, job_set).progress
 
     def cancel(self, job_set: SetReference) -> JobSetProgress:
         return job_sets.cancel(self._store.connection, job_set)
+
+    def _send_each_once(self, set_id: str, parcels: Sequence[Parcel], delay: int | None) -> None:
+        """A message whose earlier send had no answer may have joined and ended, and must not count again."""
+        repeats = {job_id(each.original.message_id): each for each in parcels if UNCONFIRMED in each.original.options}
+        for job in job_sets.members_among(self._store.connection, set_id, {*repeats}) if repeats else ():
+            del repeats[job].original.options[UNCONFIRMED]
+            repeats[job].state = "sent"
+        try:
+            self._send_all([parcel for parcel in parcels if parcel.state != "sent"], delay)
+        finally:
+            for parcel in parcels:
+                if parcel.state == "unknown":
+                    parcel.original.options.setdefault(UNCONFIRMED, [{}, None])

@@ -21,6 +21,8 @@ PROMISES = {
     "order": "`InOrder` jobs started before their predecessor had ended",
     "replay": "Retried dead letters that did not run, or ran out of order",
     "cancel": "Jobs started after their cancel",
+    "latest": "`Latest` jobs started after a newer one",
+    "sets": "Job sets with a wrong count, or whose `on_finish` was early or lost",
     "shares": "Tenants more than 3 points off their share",
     "leftover": "Keys and messages left at the end",
     "unsound": "Problems that `dqm verify` found, after the last fault and at the end",
@@ -78,10 +80,11 @@ class Run:
 class Checker:
     """`sent` is by job number, `dead` is the numbers in the dead letters, and each finding is a line of text."""
 
-    def __init__(self, sent, history, faults, dead, leftovers, lease, pauses=(), replayed=(), cancelled=()):
+    def __init__(self, sent, history, faults, dead, leftovers, lease, pauses=(), replayed=(), cancelled=(), sets=()):
         self.sent, self.faults, self.dead, self.leftovers, self.lease = sent, faults, dead, leftovers, lease
         self.problems = []
         self.pauses, self.replayed, self.cancelled = pauses, dict(replayed), dict(cancelled)
+        self.sets, self.finishes = dict(sets), [entry for entry in history if entry.event == "finished"]
         self.turned_away = [entry for entry in history if entry.event in ("parked", "skipped", "refused")]
         self.numbers = {job.message_id: n for n, job in sent.items()}
         self.skips = {entry.n: entry for entry in history if entry.event == "skipped"}
@@ -96,7 +99,7 @@ class Checker:
         return {promise: lines for promise, lines in found.items() if lines}
 
     def is_finished(self):
-        return not (self.leftovers or any(self._lost()))
+        return not (self.leftovers or any(self._lost()) or set(self.sets) - {each.name for each in self.finishes})
 
     def overlaps(self):
         """How many starts were beyond a lock or its slots, whether or not the leases were live."""
@@ -132,6 +135,8 @@ class Checker:
         # The waiting room replaces a job without its layers, so the history may have no skip for it.
         if job.kind == "debounced":
             return any(run.started > job.began and run.outcome == "done" for run in others)
+        if job.kind == "latest":
+            return any(run.n > n and run.outcome == "done" for run in others)
         if n not in self.skips:
             return False
         if job.kind == "deduplicated":
@@ -250,6 +255,36 @@ class Checker:
         for n, at in self.cancelled.items():
             # A job that was woken before its cancel may use its grant for a third of the lease.
             yield from (str(run) for run in self.runs[n] if run.entered > at + self.lease / 3)
+
+    def _latest(self):
+        for (kind, _), runs in self.runs_on.items():
+            for run in runs if kind == "latest" else ():
+                if any(newer.n > run.n and newer.started < run.entered for newer in runs):
+                    yield str(run)
+
+    def _sets(self):
+        for name, members in self.sets.items():
+            if not (finishes := [each for each in self.finishes if each.name == name]):
+                yield f"{name} has not finished"
+            for final in finishes:
+                ends = Counter(self._end_by(n, final.at) for n in members)
+                # A member may end just as its set is cancelled, and then counts either way.
+                most_cancelled = len(members) * final.is_cancelled
+                is_right = (
+                    (final.total, final.pending, final.skipped, final.is_abandoned) == (len(members), 0, 0, False)
+                    and ends[None] <= final.cancelled <= most_cancelled
+                    and final.completed <= ends["done"]
+                    and final.failed <= ends["failed"]
+                    and final.completed + final.failed + final.cancelled == final.total
+                )
+                if not is_right:
+                    yield f"{final}, but the members' ends were {ends}"
+
+    def _end_by(self, n, at):
+        ends = (
+            r.outcome for r in self.runs[n] if r.ended < at and (r.outcome == "done" or (r.outcome, r.attempt) == _DEAD)
+        )
+        return next(ends, None)
 
     def shares(self, skipped=0):
         """The starts of each tenant, until one of them has started its last job. All are sent before any runs."""

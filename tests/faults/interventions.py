@@ -59,7 +59,7 @@ class Operator:
         self.rig.wait_until(are_dead, 60 * ATTEMPTS)
 
     def cancel(self):
-        """Of a delayed job whose key another job then needs, and of jobs in the middle of a line."""
+        """Of a delayed job whose key another job then needs, of jobs in the middle of a line, and of a job set."""
         rig, key = self.rig, f"cancelled-{self._chance.random()}"
         delayed = rig.send("deduplicated", key, through=partial(rig.app.broker.enqueue, delay=rig.lease * 2000))
         self._cancel(delayed)
@@ -69,6 +69,9 @@ class Operator:
         for n in sorted(numbers)[10:28:3]:
             self._cancel(n)
             self._control.status()
+        name = rig.send_set([("limited", f"set-{key}", {})] * 40)
+        self._control.job_set_cancel(name)
+        rig.cancelled |= dict.fromkeys(rig.sets[name], time.monotonic())
 
     def _cancel(self, n):
         self._control.cancel(self.rig.sent[n].message_id)

@@ -6,12 +6,14 @@ import re
 import signal
 import textwrap
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from dramatiq.common import dq_name
 
-from dq_middleware import SendError, send_many
+from dq_middleware import JobSet, SendError, StoreError, send_many
 from dq_middleware.adapters.failures import BROKER_ERRORS
 
 from ..support.polling import wait_until
@@ -35,6 +37,18 @@ def durable_redis(folder):
     return RedisServer(folder, "--appendonly", "yes", "--appendfsync", "no")
 
 
+def _send_all(send, left):
+    def try_to_send():
+        nonlocal left
+        try:
+            return send(left)
+        except SendError as error:
+            left = [*error.unknown, *error.unsent]
+            return not left
+
+    wait_until(try_to_send, 180)
+
+
 class Rig(Site):
     """`rabbit` is None for the Redis broker."""
 
@@ -45,6 +59,8 @@ class Rig(Site):
         self.pauses = []
         #: When an operator retried or cancelled a job, by its number.
         self.replayed, self.cancelled = {}, {}
+        #: The numbers of each job set's members, by its name.
+        self.sets = {}
         self.readings = 0
         #: Servers and processes that end with the rig.
         self.helpers = ExitStack()
@@ -67,6 +83,7 @@ class Rig(Site):
             from tests.faults import workload
             broker.heartbeat_timeout = {heartbeat_timeout * 1000}
             actors = workload.declare(QUEUE, {kinds})
+            on_finish = actor(workload.finished)
         """
         usual = f"broker = setup(lease={lease}, **{options})"
         self.load(textwrap.dedent(source) + textwrap.dedent(more), setup or usual)
@@ -93,19 +110,31 @@ class Rig(Site):
     def send_burst(self, kind, keys):
         """Sends a job for each key with `send_many`, until the broker has them all."""
         began, jobs = time.monotonic(), {next(self._numbers): f"{kind}-{key}" for key in keys}
-        left = messages = [self.app.actors[kind].message(n, key) for n, key in jobs.items()]
-
-        def try_to_send():
-            nonlocal left
-            try:
-                return send_many(left, broker=self.app.broker)
-            except SendError as error:
-                left = [*error.unknown, *error.unsent]
-                return not left
-
-        wait_until(try_to_send, 180)
+        messages = [self.app.actors[kind].message(n, key) for n, key in jobs.items()]
+        _send_all(partial(send_many, broker=self.app.broker), messages)
         for (n, key), message in zip(jobs.items(), messages, strict=True):
             self.sent[n] = Sent(kind, key, {}, message.message_id, began, time.monotonic(), owns_key=False)
+
+    def send_set(self, jobs):
+        """Sends a job set with these members, each a kind, a key and a script. Returns its name."""
+
+        def try_to_open():
+            # An open that has failed may have taken its name.
+            name = f"set-{uuid.uuid4()}"
+            with suppress(StoreError):
+                return block.enter_context(JobSet(name, on_finish=self.app.on_finish.message(), broker=self.app.broker))
+
+        began, members = time.monotonic(), {}
+        for kind, key, script in jobs:
+            n, key = next(self._numbers), f"{kind}-{key}"
+            members[n] = kind, key, script, self.app.actors[kind].message(n, key, **script)
+        with ExitStack() as block:
+            job_set = wait_until(try_to_open, 180)
+            _send_all(job_set.send, [message for *_, message in members.values()])
+        for n, (*job, message) in members.items():
+            self.sent[n] = Sent(*job, message.message_id, began, time.monotonic(), owns_key=False)
+        self.sets[job_set.name] = list(members)
+        return job_set.name
 
     def _try_to_send(self, message, through):
         with suppress(*BROKER_ERRORS):
@@ -211,7 +240,16 @@ class Rig(Site):
         trapped = [entry for entry in history if entry.event == "trapped"]
         faults = self.faults + [Fault("trap", entry.at, entry.at + 1, [entry.pid], kills=True) for entry in trapped]
         return Checker(
-            self.sent, history, faults, dead, leftovers, self.lease, self.pauses, self.replayed, self.cancelled
+            self.sent,
+            history,
+            faults,
+            dead,
+            leftovers,
+            self.lease,
+            self.pauses,
+            self.replayed,
+            self.cancelled,
+            self.sets,
         )
 
     def dead_numbers(self):

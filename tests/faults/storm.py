@@ -1,6 +1,7 @@
 """Sends a seeded mix of jobs to three workers, and strikes them and their servers with one fault after another."""
 
 import itertools
+import operator
 import random
 import time
 from collections import Counter, defaultdict
@@ -20,7 +21,9 @@ from .workload import ALL_KINDS, ATTEMPTS, BURST_KINDS, KINDS, WEIGHTS
 LEASE = 3
 HEARTBEAT_TIMEOUT = 3
 # Most jobs of these kinds would be skipped if they had few keys.
-SKIPPING = ("unique", "deduplicated", "debounced")
+SKIPPING = ("unique", "deduplicated", "debounced", "latest")
+# The jobs of these kinds that are planned for every other fault are sent as one job set.
+IN_SETS = ("plain", "locked", "limited", "split", "breaker")
 
 # The worker behind the proxy has one address for Redis, and the others ask Sentinel.
 SETUP = """
@@ -77,7 +80,7 @@ class Storm:
                 name = deck.pop()
                 count, pause = min(batch, jobs - len(rig.sent)), self._chance.uniform(0.05, 0.5)
                 bursts = self._sender.submit(self._send_bursts, self._plan_bursts(count // 2), pause)
-                sending = self._sender.map(self._send, self._plan(count - count // 2))
+                sending = self._sender.map(operator.call, self._plan(count - count // 2))
                 time.sleep(pause)
                 self.struck[name] += self._faults[name]() is not False
                 list(sending)
@@ -101,13 +104,13 @@ class Storm:
             return [str(problem) for problem in verify(connection, repair=False).problems]
 
     def _plan(self, count):
-        """Lists of jobs, one a kind, so that a key's jobs are sent in order."""
+        """Functions that send the jobs, one a kind, so that a key's jobs are sent in order."""
         chance, plan = self._jobs, defaultdict(list)
         # A lock that outlives its first lease, with a job behind it, for the fault to find.
         key = f"long-{chance.random()}"
         plan["long"] = [("locked", key, {"seconds": seconds}) for seconds in (LEASE * 1.2, 0)][: max(count, 0)]
         for _ in range(count - 2):
-            kind = chance.choice([*KINDS, "ordered"])
+            kind = chance.choice([*KINDS, "ordered", "latest"])
             script = {"seconds": chance.choices([0, 0.01, 0.1], [70, 28, 2])[0]}
             if kind == "costly":
                 script["cost"] = chance.randint(1, 7)
@@ -117,7 +120,10 @@ class Storm:
             plan[kind].append(
                 (kind, chance.randrange(100 if kind == "ordered" else 30 if kind in SKIPPING else 3), script)
             )
-        return plan.values()
+        members = [job for kind in IN_SETS for job in plan.pop(kind, ())] if self.struck.total() % 2 else []
+        return [partial(self.rig.send_set, members)] * bool(members) + [
+            partial(self._send, jobs) for jobs in plan.values()
+        ]
 
     def _plan_bursts(self, count):
         """A kind and its jobs' keys for each of two bursts."""

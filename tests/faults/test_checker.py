@@ -133,12 +133,33 @@ FREEZE = Fault("worker frozen", 11, 40, pids=[1])
         ("debounced", skip(0) + run(1, 2, 3), [], set()),
         ("debounced", skip(0) + run(1, 1.1, 3), [], {"debounce"}),
         ("debounced", run(0, 0.5, 3) + skip(1), [], {"lost"}),
+        ("latest", run(1, 10, 11), [], set()),
+        ("latest", run(0, 10, 11), [], {"lost"}),
+        ("latest", run(1, 10, 11, fence=1) + run(0, 12, 13, fence=2), [], {"latest"}),
     ],
 )
 def test_histories_of_two_jobs_sent_a_second_apart(kind, history, faults, broken):
     sent = {n: Sent(kind, "key", {}, f"id-{n}", n, n, False) for n in range(2)}
 
     assert set(Checker(sent, history, faults, set(), [], lease=10).findings()) == broken
+
+
+@pytest.mark.parametrize(
+    ("at", "wrong", "broken"),
+    [
+        (14, {}, set()),
+        (12.5, {}, {"sets"}),
+        (14, {"total": 3, "completed": 3}, {"sets"}),
+        (14, {"name": "b"}, {"sets"}),
+    ],
+)
+def test_histories_of_a_job_set(at, wrong, broken):
+    sent = {n: Sent("plain", "key", {}, f"id-{n}", n, n, False) for n in range(2)}
+    final = dict.fromkeys(["pending", "skipped", "failed", "cancelled", "is_abandoned", "is_cancelled"], 0)
+    final |= {"name": "a", "total": 2, "completed": 2} | wrong
+    history = [*run(0, 10, 11), *run(1, 12, 13), SimpleNamespace(event="finished", at=at, **final)]
+
+    assert set(Checker(sent, history, [], set(), [], lease=10, sets={"a": [0, 1]}).findings()) == broken
 
 
 FIRST_RUNS = park(0, 1.5) + run(0, 21, 22, fence=1)

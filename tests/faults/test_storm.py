@@ -12,5 +12,6 @@ def test_the_promises_hold_through_one_fault_of_each_kind(rig, proxy):
     assert rig.history("trapped")
     assert len(checker.held()) >= 7
     assert storm.struck["Sentinel failover"]
-    assert (len(rig.replayed), len(rig.cancelled), rig.readings > 0) == (9, 7, True)
+    assert (len(rig.replayed), len(rig.cancelled), rig.readings > 0) == (9, 47, True)
+    assert len(rig.sets) >= 9
     assert checker.findings() == {}

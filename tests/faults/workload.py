@@ -78,6 +78,7 @@ WEIGHTS = {"light": 1, "heavy": 3}
 _fair = dq_middleware.FairShare("{tenant}", weight=lambda job: WEIGHTS[job.arguments["tenant"]])
 SCHEDULED_KINDS = {
     "ordered": Kind([dq_middleware.InOrder("{key}")], holders=1),
+    "latest": Kind([dq_middleware.Latest("{key}")], holders=1),
     "fair": Kind([_fair, _rate(20)], rate=20),
 }
 #: Very short jobs that come in bursts. Their guards are outermost, so workers take and release those in batches.
@@ -97,6 +98,10 @@ class Flaky(Exception):
 def declare(queue, kinds=tuple(KINDS)):
     options = {"max_retries": ATTEMPTS - 1, "min_backoff": 20, "max_backoff": 100, "queue_name": queue}
     return {name: dramatiq.actor(work, actor_name=name, middleware=_observed(name), **options) for name in kinds}
+
+
+def finished(progress):
+    note("finished", **progress)
 
 
 def _observed(name):

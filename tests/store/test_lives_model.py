@@ -16,7 +16,7 @@ from .model import seeded
 
 one_of = st.sampled_from
 LIMITS = ["api", "api2", "slots", "user:a", "user:b"]
-KEYS = [*LIMITS, "lock:a", "service", "hook:a", "ledger:a", "late:a"]
+KEYS = [*LIMITS, "lock:a", "service", "hook:a", "ledger:a", "late:a", "doc:a"]
 TENANTS = ["ann", "bob"]
 ACTS = ["succeed", "fail", "fail", "die", "snooze", "retry_after"]
 
@@ -45,18 +45,20 @@ class Steps:
         targets = [("actor", name) for name in chosen] + [("tenant", name) for name in TENANTS]
         targets = one_of(targets) | st.tuples(st.just("key"), one_of([*KEYS, "user:*", "l*", "hook:*"]))
         job = actors, one_of("aab"), one_of(TENANTS), one_of([1, 1, 2]), scripts
-        self.send = step("send", *job, one_of([0, 0, 0, 25, 90]), one_of([1, 1, 2, 4]))
+        batch = *job, one_of([0, 0, 0, 25, 90]), one_of([1, 1, 2, 4])
+        self.send = st.tuples(one_of(["send", "send", "send_to_set"]), *batch)
         self.wait = step("advance", seconds) | step("idle", seconds)
         self.control = st.one_of(
             st.builds(lambda target, duration: ("pause", *target, duration), targets, durations),
             targets.map(lambda target: ("resume", *target)),
             step("set_limit", limits, one_of([0, 1, 2, 5]), durations),
             step("clear_limit", limits),
-            step("unlock", one_of(["slots", "lock:a", "hook:a", "ledger:a"])),
+            step("unlock", one_of(["slots", "lock:a", "hook:a", "ledger:a", "doc:a"])),
             step("reset", keys),
         )
         self.change = st.one_of(
             step("cancel", numbers),
+            step("cancel_set", numbers),
             step("cancel_by_id", numbers, flags),
             step("waiting_cancel", filters, flags),
             step("waiting_move", filters, actors, st.none() | one_of(QUEUES)),

@@ -1,5 +1,6 @@
 """Reads and cancels job sets, for `JobSet` and for `Control`."""
 
+import itertools
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -12,7 +13,7 @@ from ..connection import Connection
 from ..job_sets import progress_from, stored_name
 from . import notices
 
-_SETS_PER_CALL = 100
+_SETS_PER_CALL, _IDS_PER_CALL = 100, 1000
 
 
 class FoundSet(NamedTuple):
@@ -33,6 +34,17 @@ def cancel(connection: Connection, job_set: SetReference) -> JobSetProgress:
     if "notice" in reply:
         notices.wait_until_heard(connection, reply["notice"].encode())
     return progress_from(reply["progress"])
+
+
+def members_among(connection: Connection, set_id: str, jobs: set[str]) -> set[str]:
+    """Returns those of the job ids that have joined the set, whether or not they have ended. It may read all ids."""
+    found: set[str] = set()
+    for first in itertools.count(0, _IDS_PER_CALL):
+        page = connection.run("admin/set_members", id=set_id, first=first, count=_IDS_PER_CALL)
+        found |= jobs.intersection(each.decode() for each in page)
+        if len(page) < _IDS_PER_CALL or found == jobs:
+            break
+    return found
 
 
 def listed(connection: Connection, limit: int, offset: int = 0) -> JobSetList:

@@ -43,6 +43,8 @@ class Plan:
     deduplicate: str = ""
     until: str = "finish"
     debounce: str = ""
+    latest: str = ""
+    cancels_running: bool = False
     is_fair: bool = False
     has_priority: bool = False
     order: str = ""
@@ -59,6 +61,7 @@ class Plan:
             self.order and dq.InOrder(self.order, on_dead=self.on_dead),
             self.deduplicate and dq.Deduplicate(self.deduplicate, until=self.until),
             self.debounce and dq.Debounce(QUIET, key=self.debounce, max_wait=4 * QUIET),
+            self.latest and dq.Latest(self.latest, cancel_running=self.cancels_running),
             self.has_timeout and dq.Timeout(600),
             self.throttle and dq.ThrottlesExceptions(TRIPS_AT, DECAY / 60, key=self.throttle, on_blocked="wait"),
             self.lock and self.lock_skips and dq.UniqueJob(self.lock),
@@ -87,6 +90,8 @@ def plans_of(release):
         "flaky": Plan("second", **slots, throttle="service"),
         "once": Plan("first", **own_rate, deduplicate="once:{k}", has_max_age=True),
         "settle": Plan("second", **api, debounce="settle:{k}", lock="lock:{k}", lock_skips=True),
+        "newest": Plan("second", **api, latest="doc:{k}"),
+        "fresh": Plan("first", **slots, is_fair=True, latest="doc:{k}", cancels_running=True),
         "fair": Plan("first", **api, is_fair=True, has_cost=True, order="late:{k}" if release.has_order else ""),
         "urgent": Plan("second", **slots, is_fair=True, has_priority=True, deduplicate="urgent:{k}", until="start"),
         "digest": Plan("first", **own_rate, is_fair=True, debounce="digest:{k}", has_max_age=True),
@@ -99,12 +104,15 @@ def plans_of(release):
 ACTORS = list(plans_of(Release()))
 
 
-def declare(broker, release, perform):
+def declare(broker, release, perform, on_finish):
     """Declares every actor, in place of an earlier release's. Each job calls `perform` with its number."""
 
     def run(n, k, tenant, size):
         perform(n)
 
+    # No step chooses its queue, so no command drops it.
+    broker.actors.pop("on_finish", None)
+    dramatiq.actor(lambda n, progress: on_finish(n, progress), actor_name="on_finish", queue_name="ends", broker=broker)
     for name, plan in plans_of(release).items():
         broker.actors.pop(name, None)
         options = {"max_retries": RETRIES, "min_backoff": BACKOFF * 1000, "max_backoff": BACKOFF * 1000}

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 
 from .app import DECAY, MAX_AGE, MAX_WAIT, RETRIES, TRIPS_AT, WINDOW, Release, plans_of
 
@@ -33,6 +34,11 @@ class Job:
     #: Whether an operator, a deploy or an outage has taken the job off its usual path.
     is_diverted: bool = False
     actors: set = field(default_factory=set)
+    #: Whether its send has given it its place among the jobs of its `Latest` key.
+    has_ticket: bool = False
+    #: Whether it has been a dead letter, and whether it was one when it was removed.
+    has_died: bool = False
+    is_deleted_letter: bool = False
 
     @property
     def id(self):
@@ -55,6 +61,8 @@ class Model:
         self.stopped = {}
         #: The dead letter that blocks each `InOrder` key.
         self.blockers = {}
+        #: The newest job that has started on each `Latest` key.
+        self.newest = {}
         self.pauses = {}
         self.overrides = {}
 
@@ -64,7 +72,7 @@ class Model:
     def key(self, job, layer):
         return getattr(self.plans[job.actor], layer).format(k=job.k)
 
-    def keys(self, job, layers=("rate", "slots", "lock", "throttle", "order")):
+    def keys(self, job, layers=("rate", "slots", "lock", "throttle", "order", "latest")):
         return {self.key(job, layer) for layer in layers} - {""}
 
     def max_of(self, key, configured, now):
@@ -81,17 +89,21 @@ class Model:
         assert not plan.has_max_age or now <= job.sent + MAX_AGE + _ROUNDING, f"A job started too old: {job}"
         self._check_pauses(job, now)
         self._check_order(job)
+        if job.has_ticket:
+            key = self.key(job, "latest")
+            assert self.newest.get(key, job).n <= job.n, f"A job started after a newer one of its key: {job}"
+            self.newest[key] = job
         for key in self.keys(job, ("rate", "throttle")):
             assert self.stopped.get(key, 0) <= now + _ROUNDING, f"A job started on a stopped key: {key}, {job}"
         if key := self.key(job, "rate"):
             self.starts[key].append((now, job.size if plan.has_cost else 1))
             used = sum(cost for at, cost in self.starts[key] if round(now - at, 6) < WINDOW)
             assert used <= self.max_of(key, plan.rate_max, now), f"A rate limit was exceeded: {key}, {job}"
-        for layer in ("slots", "lock", "order"):
+        for layer in ("slots", "lock", "order", "latest"):
             if key := self.key(job, layer):
                 most = self.max_of(key, plan.slots_max, now) if layer == "slots" else 1
                 assert sum(key in held for held in self.running.values()) < most, f"Too many holders: {key}, {job}"
-        self.running[job] = self.keys(job, ("slots", "lock", "order"))
+        self.running[job] = self.keys(job, ("slots", "lock", "order", "latest"))
         job.last_act = None
 
     def _check_pauses(self, job, now):
@@ -132,7 +144,7 @@ class Model:
         assert job.end is None, f"A job was {state} after it was {job.end}: {job}"
         allowed = {"completed": self._may_complete, "skipped": self._may_be_skipped, "failed": self._may_fail}
         assert allowed[state](job, now), f"A job was {state} without a cause: {job}"
-        job.end = state
+        job.end, job.has_died = state, job.has_died or state == "failed"
         may_block = self.plans[job.actor].on_dead == "hold" and job.place is not None and not job.may_be_cancelled
         if state == "failed" and may_block:
             self.blockers[self.key(job, "order")] = job
@@ -150,9 +162,15 @@ class Model:
                 return True
             if plan.debounce and any(job.is_diverted or each.is_diverted or each.due > job.sent for each in twins):
                 return True
+            if plan.latest and any(map(partial(self._may_be_newer, job), self.jobs)):
+                return True
             if plan.lock_skips and any(self.key(job, "lock") == self.key(each, "lock") for each in self.running):
                 return True
         return False
+
+    def _may_be_newer(self, job, other):
+        is_rival = other is not job and other.k == job.k and any(self.plans[actor].latest for actor in other.actors)
+        return is_rival and (other.n > job.n or not (job.has_ticket and other.has_ticket))
 
     def _may_fail(self, job, now):
         age, plans = now - job.sent + _ROUNDING, [self.plans[actor] for actor in job.actors]
@@ -178,7 +196,7 @@ class Model:
     def move(self, job, actor, queue):
         if actor:
             order = self.key(job, "order")
-            job.actor = actor
+            job.actor, job.has_ticket = actor, False
             job.actors.add(actor)
             if self.key(job, "order") != order:
                 job.place = None
@@ -197,7 +215,7 @@ class Model:
 
     def remove(self, jobs):
         for job in jobs:
-            job.end = "removed"
+            job.end, job.is_deleted_letter = "removed", job.end == "failed"
         self.unblock(jobs)
 
     def unblock(self, letters):

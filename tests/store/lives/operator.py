@@ -74,6 +74,7 @@ class Operator:
     def dead_retry(self, actor=None):
         letters = self._letters(actor)
         self.model.replay(letters, self.dq.now)
+        self.follow_set_cancels()
         assert self.control.dead_retry(actor=actor).done == len(letters), "Not every dead letter was retried."
 
     def dead_delete(self, actor=None):

@@ -13,6 +13,7 @@ from .app import RETRIES, FatalError, Release, declare
 from .kit import FaultyHarness
 from .model import Job, Model
 from .operator import Operator
+from .sets import Sets
 
 # Each step and each send takes this long, so that no two happen at the same time.
 _TICK = 0.005
@@ -21,10 +22,10 @@ _MOST_RUNNING = 4
 _WORK_IN_OUTAGE = ("send", "advance", "idle", "outage", "meanwhile", "repeat_calls")
 
 
-class World(Operator):
+class World(Operator, Sets):
     def __init__(self, client):
         self.client, self.model, self.steps = client, Model(), []
-        self._faults, self._for_later = [], []
+        self._faults, self._for_later, self.sets = [], [], []
         self._exits = ExitStack()
         client.flushdb()
         # Dramatiq's backoff has jitter.
@@ -32,7 +33,7 @@ class World(Operator):
         random.seed(0)
         self.broker = StubBroker()
         self.broker.add_middleware(JobMiddleware())
-        declare(self.broker, Release(), self._perform)
+        declare(self.broker, Release(), self._perform, self.on_finish)
         self.dq = self._exits.enter_context(FaultyHarness(self.broker, client, self._after_attempt))
         self.control = Control(broker=self.broker)
         self._exits.enter_context(_errors_logged(self._faults))
@@ -59,14 +60,20 @@ class World(Operator):
             with self.unchanged():
                 assert not (problems := self.control.verify().problems), f"The checker complains: {problems}"
                 self._check_totals()
+                self.check_sets()
 
-    def send(self, actor, k="a", tenant="ann", size=1, script=(), delay=0, count=1):
+    def send(self, actor, k="a", tenant="ann", size=1, script=(), delay=0, count=1, job_set=None):
         for _ in range(count):
             self.dq.idle(_TICK)
             now, n, plan = self.dq.now, len(self.model.jobs), self.model.plans[actor]
             job = Job(n, actor, plan.queue, k, tenant, size, list(script), now, now + delay, now + delay)
             job.actors, job.is_diverted = {actor}, self.dq.is_down
+            job.has_ticket = bool(plan.latest) and not self.dq.is_down
             message = self.broker.actors[actor].message(n, k, tenant, size).copy(message_id=job.id)
+            if job_set:
+                job_set.add(job, message, delay)
+                self.model.jobs.append(job)
+                continue
             try:
                 self.broker.enqueue(message, delay=delay * 1000 or None)
             except ConnectionError:
@@ -94,7 +101,7 @@ class World(Operator):
 
     def deploy(self, changes, overlaps=False):
         release = Release(**changes)
-        self.dq.deploy(partial(declare, self.broker, release, self._perform), overlaps=overlaps)
+        self.dq.deploy(partial(declare, self.broker, release, self._perform, self.on_finish), overlaps=overlaps)
         self.model.deploy(release)
 
     def finish(self):
@@ -111,6 +118,7 @@ class World(Operator):
             if not self.dead_delete():
                 break
         assert not self.model.pending(), f"Jobs are stranded: {self.model.pending()}"
+        assert all(each.finishes == 1 for each in self.sets), f"A job set has not finished once: {self.sets}"
         status = self.control.status(everything=True)
         assert (status.waiting, status.locks) == (0, 0), f"Something is still counted: {status}"
         assert not (taken := [each for each in status.limits if each.holders]), f"Keys are still taken: {taken}"
@@ -120,7 +128,8 @@ class World(Operator):
         listed = self.control.waiting_list(limit=1000).jobs
         ready, delayed = self.dq.in_broker()
         running = {job.id for job in self.model.running}
-        found = [each for each in [*ready, *delayed, *(job.message_id for job in listed)] if each not in running]
+        others = running | {each.on_finish_id for each in self.sets}
+        found = [each for each in [*ready, *delayed, *(job.message_id for job in listed)] if each not in others]
         pending = {job.id for job in self.model.pending()} - running
         assert pending <= set(found), f"Jobs are lost: {pending - set(found)}"
         assert sorted(found) == sorted(pending), f"Jobs are kept twice, or after their end: {found}, {pending}"
@@ -157,6 +166,8 @@ class World(Operator):
         self.dq.advance(seconds / 2)
 
     def _after_attempt(self, record):
+        if record.message.actor_name == "on_finish":
+            return
         job = self.model.jobs[record.message.args[0]]
         job.is_diverted |= self.dq.is_down
         # The kit sees a retry when it is sent, and that may be after the outage.
