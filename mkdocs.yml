@@ -52,6 +52,7 @@ nav:
       - fair-tenants.md
       - ordered-webhooks.md
       - flaky-service.md
+      - imports.md
       - sending.md
       - custom-layers.md
       - testing.md

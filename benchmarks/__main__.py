@@ -13,6 +13,7 @@ from . import (
     chart,
     console,
     further_tables,
+    job_sets,
     main_tables,
     migration,
     operating,
@@ -38,12 +39,14 @@ _REPEATED = _MAIN | {
     **dict.fromkeys([peers.cost, promptness.idle, promptness.behind_the_broker, promptness.spread], (OURS,)),
     **dict.fromkeys([promptness.timeouts, promptness.kit, scale.no_backlog], (OURS,)),
     **dict.fromkeys([quotas.callers, quotas.real_costs, quotas.acquiring], (OURS,)),
+    job_sets.members: (OURS,),
     quotas.adaptive: tuple(LIMITERS),
     operating.operating: (int(FEW), int(LARGE)),
 }
 # These run only once: each takes minutes, and is already an average over thousands of jobs.
 _ONCE = {
     **dict.fromkeys([scale.one_key, scale.many_keys, scale.many_tenants, scale.daily_limit], (int(SMALL), int(LARGE))),
+    job_sets.large_set: (int(SMALL), int(LARGE)),
     migration.migration: (int(SMALL), int(LARGE)),
     scheduler.fairness: ("redis", "rabbitmq") if _HAS_RABBITMQ else ("redis",),
     saturation.saturation: (OURS,),

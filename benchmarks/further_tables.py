@@ -265,6 +265,25 @@ ON_RABBITMQ = [
     Row("five layers: speed relative to plain Dramatiq", "on_rabbitmq", "five layers", 2),
     Row("`send_many`: speed relative to a loop of `send`", "sending_to_rabbitmq", "rate", 1, at_least(4)),
 ]
+_MEMBER_KINDS = {"plain": "no layers", "limited": "one rate limit", "fair": "`FairShare`", "slow": "jobs of 20 ms"}
+MEMBERS = [
+    Row(f"{text}: {what}", "members", f"{kind} {figure}", digits, target)
+    for what, figure, digits, target in [
+        ("more bytes in Redis per member", "bytes", 0, at_most(100)),
+        ("more round trips per member", "trips", 2, at_most(0.05)),
+        ("members per second, relative to other jobs", "speed", 2, None),
+    ]
+    for kind, text in _MEMBER_KINDS.items()
+]
+LARGE_SET = [
+    Row("`progress()`, ms", "large_set", "progress", 1, at_most(10)),
+    Row("`cancel()`, ms", "large_set", "cancel", 1, at_most(10)),
+    Row("longest Redis script while the members are sent, ms", "large_set", "longest send", 1, at_most(10)),
+    Row("longest Redis script from the cancel to the set's finish, ms", "large_set", "longest cancel", 1, at_most(10)),
+    Row("scripts in that time that took more than 10 ms", "large_set", "slow scripts", 0),
+    Row("cancelled members that end per second", "large_set", "skipped per second", 0),
+    Row("`cancel()` of another set, whose jobs keep both cores busy, ms", "large_set", "busy cancel", 0),
+]
 TABLES = [
     (ON_RABBITMQ, [OURS]),
     (FAIRNESS, ["redis", "rabbitmq"]),
@@ -274,6 +293,8 @@ TABLES = [
     (SATURATED, [OURS]),
     (AT_SCALE, [SMALL, LARGE]),
     (OPERATING, [FEW, LARGE]),
+    (MEMBERS, [OURS]),
+    (LARGE_SET, [SMALL, LARGE]),
     (MANY_CONTROLS, [OURS]),
     (CONSOLE, list(BACKLOGS)),
 ]

@@ -19,7 +19,7 @@ from .speed import speed_on
 _CUSTOMERS = 100_000
 
 
-def _milliseconds(command: Callable[[], object], repeats: int = 9) -> float:
+def milliseconds(command: Callable[[], object], repeats: int = 9) -> float:
     times = []
     for _ in range(repeats):
         began = time.perf_counter()
@@ -59,10 +59,10 @@ def operating(size: int) -> Figures:
         for read in reads.values():
             read()
         rig.forget_scripts()
-        figures = {name: _milliseconds(read) for name, read in reads.items()}
-        figures["why start"] = _milliseconds(lambda: control.why(last[:8]), 3)
+        figures = {name: milliseconds(read) for name, read in reads.items()}
+        figures["why start"] = milliseconds(lambda: control.why(last[:8]), 3)
         figures["longest read"] = rig.forget_scripts()
-        figures["cancel tenant"] = [_milliseconds(change, 1) for change in changes][3]
+        figures["cancel tenant"] = [milliseconds(change, 1) for change in changes][3]
         if rig.redis.llen("dramatiq:default") != 999:
             raise RuntimeError("The jobs were not moved and requeued")
         return figures | {"longest change": rig.forget_scripts()}
@@ -78,7 +78,7 @@ def many_controls(_: object) -> Figures:
         control.set_limit("customer:*", NEVER_REACHED)
         for n in range(_CUSTOMERS):
             control.set_limit(f"customer:{n}", NEVER_REACHED)
-        figures = {"set": (time.perf_counter() - began) / _CUSTOMERS * 1000, "status": _milliseconds(control.status)}
+        figures = {"set": (time.perf_counter() - began) / _CUSTOMERS * 1000, "status": milliseconds(control.status)}
 
         def run(has_controls: bool) -> tuple[float, float]:
             hidden = [] if has_controls else [f"{{dq:dramatiq}}:v2:{name}" for name in ("controls", "pattern-lengths")]

@@ -77,7 +77,7 @@ class App:
         self._room_sender = RoomSender(transport, has_subclass, adapter, store, self.actors, events, most_bytes)
         self._sender = Sender(transport, self._room_sender, adapter, store, self.actors, self.this_thread, events)
         self._bulk_sender = BulkSender(self._sender, self._room_sender, adapter, store, self.actors, events, most_bytes)
-        self.job_sets = JobSets(store, self.settings, self.send_all)
+        self.job_sets = JobSets(store, self.settings, adapter, self.actors, self.send_all)
 
     def send_all(self, parcels: Sequence[Parcel], delay: int | None) -> None:
         """Sends the parcels in order and sets their states. It raises at the first failure."""

@@ -192,6 +192,8 @@ def overview() -> dict[str, list]:
                      failed_share(ACTORS, "actor")),
             by_actor("Run time, p95", "s", "95% of attempts ran for less than this.",
                      quantile(0.95, "dq_job_run_seconds", ACTORS, "actor")),
+            graph("Active job sets", "short", "Sets that are open or have pending members. `dqm sets` lists them.",
+                  {"sets": shared("dq_active_job_sets", NAMESPACE)}),
         ],
         "Layers": [
             held(ACTORS),

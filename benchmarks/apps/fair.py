@@ -27,6 +27,11 @@ def never_binds(n: int) -> None:
     pass
 
 
+@guarded(one_of_ten, RateLimited(NEVER_REACHED, 60))
+def fair_at_work(n: int) -> None:
+    work(n, 0)
+
+
 @guarded(FairShare("{tenant}"), RateLimited(200, 1, smooth=True))
 def shared(n: int, seconds: float, tenant: str) -> None:
     work(n, seconds)

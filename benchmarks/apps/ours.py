@@ -48,6 +48,11 @@ def never_binds(n: int) -> None:
     pass
 
 
+@guarded(RateLimited(NEVER_REACHED, 60))
+def limited_at_work(n: int) -> None:
+    work(n, 0)
+
+
 @guarded(WithoutOverlapping("one", on_blocked="wait"))
 def lock(n: int, seconds: float) -> None:
     work(n, seconds)

@@ -196,5 +196,8 @@ class ClassTarget:
             f"Message {message.message_id!r} does not fit {self.job_class.__name__}: {_explained(problem)}."
         )
 
+    def progress_keyword(self, on_finish: Message[Any]) -> str | None:
+        return "progress" if "progress" in self.parameters else None
+
     def call(self, job: Job) -> Any:
         return job.instance.handle()

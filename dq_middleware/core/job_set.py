@@ -57,11 +57,11 @@ class JobSet:
     Args:
         name: Any text of up to 200 characters. It can be used again once its set has finished.
         on_finish: A message that is sent when the set finishes, also after failures or a cancel. The set's progress
-            is added to it as a dict, as its last positional argument.
+            is added to it as a dict, as its last argument. A job class gets it in its field `progress`.
         broker: The default is Dramatiq's global broker.
 
     Raises:
-        ConfigurationError: If the name or `on_finish` is invalid.
+        ConfigurationError: If the name is invalid, or `on_finish` is no message or cannot take the progress.
         JobSetError: On entering the block, if a set of that name has not finished.
     """
 

@@ -26,6 +26,8 @@ LATEST_TICKET = "dq_latest"
 JOB_SET = "dq_set"
 #: The `Membership` of a message on its way from a job set's `send` to the `Sender`. It is never sent itself.
 JOINS = "dq_joins"
+#: The keyword by which a job set's `on_finish` gets the progress. It is removed when that is added.
+PROGRESS_KEYWORD = "dq_progress_keyword"
 #: How many times in a row the job has raised `RetryAfter`, and when the last of those starts was granted.
 REFUSALS = "dq_refusals"
 #: An outage or `max_stuck` has delayed the message on its way, or it is a replayed dead letter.

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import NamedTuple
 
 
@@ -55,6 +56,6 @@ def checked_progress(done: object, total: object) -> JobProgress:
 
 
 def _amount(value: object, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
         raise ValueError(f"report_progress: {name} must be a number from 0 up, not {value!r}.")
-    return value
+    return int(value) if isinstance(value, Integral) else float(value)

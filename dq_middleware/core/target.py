@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 from dramatiq import Message
@@ -23,6 +24,12 @@ class Target(Protocol):
 
     def bind(self, message: Message[Any]) -> tuple[dict[str, Any], Any]:
         """Returns the arguments by name, and the instance of the job class (None for a plain actor)."""
+
+    def progress_keyword(self, on_finish: Message[Any]) -> str | None:
+        """Says how a job set's progress is added: by this keyword, or as the next positional argument if it is empty.
+
+        It returns None if the target has no place for it.
+        """
 
     def call(self, job: Job) -> Any: ...
 
@@ -79,6 +86,16 @@ class FunctionTarget:
         parameters = self._signature.parameters.values()
         defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         return defaults | dict(zip(self.parameters, message.args, strict=False)) | message.kwargs
+
+    def progress_keyword(self, on_finish: Message[Any]) -> str | None:
+        args, kwargs = on_finish.args, on_finish.kwargs
+        with suppress(TypeError):
+            self._outer.bind_partial(*args, None, **kwargs)
+            self._signature.bind_partial(*args, None, **{name: None for name in kwargs if name in self.parameters})
+            return ""
+        # The message has keywords, or the function takes only those.
+        named = [name for name, each in self._signature.parameters.items() if each.kind not in _VARIADIC]
+        return next((name for name in reversed(named[len(args) :]) if name not in kwargs), None)
 
     def call(self, job: Job) -> Any:
         return self._function(*job.message.args, **job.message.kwargs)

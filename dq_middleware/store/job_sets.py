@@ -4,18 +4,22 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 from urllib.parse import quote, unquote
 
 from dramatiq import Message
 from dramatiq.common import q_name
 
+from ..core.message_options import PROGRESS_KEYWORD
 from ..core.outcome import FinalState
 from ..core.progress import JobSetProgress
 from .connection import Connection
 from .ids import actor_id, job_id, queue_id
 from .operations import Store
 from .payload import pack
+
+#: How a set's `with` block stands.
+BlockState: TypeAlias = Literal["open", "closed", "abandoned"]
 
 
 def stored_name(name: str) -> str:
@@ -33,7 +37,10 @@ def progress_from(row: dict[str, Any]) -> JobSetProgress:
 def with_progress(on_finish: Message[Any], final_progress: str, timestamp: int) -> Message[Any]:
     """Returns the message as it is to be sent. Its `max_age` counts from `timestamp`."""
     progress = asdict(progress_from(json.loads(final_progress)))
-    return on_finish.copy(args=(*on_finish.args, progress), message_timestamp=timestamp)
+    message = on_finish.copy(message_timestamp=timestamp)
+    if keyword := message.options.pop(PROGRESS_KEYWORD, None):
+        return message.copy(kwargs=message.kwargs | {keyword: progress})
+    return message.copy(args=(*message.args, progress))
 
 
 def open_set(store: Store, name: str, on_finish: Message[Any] | None, span: float, kept_for: float) -> str | None:
@@ -54,7 +61,7 @@ def open_set(store: Store, name: str, on_finish: Message[Any] | None, span: floa
     return id if verdict == b"opened" else None
 
 
-def keep_set(connection: Connection, id: str, state: Literal["open", "closed", "abandoned"]) -> None:
+def keep_set(connection: Connection, id: str, state: BlockState) -> None:
     connection.run("worker/keep_set", id=id, state=state)
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from dramatiq import Message, MessageProxy
+from dramatiq.common import q_name
 from dramatiq.errors import DecodeError
 
 from ..adapters.broker import BrokerAdapter, BrokerConsumer
@@ -270,3 +271,4 @@ class Dispatcher:
         else:
             ended = EndedClaim(claim, "dead")
             self._pending.write(self.dead_letter_steps(ended, subject.queue, on_finish.encode(), (), None))
+        self._broker.count_waiting(q_name(subject.queue), -1)

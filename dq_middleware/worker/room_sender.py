@@ -16,7 +16,7 @@ from ..adapters.other_middleware import seconds_until_too_old
 from ..adapters.subclasses import Enqueue
 from ..core.errors import InvalidJobError, ScriptError, StoreError
 from ..core.events import Events, Joined, Subject
-from ..core.message_options import DUPLICATE_OF
+from ..core.message_options import DUPLICATE_OF, JOB_SET
 from ..core.parcels import Membership
 from ..execution.actor_spec import ActorSpec, job_of
 from ..execution.entering import enter, entry_of, has_order
@@ -96,6 +96,8 @@ class RoomSender:
         send, actor = _in_subclass.get(), self._actors.get(message.actor_name)
         is_expected = message.message_id in self._postponed
         membership = self._postponed.pop(message.message_id, send and send.membership)
+        # The subclass may also send messages of its own.
+        membership = membership if JOB_SET in message.options else None
         if not (membership or (actor and actor.is_scheduled and (send or is_expected))):
             return enqueue(message, delay=delay)
         if not (send and send.actor is actor and send.message_id == message.message_id):

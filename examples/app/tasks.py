@@ -84,7 +84,7 @@ def render_product_page(product_id: int) -> None:
 
 def import_photos(merchant: str, albums: int) -> JobSet:
     """The merchant sees one progress bar, can cancel the import, and gets one email at its end."""
-    with JobSet(f"photos:{merchant}", on_finish=report_import.message(merchant)) as jobs:
+    with JobSet(f"photos:{merchant}", on_finish=report_import.message_with_options(args=(merchant,))) as jobs:
         jobs.send(list_album.message(merchant, album) for album in range(albums))
     return jobs
 

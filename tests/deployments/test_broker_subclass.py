@@ -9,7 +9,7 @@ from dramatiq.brokers.rabbitmq import RabbitmqBroker
 from dramatiq.brokers.redis import RedisBroker
 from dramatiq.brokers.stub import StubBroker
 
-from dq_middleware import Control, FairShare, InOrder, JobMiddleware, WaitingLimitError
+from dq_middleware import Control, FairShare, InOrder, JobMiddleware, JobSet, WaitingLimitError
 
 from ..support.polling import wait_until
 from ..support.servers import free_port
@@ -98,6 +98,22 @@ def test_a_subclass_may_divert_change_repeat_or_postpone_a_send(base, build):
         ("mirror", "due"), ("new-name", "delayed"), ("plain", "due"), ("postponed", "due"), ("repeated", "due"),
     ]  # fmt: skip
     assert hooks == ["before", "after"] * 5
+
+
+def test_a_subclass_sees_the_members_of_a_job_set_and_its_own_messages_are_none(base, build):
+    seen = []
+
+    class Auditing(base):
+        def enqueue(self, message, *, delay=None):
+            seen.append(message.args[0])
+            super().enqueue(actor.message("audit"))
+            return super().enqueue(message, delay=delay)
+
+    actor, _, waiting = build(Auditing)
+    with JobSet("import", broker=actor.broker) as jobs:
+        jobs.send(actor.message("member"))
+
+    assert (seen, jobs.progress().total, waiting()) == (["member"], 1, [("audit", "due"), ("member", "due")])
 
 
 def test_a_refusal_reaches_the_sender_through_the_subclass(base, build):

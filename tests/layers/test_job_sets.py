@@ -167,6 +167,32 @@ def test_on_finish_goes_through_its_own_layers_and_its_max_age_starts_at_the_fin
     assert (dq[message].state, dq[message].starts) == ("completed", [60])
 
 
+def test_on_finish_gets_the_progress_beside_keywords_and_in_a_job_class(dq):
+    @dataclass
+    class Notify(Dispatchable):
+        user: int
+        progress: dict | None = None
+
+        def handle(self):
+            seen.append((self.user, self.progress["name"]))
+
+    def notify(user, progress):
+        seen.append((user, progress["name"]))
+
+    def notify_by_keyword(user, *, progress):
+        notify(user, progress)
+
+    seen = []
+    sent_as("keyword", on_finish=actor_with([], notify).message(user=1))
+    sent_as("keyword only", on_finish=actor_with([], notify_by_keyword).message(2))
+    sent_as("class", on_finish=Notify(3).message())
+    with pytest.raises(ConfigurationError, match="'short' has no place for it"):
+        sent_as("no place", on_finish=actor_with([], lambda user: None, name="short").message(4))
+    dq.drain()
+
+    assert (sorted(seen), Control().job_sets().total) == ([(1, "keyword"), (2, "keyword only"), (3, "class")], 3)
+
+
 def test_one_message_serves_as_the_on_finish_of_two_sets(dq, finishes):
     message = finishes.actor.message()
     sent_as("one", on_finish=message), sent_as("two", on_finish=message)

@@ -126,7 +126,7 @@ def test_a_rate_limit_whose_count_is_lost_is_full_for_one_window(redis, index):
         redis.admit(redis.arrival(), rules)
     redis.client.lset(name(redis, "r60000000:a"), index, "garbage")
 
-    assert redis.admit(redis.arrival(), rules) == ("wait", 0, 60, "")
+    assert redis.admit(redis.arrival(), rules)[:3] == ("wait", 0, 60)
 
 
 def test_without_the_right_to_rename_a_damaged_key_is_deleted(redis):

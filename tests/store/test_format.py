@@ -83,7 +83,7 @@ def test_an_earlier_releases_counts_still_hold(redis, version, guard):
         redis.client.delete(f"{redis.connection.root}v1:held")
         migrate(redis)
     # Sent before every job that waits, so only the count can stop it.
-    verdict, _, seconds, _ = redis.admit(redis.arrival()._replace(sent=1), [guard])
+    verdict, _, seconds, *_ = redis.admit(redis.arrival()._replace(sent=1), [guard])
 
     assert verdict == "fail"
     assert 0 < seconds <= 5

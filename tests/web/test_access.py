@@ -5,7 +5,7 @@ from urllib.parse import quote
 import dramatiq
 import pytest
 
-from dq_middleware import ConfigurationError, Control, RateLimited, WithoutOverlapping
+from dq_middleware import ConfigurationError, Control, JobSet, RateLimited, WithoutOverlapping
 from dq_middleware.web import Access, asgi_app, wsgi_app
 from dq_middleware.web.changes import CHANGES
 from dq_middleware.web.pages import PAGES
@@ -31,9 +31,10 @@ def changes(dq):
     Control().set_limit("other", 1)
     Control().pause(key="other")
     addresses = ["limit?key=api", "clear-limit?key=other", "pause?key=api", "resume?key=other", "unlock?key=door"]
-    addresses += ["reset?key=api", f"cancel?id={waiting}", "cancel-waiting?key=api", "retry?all=1", "delete?all=1"]
+    addresses += ["reset?key=api", f"cancel?id={waiting}", "cancel-waiting?key=api", "cancel-set?name=import"]
+    addresses += ["retry?all=1", "delete?all=1"]
     assert [each.partition("?")[0] for each in addresses] == list(CHANGES)
-    with dq.hold_lock("door"):
+    with dq.hold_lock("door"), JobSet("import"):
         yield addresses
 
 

@@ -61,7 +61,7 @@ def test_a_viewer_sees_no_errors_text_and_cannot_cancel(dq, serve):
 def test_a_name_is_shown_as_it_is_and_its_links_lead_to_it(dq, serve, text, caplog):
     caplog.set_level("CRITICAL")
     jobs, console = start_import(dq, text[:200]), serve()
-    pages = console.crawl(["sets", f"search?q={quote(text[:5], errors='surrogatepass')}"])
+    pages = console.crawl(["sets", f"search?q={quote(text[:2], errors='surrogatepass')}"])
     assert {path: page.status for path, page in pages.items() if page.status != 200} == {}
     for path, page in pages.items():
         assert not any(raw in page.html for raw in ("<script>", "<img src=x", "\x1b", "\u202e", "\x00")), path

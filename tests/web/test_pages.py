@@ -12,6 +12,8 @@ from dq_middleware import (
     Deduplicate,
     FairShare,
     InOrder,
+    JobSet,
+    Latest,
     RateLimited,
     RetryAfter,
     Skip,
@@ -142,7 +144,10 @@ def test_every_kind_of_wait_and_end_has_its_sentence_and_no_link_is_broken(dq, s
     control.set_limit("printer", 0, slots=True)
     for subject in ({"actor": "paused"}, {"key": "shut"}, {"tenant": "idle"}):
         control.pause(**subject)
-    with dq.hold_lock("door"):
+    with dq.hold_lock("door"), JobSet("import") as jobs:
+        latest = declare(Latest("doc"), name="latest")
+        send("by Latest on key doc, for the newer job", latest)
+        says[jobs.send(latest.message(), delay=500_000)[0].message_id] = "Job set import"
         for sentence, actor in waits:
             send(sentence, actor)
         send("OSError: down", broken)

@@ -3,7 +3,7 @@
 from unittest.mock import patch
 
 import pytest
-from dramatiq import Message
+from dramatiq import Message, Worker
 from dramatiq.results import ResultMissing
 
 from dq_middleware import Control, JobSet
@@ -48,7 +48,11 @@ def test_every_way_of_ending_counts_and_a_retried_dead_letter_moves(site, broker
     control.cancel(cancelled.message_id)
     site.wait_until(lambda: jobs.progress().pending == 1)
     assert not site.history("finished")
-    app.broker.flush(app.elsewhere.queue_name)
+    if broker_kind == "postgres":
+        # That broker cannot flush.
+        control.waiting_cancel(actor="elsewhere", discard=True)
+    else:
+        app.broker.flush(app.elsewhere.queue_name)
 
     (final,) = site.wait_for("finished")
     assert (final.total, final.completed, final.skipped, final.failed, final.cancelled) == (11, 3, 3, 3, 2)
@@ -113,3 +117,28 @@ def test_a_job_reports_its_progress_and_adds_members(redis_site, layers):
 
     assert [final.completed for final in redis_site.wait_for("finished")] == [2]
     redis_site.wait_until(lambda: [control.why(id).state for id in ids] == ["unknown"] * 2)
+
+
+def test_a_stub_brokers_join_waits_for_the_members_and_for_on_finish(redis_site):
+    app = redis_site.load(
+        """
+        seen = []
+        work = actor(lambda: seen.append("member"), actor_name="work")
+        notify = actor(lambda progress: seen.append(progress["total"]), actor_name="notify")
+        """,
+        """
+        from dramatiq.brokers.stub import StubBroker
+        broker = setup(broker=StubBroker(), redis_url=os.environ["DQ_REDIS_URL"])
+        """,
+    )
+    worker = Worker(app.broker, worker_timeout=50)
+    worker.start()
+    try:
+        with JobSet("import", on_finish=app.notify.message()) as jobs:
+            jobs.send(app.work.message())
+            app.broker.join(redis_site.queue, timeout=60_000)
+            assert app.seen == ["member"]
+        app.broker.join(redis_site.queue, timeout=60_000)
+        assert app.seen == ["member", 1]
+    finally:
+        worker.stop()
