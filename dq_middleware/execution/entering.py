@@ -121,11 +121,13 @@ def has_order(actor: ActorSpec | None, job: Job) -> bool:
 
 
 def _placement_and_rules(actor: ActorSpec | None, job: Job, *, is_member: bool) -> tuple[Placement, list[str]]:
-    options = job.message.options
+    if actor is None:
+        return placement_at(0), []
+    placement, options = actor.placement_of(job), job.message.options
     # A duplicate is only to be skipped. A replayed one may block its `InOrder` key, until it is back there.
-    if actor is None or (is_member and DUPLICATE_OF in options and REPLAYED not in options):
-        return placement_at(actor.actor.priority if actor else 0), []
-    placement = actor.placement_of(job)
+    if is_member and DUPLICATE_OF in options and REPLAYED not in options:
+        placement.order_key = ""
+        return placement, []
     if is_member and not actor.is_scheduled:
         return placement, rules_of(actor.guards_known_at_send, job)[2]
     try:

@@ -208,7 +208,7 @@ class Model:
             if self.plans[job.actor].on_dead == "hold":
                 job.place = -now if self.blockers.get(key) is job else None
             else:
-                job.place = None if job.is_diverted else now + job.n * 1e-7
+                job.place = None if job.is_diverted else now + job.place * 1e-8
             job.end, job.last_act, job.failures, job.sent, job.due = None, None, 0, now, now
             job.is_cancelled, job.is_diverted = False, True
         self.unblock(letters)

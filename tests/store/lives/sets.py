@@ -61,7 +61,8 @@ class Sets:
         for each in self.sets if not self.model.running else ():
             with suppress(NotFoundError):
                 real, sure = each.real.progress(), [job for job in each.members if job.id not in on_broker]
-                expected = Counter(map(_count_of, sure))
+                # The cancel has counted a requeued member, although that may still expire on the broker.
+                expected = Counter(_count_of(job) for job in sure if not (each.is_cancelled and job.is_diverted))
                 found = {"pending": real.pending, "completed": real.completed, "failed": real.failed}
                 found["dropped"] = real.skipped + real.cancelled
                 assert real.total == len(each.members), f"A set's total is wrong: {real}, {each.members}"
