@@ -274,13 +274,14 @@ MEMBERS = [
         ("members per second, relative to other jobs", "speed", 2, None),
     ]
     for kind, text in _MEMBER_KINDS.items()
+    # Those are the jobs without layers again, and too few to weigh.
+    if (kind, figure) != ("slow", "bytes")
 ]
 LARGE_SET = [
     Row("`progress()`, ms", "large_set", "progress", 1, at_most(10)),
     Row("`cancel()`, ms", "large_set", "cancel", 1, at_most(10)),
     Row("longest Redis script while the members are sent, ms", "large_set", "longest send", 1, at_most(10)),
     Row("longest Redis script from the cancel to the set's finish, ms", "large_set", "longest cancel", 1, at_most(10)),
-    Row("scripts in that time that took more than 10 ms", "large_set", "slow scripts", 0),
     Row("cancelled members that end per second", "large_set", "skipped per second", 0),
     Row("`cancel()` of another set, whose jobs keep both cores busy, ms", "large_set", "busy cancel", 0),
 ]

@@ -10,7 +10,7 @@ from .operating import milliseconds
 from .peers import Figures
 from .rig import FAIR, OURS, Rig
 
-_JOBS, _SLOW_JOBS, _PER_SEND = 20_000, 2000, 10_000
+_JOBS, _SLOW_JOBS, _PER_SEND = 60_000, 2000, 10_000
 
 
 def _send(rig: Rig, job: str, count: int, *arguments: object, name: str | None) -> None:
@@ -74,8 +74,7 @@ def large_set(size: int) -> Figures:
         figures["cancel"] = milliseconds(JobSet("import").cancel, 1)
         rig.wait_until(lambda: time.sleep(0.2) or JobSet("import").progress().is_finished, 1200)
         figures["skipped per second"] = JobSet("import").progress().cancelled / (time.monotonic() - began)
-        logged = sorted(each["duration"] / 1000 for each in rig.redis.slowlog_get(-1))
-        figures |= {"longest cancel": rig.forget_scripts(), "slow scripts": sum(each > 10 for each in logged)}
+        figures["longest cancel"] = rig.forget_scripts()
         if rig.count("starts") != started:
             raise RuntimeError("A member has started after the cancel")
         _send(rig, "plain", _JOBS, 0.002, name="busy")

@@ -10,8 +10,10 @@ from dramatiq.common import q_name
 from ..adapters.admin import BrokerAdmin, StoredLetter
 from ..adapters.broker import BrokerAdapter
 from ..adapters.other_middleware import message_clock
+from ..core.kinds import LATEST
 from ..core.message_options import (
     DUPLICATE_OF,
+    FIRST_SENT,
     FIRST_TICKET,
     JOB_SET,
     LATEST_TICKET,
@@ -33,6 +35,7 @@ from .letter_choice import LetterChoice
 _LETTERS_PER_CALL = 50
 # Options left over from the job's earlier attempts. This package's own options begin with `dq_`.
 _SPENT_OPTIONS = ("retries", "traceback", "requeue_timestamp", "eta", "redis_message_id", DUPLICATE_OF)
+_LASTING_OPTIONS = (JOB_SET, LATEST_TICKET, FIRST_SENT)
 
 
 class _Letter(NamedTuple):
@@ -122,9 +125,10 @@ class LetterWork:
             del fresh.options[name]
         # Replayed jobs come all at once, as those that a pause has held up do.
         fresh.options.update({SENT: next(self._stamps), REPLAYED: self._directory.fence, PILED_UP: True})
-        fresh.options.update(
-            {name: message.options[name] for name in (JOB_SET, LATEST_TICKET) if name in message.options}
-        )
+        fresh.options.update({name: message.options[name] for name in _LASTING_OPTIONS if name in message.options})
+        outline = self._directory.outlines.get(message.actor_name)
+        if outline and any(guard.variant == LATEST for guard in outline.guards):
+            fresh.options.setdefault(FIRST_SENT, sent_at(message))
         if ticket := message.options.get(FIRST_TICKET) or message.options.get(TICKET):
             fresh.options[FIRST_TICKET] = ticket
         return fresh

@@ -22,6 +22,8 @@ TICKET = "dq_ticket"
 FIRST_TICKET = "dq_first_ticket"
 #: The message's place among the jobs of its `Latest` key.
 LATEST_TICKET = "dq_latest"
+#: When a message with `Latest` was first sent, if it has gone through a delay or the dead letters without a ticket.
+FIRST_SENT = "dq_first_sent"
 #: The id of the job set of which the message is a member.
 JOB_SET = "dq_set"
 #: The `Membership` of a message on its way from a job set's `send` to the `Sender`. It is never sent itself.
@@ -52,7 +54,7 @@ TRACE = "dq_trace"
 #: The traced message was sent with a delay, so its move out of the delay queue is no new send.
 TRACE_IS_DELAYED = "dq_trace_delayed"
 
-_SET_ID = re.compile(r"[\w-]{12}", re.ASCII)
+_SET_ID = re.compile(r"[\w-]{8}", re.ASCII)
 
 
 # A message's options may have been written by anyone.
@@ -61,6 +63,6 @@ def job_set_id(options: Mapping[str, Any]) -> str:
     return id if type(id) is str and _SET_ID.fullmatch(id) else ""
 
 
-def latest_ticket(options: Mapping[str, Any]) -> int:
-    ticket = options.get(LATEST_TICKET)
+def latest_ticket(options: Mapping[str, Any], name: str = LATEST_TICKET) -> int:
+    ticket = options.get(name)
     return ticket if type(ticket) is int and 0 < ticket < 9 * 10**15 else 0

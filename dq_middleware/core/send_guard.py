@@ -37,6 +37,9 @@ class SendGuard(Guard):
         """Marks the message, and returns the rule with which Redis is told whether the send has succeeded."""
         raise NotImplementedError
 
+    def _note_passing_on(self, options: Options, sent: int) -> None:
+        """Is called before a message that is not new loses `sent`, the time of its earlier send."""
+
     def _note_duplicate(self, actor_name: str, owner: str) -> None:
         """Is called if the message is a duplicate of the message with the id `owner`."""
 

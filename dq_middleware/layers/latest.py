@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from ..core.built_in import BoundGuard
 from ..core.keys import Key
 from ..core.kinds import LATEST
-from ..core.message_options import LATEST_TICKET, latest_ticket
+from ..core.message_options import FIRST_SENT, LATEST_TICKET, latest_ticket
 from ..core.rules import Action, Rule, Settlement, settlement
 from ..core.send_guard import Accepted, Options, SendGuard
 
@@ -55,6 +55,13 @@ class Latest(SendGuard):
     def _is_announced(self, options: Options, is_new: bool) -> bool:
         return latest_ticket(options) > 0
 
+    def _note_passing_on(self, options: Options, sent: int) -> None:
+        if not latest_ticket(options):
+            options.setdefault(FIRST_SENT, sent)
+
+    def _rule_to_announce(self, rule: Rule, options: Options, is_new: bool, had_marks: bool) -> Rule:
+        return rule._replace(ticket=latest_ticket(options, FIRST_SENT))
+
     def _mark(self, rule: Rule, options: Options, answer: Accepted) -> Rule:
         options[LATEST_TICKET] = answer.latest_ticket
         return rule._replace(ticket=answer.latest_ticket)
@@ -67,4 +74,5 @@ class Latest(SendGuard):
 
     @staticmethod
     def _forget(options: Options) -> bool:
+        options.pop(FIRST_SENT, None)
         return options.pop(LATEST_TICKET, None) is not None

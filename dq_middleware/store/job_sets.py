@@ -45,7 +45,8 @@ def with_progress(on_finish: Message[Any], final_progress: str, timestamp: int) 
 
 def open_set(store: Store, name: str, on_finish: Message[Any] | None, span: float, kept_for: float) -> str | None:
     """Opens a set and returns its id, or None if a set of that name has not finished."""
-    id = secrets.token_urlsafe(9)
+    # Each member pays for its bytes twice.
+    id = secrets.token_urlsafe(6)
     fields: dict[str, Any] = {"on_finish": b"", "on_finish_id": "", "on_finish_route": "", "names": []}
     if on_finish is not None:
         # Several sets may be given the same message.
@@ -58,6 +59,8 @@ def open_set(store: Store, name: str, on_finish: Message[Any] | None, span: floa
     verdict = store.connection.run(
         "worker/open_set", id=id, name=stored_name(name), span=span, kept_for=kept_for, **fields
     )
+    if verdict == b"same id":
+        return open_set(store, name, on_finish, span, kept_for)
     return id if verdict == b"opened" else None
 
 

@@ -27,8 +27,10 @@ from ..core.message_options import (
 )
 from ..core.outcome import Failed
 from ..core.parcels import Membership
+from ..core.send_guard import hooks_of
 from ..execution.actor_spec import ActorSpec
 from ..execution.announcing import announcing, forget_announcement, forget_stale_marks, keep_through_backoff
+from ..execution.delivery import sent_at
 from ..store.operations import Store
 from ..store.sends import Send
 from .deliveries import FollowUps, ThisThread, WorkerDelivery
@@ -187,6 +189,8 @@ class Sender:
         message = message.copy()
         if outgoing.may_enter and (outgoing.membership or KEEPS_PLACE not in message.options):
             mark_membership(message, outgoing.membership)
+        for guard in actor.sender_guards if actor and not is_new else ():
+            hooks_of(guard)._note_passing_on(message.options, sent_at(message))
         self.stamp(message, delay, is_piled_up=outgoing.is_piled_up)
         deliver = partial(self._transport, message, delay=delay)
         if outgoing.membership or (actor and actor.is_scheduled and outgoing.may_enter):

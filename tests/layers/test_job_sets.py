@@ -474,6 +474,28 @@ def test_a_name_stays_text(dq, finishes, name):
     assert [dq[message].result, finishes[0][1]["name"], Control().job_sets().sets[0].name] == [name] * 3
 
 
+@pytest.mark.parametrize(
+    ("command", "problem"),
+    [
+        ("'ZREM', KEYS[1] .. 'active-sets', ARGV[1]", "is a member of a set that is not active"),
+        ("'ZREM', KEYS[1] .. 'schedule', '%' .. ARGV[1]", "would stay open if its sender died"),
+        ("'ZREM', KEYS[1] .. 'schedule', '^' .. ARGV[1]", "is cancelled, but its members are left to wait"),
+        ("'HSET', KEYS[1] .. 'set:' .. ARGV[1], 'total', 1", "has another count of pending members than there are"),
+        ("'ZADD', KEYS[1] .. 'active-sets', 1, 'unknown'", "stands for no active set"),
+    ],
+)
+def test_the_data_check_finds_and_repairs_a_damaged_set(dq, broker, finishes, command, problem):
+    actor, connection = actor_with([]), app_of(broker).connection
+    with JobSet("damaged", on_finish=finishes.actor.message()) as jobs:
+        sent = jobs.send([actor.message(), actor.message()], delay=3_600_000)
+        jobs.cancel()
+        connection.client.eval(f"redis.call({command})", 1, connection.prefix, sent[0].options["dq_set"])
+        assert {each.text for each in Control().verify(repair=True).problems} == {problem}
+    dq.advance(1)
+
+    assert [counts(final) for _, final in finishes] == [{"cancelled": 2}]
+
+
 def test_a_damaged_member_is_rebuilt_or_counts_as_failed(dq, broker, finishes):
     actor, connection = actor_with([]), app_of(broker).connection
     rebuilt, lost, garbled = messages = [actor.message() for _ in range(3)]

@@ -185,6 +185,22 @@ def test_messages_of_a_sender_without_the_middleware_keep_their_order(dq, broker
     assert order == [0, 4]
 
 
+@pytest.mark.parametrize("detour", ["delay", "dead letter"])
+def test_a_message_that_redis_has_not_heard_of_stays_older_on_a_detour(dq, broker, detour):
+    seen = []
+    actor = actor_with([Latest("doc")], lambda version: seen.append(version), max_age=50_000)
+    dq.drain()
+    old = actor.message_with_options(args=(1,), dq_sent=app_of(broker).store.now())
+    app_of(broker).transport(old, delay=10_000 if detour == "delay" else 60_000)
+    dq.advance(1)
+    actor.send(2)
+    dq.advance(100)
+    assert Control().dead_retry().done == (detour == "dead letter")
+    dq.drain()
+
+    assert (seen, dq[old].state) == ([2], "skipped")
+
+
 def test_a_message_that_is_sent_again_is_newer(dq, broker):
     seen = []
     actor = actor_with([Latest("doc")], lambda version: seen.append(version))

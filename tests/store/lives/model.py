@@ -34,7 +34,7 @@ class Job:
     #: Whether an operator, a deploy or an outage has taken the job off its usual path.
     is_diverted: bool = False
     actors: set = field(default_factory=set)
-    #: Whether its send has given it its place among the jobs of its `Latest` key.
+    #: Whether its place among the jobs of its `Latest` key is that of its send.
     has_ticket: bool = False
     #: Whether it has been a dead letter, and whether it was one when it was removed.
     has_died: bool = False

@@ -68,7 +68,7 @@ class World(Operator, Sets):
             now, n, plan = self.dq.now, len(self.model.jobs), self.model.plans[actor]
             job = Job(n, actor, plan.queue, k, tenant, size, list(script), now, now + delay, now + delay)
             job.actors, job.is_diverted = {actor}, self.dq.is_down
-            job.has_ticket = bool(plan.latest) and not self.dq.is_down
+            job.has_ticket = bool(plan.latest)
             message = self.broker.actors[actor].message(n, k, tenant, size).copy(message_id=job.id)
             if job_set:
                 job_set.add(job, message, delay)

@@ -9,7 +9,7 @@
 --arg on_finish_route  text
 --arg names            list      as in enter.lua
 --
--- Returns `opened`, or `taken` if a set of that name has not finished.
+-- Returns `opened`, `taken` if a set of that name has not finished, or `same id` if another set has the id.
 local set_life = require('room.set_life')
 local sets = require('room.sets')
 
@@ -18,6 +18,7 @@ local ctx = require('call.context').open(args)
 local earlier = sets.find(ctx, '', args.name)
 if earlier and earlier.id == args.id then return 'opened' end
 if earlier and earlier.finished_at == 0 then return 'taken' end
+if ctx:call('EXISTS', 'set:' .. args.id) == 1 then return 'same id' end
 
 local set = sets.new(ctx, args.id, args.name)
 set.opened_at, set.span, set.kept_for = tonumber(ctx:take_fence()), args.span, args.kept_for

@@ -71,19 +71,19 @@ end
 
 -- A sender without JobMiddleware gives the time in milliseconds. Among the messages of one millisecond, the order in
 -- which a worker has received them decides. If that cannot be known, they share a ticket and both run.
-local function place_in_millisecond(ctx, guard, send)
-  local sent, worker, received = string.match(ctx:call('HGET', key_of(guard), 'tie') or '', '^(%d+) (%S+) (%d+)$')
-  if (tonumber(sent) or 0) < send.sent then
-    write(ctx, guard, 'tie', string.format('%d %s %d', send.sent, send.worker, send.received))
-  elseif tonumber(sent) == send.sent and worker == send.worker then
+local function place_in_millisecond(ctx, guard, sent, send)
+  local last, worker, received = string.match(ctx:call('HGET', key_of(guard), 'tie') or '', '^(%d+) (%S+) (%d+)$')
+  if send.received and (tonumber(last) or 0) < sent then
+    write(ctx, guard, 'tie', string.format('%d %s %d', sent, send.worker, send.received))
+  elseif send.received and tonumber(last) == sent and worker == send.worker then
     return 500 + math.max(-499, math.min(499, send.received - received))
   end
   return 500
 end
 
 -- For a worker that stands in for the sender. A sender's clock may run ahead, and later jobs must still be newer.
-function versions.late_ticket(ctx, guard, send)
-  local ticket = math.min(send.sent, ctx.now) + (send.sent % 1000 == 0 and place_in_millisecond(ctx, guard, send) or 0)
+function versions.late_ticket(ctx, guard, sent, send)
+  local ticket = math.min(sent, ctx.now) + (sent % 1000 == 0 and place_in_millisecond(ctx, guard, sent, send) or 0)
   if ticket > last_issued(ctx, guard) then write(ctx, guard, 'issued', int(ticket)) end
   return ticket
 end

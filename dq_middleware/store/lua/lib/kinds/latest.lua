@@ -75,8 +75,10 @@ local function record_as_newest(ctx, guard, id)
   if guard.cancels_running then interrupt_older(ctx, guard, id) end
 end
 
+-- For a message that was sent earlier and has made a detour, the guard's `ticket` is the time of that send.
 function latest.reserve_send(ctx, guard, send)
-  return 'latest_ticket', send.sent and versions.late_ticket(ctx, guard, send) or versions.issue_ticket(ctx, guard)
+  local sent = guard.ticket > 0 and guard.ticket or send.sent
+  return 'latest_ticket', sent and versions.late_ticket(ctx, guard, sent, send) or versions.issue_ticket(ctx, guard)
 end
 
 -- A job that will be too old to run stands for no other.
