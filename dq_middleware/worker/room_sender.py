@@ -139,7 +139,9 @@ class RoomSender:
         self._broker.count_waiting(queue, 1)
         try:
             lifetime = seconds_until_too_old(broker, message)
-            entry = entry_of(self._store, actor, job, encoded, lifetime, most_bytes, send.retried, "", send.membership)
+            entry = entry_of(
+                self._store, actor, job, encoded, lifetime, most_bytes, send.retried, membership=send.membership
+            )
             has_entered = enter(self._store, entry, delay_seconds(delay))
         finally:
             if not has_entered:

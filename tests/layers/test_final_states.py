@@ -1,12 +1,11 @@
 """Each job ends for good in one step, once, however often it has waited or been retried."""
 
 import pytest
-from dramatiq.middleware import SkipMessage
 
-from dq_middleware import Control, Debounce, Deduplicate, FairShare, RateLimited, Snooze, current_job
+from dq_middleware import Control, Debounce, Deduplicate, FairShare, RateLimited, current_job
 from dq_middleware.worker.completer import Completer
 
-from .timelines import actor_with, failing_if
+from .timelines import actor_with, completes_late, failing_if, skips
 
 
 @pytest.fixture
@@ -26,19 +25,11 @@ def ends(monkeypatch):
 
 @pytest.mark.parametrize("outer", [[], [FairShare("tenant")]], ids=["from the broker", "from the waiting room"])
 def test_each_way_to_end_has_its_state(dq, ends, outer):
-    def completes_late():
-        if dq.now < 2:
-            raise Snooze(2)
-        failing_if(current_job().attempt == 1)
-
-    def skips():
-        raise SkipMessage
-
     retries = {"max_retries": 1, "min_backoff": 1000, "max_backoff": 1000}
     debounced, once = actor_with([*outer, Debounce(5)]), actor_with([*outer, Deduplicate()])
     limited = actor_with([*outer, RateLimited(1, 60)], max_age=10_000)
     sent = [
-        (actor_with(outer, completes_late, **retries).send_with_options(delay=1000), "completed"),
+        (actor_with(outer, completes_late(dq), **retries).send_with_options(delay=1000), "completed"),
         (actor_with(outer, failing_if, **retries).send(), "dead"),
         (actor_with(outer, skips).send(), "skipped"),
         (actor_with(outer, lambda: Control().cancel(current_job().message.message_id)).send(), "cancelled"),

@@ -15,12 +15,14 @@ from dq_middleware import (
     current_job,
 )
 
-from .test_job_sets import ONE_RETRY, WAYS, _leaves_sound_data, counts, finishes, sent_as  # noqa: F401
+from .job_sets import ONE_RETRY, WAYS, counts, sent_as
 from .timelines import actor_with, failing_if
+
+pytestmark = pytest.mark.usefixtures("leaves_sound_data")
 
 
 @WAYS
-def test_members_end_at_once_wherever_they_are_and_use_no_limit(dq, finishes, outer):  # noqa: F811
+def test_members_end_at_once_wherever_they_are_and_use_no_limit(dq, finishes, outer):
     def snoozes():
         raise Snooze(9000)
 
@@ -38,7 +40,7 @@ def test_members_end_at_once_wherever_they_are_and_use_no_limit(dq, finishes, ou
         jobs.send(plain.message())
         assert JobSet("all").cancel().is_cancelled
         jobs.send(plain.message())
-    dq.advance(0.1)
+    dq.drain()
 
     assert [(final["is_cancelled"], counts(final)) for _, final in finishes] == [
         (True, {"completed": 2, "cancelled": 107})

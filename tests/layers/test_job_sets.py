@@ -7,7 +7,6 @@ from dataclasses import FrozenInstanceError, dataclass
 import dramatiq
 import pytest
 from dramatiq import Message
-from dramatiq.middleware import SkipMessage
 
 from dq_middleware import (
     ConfigurationError,
@@ -33,40 +32,10 @@ from dq_middleware.middleware import app_of
 from dq_middleware.store.ids import job_id
 from dq_middleware.store.paging import Scan
 
-from .timelines import actor_with, failing_if, through
+from .job_sets import ONE_RETRY, WAYS, counts, sent_as
+from .timelines import actor_with, completes_late, failing_if, skips, through
 
-ONE_RETRY = {"max_retries": 1, "min_backoff": 1000, "max_backoff": 1000}
-WAYS = pytest.mark.parametrize("outer", [[], [FairShare("tenant")]], ids=["plain", "scheduled"])
-
-
-@pytest.fixture(autouse=True)
-def _leaves_sound_data(dq):
-    yield
-    assert Control().verify().problems == []
-
-
-@pytest.fixture
-def finishes(dq):
-    """The arguments of each run of `finishes.actor`."""
-
-    class Finishes(list):
-        actor = actor_with([], lambda *args: seen.append((dq.now, *args)), name="notify")
-
-    seen = Finishes()
-    return seen
-
-
-def counts(progress):
-    names = ("pending", "completed", "skipped", "failed", "cancelled")
-    fields = progress if isinstance(progress, dict) else vars(progress)
-    assert sum(fields[name] for name in names) == fields["total"]
-    return {name: fields[name] for name in names if fields[name]}
-
-
-def sent_as(name, *messages, on_finish=None, delay=None):
-    with JobSet(name, on_finish=on_finish) as jobs:
-        jobs.send(messages, delay=delay)
-    return jobs
+pytestmark = pytest.mark.usefixtures("leaves_sound_data")
 
 
 @WAYS
@@ -90,20 +59,12 @@ def test_members_add_members_and_on_finish_comes_once_after_the_last(dq, finishe
 
 @WAYS
 def test_every_way_of_ending_counts(dq, broker, finishes, outer):
-    def completes_late():
-        if dq.now < 2:
-            raise Snooze(2)
-        failing_if(current_job().attempt == 1)
-
-    def skips():
-        raise SkipMessage
-
     debounced, once = actor_with([*outer, Debounce(5)]), actor_with([*outer, Deduplicate()])
     latest, limited = actor_with([*outer, Latest("doc")]), actor_with([*outer, RateLimited(1, 60)], max_age=10_000)
     later = actor_with(outer, queue_name="later")
     twice = [debounced, once, latest, limited]
     singly = [
-        actor_with(outer, completes_late, **ONE_RETRY),
+        actor_with(outer, completes_late(dq), **ONE_RETRY),
         actor_with(outer, failing_if, **ONE_RETRY),
         actor_with(outer, skips),
         actor_with([*outer, Skip(lambda job: True)]),

@@ -19,15 +19,10 @@ from dq_middleware.middleware import app_of
 
 from .timelines import actor_with, failing_if, outcome, send_at, through
 
+pytestmark = pytest.mark.usefixtures("leaves_sound_data")
+
 RETRIES = {"max_retries": 3, "min_backoff": 10_000, "max_backoff": 10_000}
 WAYS = pytest.mark.parametrize("outer", [[], [FairShare("tenant")], [InOrder("key")]], ids=["plain", "fair", "ordered"])
-
-
-@pytest.fixture(autouse=True)
-def _leaves_sound_data(dq):
-    yield
-    assert Control().verify().problems == []
-    assert Control().status().locks == 0
 
 
 @WAYS

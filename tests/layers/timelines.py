@@ -4,8 +4,9 @@ import itertools
 
 import dramatiq
 from dramatiq.brokers.stub import StubBroker
+from dramatiq.middleware import SkipMessage
 
-from dq_middleware import JobMiddleware
+from dq_middleware import JobMiddleware, Snooze, current_job
 from dq_middleware.testing import Harness
 
 _numbers = itertools.count()
@@ -33,6 +34,21 @@ def taking(dq):
 def failing_if(should_fail=True):
     if should_fail:
         raise OSError("down")
+
+
+def completes_late(dq):
+    """A job's body that snoozes, then fails, and succeeds in its retry."""
+
+    def body():
+        if dq.now < 2:
+            raise Snooze(2)
+        failing_if(current_job().attempt == 1)
+
+    return body
+
+
+def skips():
+    raise SkipMessage
 
 
 def play(dq, actor, sends, until=10_000):

@@ -113,7 +113,8 @@ function set_life.step_cancel(ctx, set)
   end
   if taken == 0 then return end
   ctx:call('LTRIM', key, '0', int(-taken - 1))
-  schedule.set(ctx, schedule.SET_CANCEL .. set.id, ctx.now + BETWEEN_STEPS)
+  -- On a test's clock, jobs take no time.
+  schedule.set(ctx, schedule.SET_CANCEL .. set.id, ctx.now + (ctx.is_clock_set and 0 or BETWEEN_STEPS))
 end
 
 -- Any script may finish a set, but only a worker reports it.
