@@ -102,7 +102,7 @@ def test_every_layer_applies_as_if_each_message_were_sent_in_turn(site, delay):
 
 @pytest.mark.parametrize(("name", "most"), [("plain", 10), ("fair", 10), ("ordered", 10), ("unique", 30)])
 def test_a_hundred_messages_share_a_round_trip(own_redis, tmp_path, monkeypatch, name, most):
-    monkeypatch.setattr("dq_middleware.sending._GATHER_SECONDS", 60)
+    monkeypatch.setattr("dq_middleware.core.sending._GATHER_SECONDS", 60)
     with Site(tmp_path, own_redis.url, own_redis.url) as site:
         actor = getattr(site.load(APP), name)
         send_many([actor.message(-1)])
