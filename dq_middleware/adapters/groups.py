@@ -46,3 +46,6 @@ def _set_lifetime(middleware: Any, barrier: str, is_waiting: bool, is_complete: 
     amount, minimum = (1, 0) if is_complete else (0, 1)
     if backend.decr(has_waited, amount, minimum, ttl):
         backend.decr(barrier, 0, 1, ttl)
+        # The last job may have completed the group meanwhile, and the line above would have undone its short expiry.
+        if not is_complete and not backend.decr(has_waited, 0, 1, ttl):
+            backend.decr(barrier, 0, 1, middleware.barrier_ttl)

@@ -1,11 +1,17 @@
 """Dramatiq's own deadlines, for jobs that wait past them."""
 
+import itertools
 import json
 import subprocess
 import sys
 
 import dramatiq
 import pytest
+from dramatiq.brokers.stub import StubBroker
+from dramatiq.middleware import GroupCallbacks
+from dramatiq.rate_limits.backends import RedisBackend
+
+from dq_middleware.adapters.groups import keep_barrier
 
 from ..support.site import WITH_RESULTS
 
@@ -105,3 +111,33 @@ def test_a_group_outlives_barrier_ttl_while_its_jobs_wait(site, shape):
 
     assert [entry.members for entry in site.wait_for("done")] == [members]
     site.wait_until(lambda: not site.redis.exists(*flags, *(flag.removesuffix(b"@waited") for flag in flags)))
+
+
+@pytest.mark.parametrize("calls_before_the_end", range(4))
+def test_a_job_that_ends_beside_the_last_does_not_keep_a_complete_group(own_redis, calls_before_the_end):
+    class Backend(RedisBackend):
+        calls = None
+
+        def decr(self, *arguments):
+            if self.calls is not None and next(self.calls) == calls_before_the_end:
+                end_group()
+            return super().decr(*arguments)
+
+    def end_group():
+        backend.calls = None
+        keep_barrier(broker, message, is_waiting=False, sent_ids=["callback"])
+
+    backend = Backend(client=own_redis.client)
+    broker = StubBroker(middleware=[GroupCallbacks(backend, barrier_ttl=60_000)])
+    options = {"group_completion_uuid": "group", "group_completion_callbacks": [{"message_id": "callback"}]}
+    message = dramatiq.Message("default", "member", (), {}, options)
+    backend.add("group", 1, 60_000)
+    keep_barrier(broker, message, is_waiting=True, sent_ids=())
+    assert own_redis.client.pttl("group") > 60_000
+
+    backend.calls = itertools.count()
+    keep_barrier(broker, message, is_waiting=False, sent_ids=())
+    if backend.calls is not None:
+        end_group()
+
+    assert [0 < own_redis.client.pttl(key) <= 60_000 for key in ("group", "group@waited")] == [True, True]
