@@ -14,6 +14,7 @@ from dq_middleware import (
     Snooze,
     current_job,
 )
+from dq_middleware.middleware import app_of
 
 from .job_sets import ONE_RETRY, WAYS, counts, sent_as
 from .timelines import actor_with, failing_if
@@ -75,6 +76,20 @@ def test_a_running_member_is_interrupted_and_is_not_retried_and_its_pipeline_end
     assert (seen, counts(jobs.progress())) == (["cleaned up"], {"cancelled": 1})
     assert [(job.message_id, job.layer) for job in Control().history()] == [(first.message_id, "JobSet")]
     assert Control().actions() == []
+
+
+def test_a_running_member_is_interrupted_however_many_sets_are_cancelled_before_its_worker_hears(dq, broker):
+    def body():
+        connection.run("admin/cancel_set", id="", name="first")
+        connection.client.zadd(connection.prefix + "cancelled-sets", {f"later{n}": 2**53 for n in range(1000)})
+        dq.advance(1)
+        seen.append("went on")
+
+    seen, connection = [], app_of(broker).connection
+    jobs = sent_as("first", actor_with([], body).message())
+    dq.drain()
+
+    assert (seen, counts(jobs.progress())) == ([], {"cancelled": 1})
 
 
 def test_a_cancel_leaves_other_sets_and_frees_keys(dq):

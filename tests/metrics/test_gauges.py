@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from dq_middleware import JobSet
 from dq_middleware.core.kinds import RATE, SLOTS
 from dq_middleware.core.rules import Rule
 from dq_middleware.store.admin.gauges import read_gauges
@@ -88,6 +89,17 @@ def test_pauses_and_overrides_show_until_they_end(redis_site):
     dqm("pause", "--key", "mail")
     dqm("pause", "--actor", "mail", "--for", "1s")
     assert page_with(worker, "dq_actor_paused", 0).total("dq_paused_keys") == 1
+
+
+def test_a_job_set_counts_as_active_until_it_finishes(redis_site):
+    app = redis_site.load("mail = actor(lambda: None, actor_name='mail')")
+    worker = redis_site.start(processes=1)
+    with JobSet("import", broker=app.broker) as jobs:
+        jobs.send(app.mail.message(), delay=3_600_000)
+    page_with(worker, "dq_active_job_sets", 1)
+
+    jobs.cancel()
+    page_with(worker, "dq_active_job_sets", 0)
 
 
 def test_jobs_that_need_only_a_thread_and_jobs_that_nobody_serves_are_counted(site):

@@ -48,7 +48,7 @@ local function read_notice()
     'WITHSCORES', 'LIMIT', '0', int(CANCELS_PER_CALL))
   for index = 1, #found, 2 do table.insert(notice.cancels, {found[index], int(tonumber(found[index + 1]))}) end
   if #notice.cancels == CANCELS_PER_CALL then notice.number = notice.cancels[CANCELS_PER_CALL][2] end
-  notice.cancelled_sets = ctx:call('ZREVRANGE', 'cancelled-sets', '0', int(CANCELS_PER_CALL - 1))
+  notice.cancelled_sets = ctx:call('ZRANGE', 'cancelled-sets', '0', '-1')
   notice.replaced = ctx:call('HGETALL', 'replaced:' .. args.worker)
   notice.paused_actors = require('controls.index').paused_actors(ctx)
   notice.needs_repair = ctx:call('EXISTS', 'needs-repair') == 1 and ctx:call('EXISTS', 'repairer') == 0
