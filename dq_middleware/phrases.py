@@ -72,9 +72,8 @@ def cause_phrase(job: EndedJob) -> str:
 
 
 def progress_sentence(progress: JobProgress) -> str:
-    return f"It has done {number(progress.done)}" + (
-        "." if progress.total is None else f" of {number(progress.total)}."
-    )
+    whole = "" if progress.total is None else f" of {number(progress.total)}"
+    return f"It has done {number(progress.done)}{whole}."
 
 
 def set_state(progress: JobSetProgress) -> str:

@@ -120,12 +120,16 @@ def has_order(actor: ActorSpec | None, job: Job) -> bool:
     return any(isinstance(guard.layer, InOrder) and guard.applies_to(job) for guard in guards)
 
 
+def is_only_to_be_skipped(job: Job) -> bool:
+    """Tells whether the job is a duplicate. A replayed one may block its `InOrder` key, until it is back there."""
+    return DUPLICATE_OF in job.message.options and REPLAYED not in job.message.options
+
+
 def _placement_and_rules(actor: ActorSpec | None, job: Job, *, is_member: bool) -> tuple[Placement, list[str]]:
     if actor is None:
         return placement_at(0), []
-    placement, options = actor.placement_of(job), job.message.options
-    # A duplicate is only to be skipped. A replayed one may block its `InOrder` key, until it is back there.
-    if is_member and DUPLICATE_OF in options and REPLAYED not in options:
+    placement = actor.placement_of(job)
+    if is_member and is_only_to_be_skipped(job):
         placement.order_key = ""
         return placement, []
     if is_member and not actor.is_scheduled:

@@ -14,7 +14,7 @@ from ..core.errors import JobCrashedError, JobTimeoutError, JobWaits, StoreError
 from ..core.events import AttemptEnded, Events, JobCancelled, Refused
 from ..core.job import running_job
 from ..core.logs import logger
-from ..core.message_options import DUPLICATE_OF, FIRST_TICKET, REFUSALS, REPLAYED, TRIES_ALONE
+from ..core.message_options import FIRST_TICKET, REFUSALS, REPLAYED, TRIES_ALONE
 from ..core.outcome import Completed, Failed, Outcome, PutBack, Skipped, State, Waiting
 from ..core.settings import Settings
 from ..layers.timeout import Timeout
@@ -28,6 +28,7 @@ from .attempt import Attempt, Call
 from .by_hand import run_by_hand
 from .cancellations import Cancellations
 from .delivery import Delivery, sent_at
+from .entering import is_only_to_be_skipped
 from .guard_session import AWAY_SECONDS
 from .job_thread import TakenOver
 from .provider_refusals import Snoozed
@@ -122,10 +123,10 @@ class Executor:
 
     def _cancelled(self, attempt: Attempt) -> Skipped:
         """Ends a job that was asked to stop, whatever it has raised or returned since."""
-        ending, has_run = attempt.scope.ending or Skipped(is_cancelled=True), attempt.run_seconds is not None
+        ending = attempt.scope.ending or Skipped(is_cancelled=True)
         if ending.is_replaced:
             return attempt.guards.skip_as_replaced(ending.replaced_by)
-        self._events.emit(JobCancelled(attempt.delivery.subject, was_running=has_run))
+        self._events.emit(JobCancelled(attempt.delivery.subject, was_running=attempt.run_seconds is not None))
         return ending
 
     def _run(self, attempt: Attempt) -> Outcome:
@@ -222,9 +223,7 @@ class Executor:
         is also moved if possible, since only the waiting room can count such deaths. For a job with guards, the guards
         handle pauses and deaths themselves.
         """
-        options = attempt.job.message.options
-        # A replayed dead letter may block its `InOrder` key, which only its return to that key ends.
-        if DUPLICATE_OF in options and REPLAYED not in options and not attempt.delivery.must_rejoin:
+        if is_only_to_be_skipped(attempt.job) and not attempt.delivery.must_rejoin:
             return None
         try:
             is_new = attempt.guards.admission.enter_waiting_room(has_limits=attempt.actor.is_scheduled)

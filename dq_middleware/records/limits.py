@@ -55,8 +55,7 @@ class Limit:
 
     Attributes:
         kind: One of `rate`, `lock`, `slots`, `throttle`, `debounce`, `latest`, `deduplicate`, `retry_after` and
-            `order`, or
-            `tenant` for a paused tenant.
+            `order`, or `tenant` for a paused tenant.
         window: The limit's window in seconds, or None if it has no window.
         state: One of `open`, `full`, `tripped`, `probing`, `held`, `pending` and `paused`.
         used: How much of the limit is in use: the cost in a rate limit's window, the locks or slots that are held, or a

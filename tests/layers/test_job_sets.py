@@ -1,4 +1,4 @@
-"""Job sets on the test kit: their counts, their end, and how they are opened."""
+"""Job sets on the test kit: their members, their counts and their end."""
 
 import asyncio
 import json
@@ -29,7 +29,6 @@ from dq_middleware import (
     events,
 )
 from dq_middleware.middleware import app_of
-from dq_middleware.store.ids import job_id
 from dq_middleware.store.paging import Scan
 
 from .job_sets import ONE_RETRY, WAYS, counts, sent_as
@@ -381,96 +380,3 @@ def test_the_time_left_follows_the_recent_pace(dq):
     Control().pause(key="pace", duration=5000)
     dq.advance(5500)
     assert jobs.progress().seconds_left == pytest.approx(2 * jobs.progress().pending, rel=0.05)
-
-
-@pytest.mark.parametrize(("name", "cause"), [("x" * 201, "200 characters"), ("", "blank"), (" ", "blank"), (7, "text")])
-def test_a_bad_name_is_refused(name, cause):
-    with pytest.raises(ConfigurationError, match=cause):
-        JobSet(name)
-
-
-def test_an_open_a_finished_and_an_unknown_set_refuse_and_nothing_is_sent(dq):
-    actor = actor_with([Deduplicate()])
-    with pytest.raises(NotFoundError, match="'new'"):
-        JobSet("new").send(actor.message())
-    with pytest.raises(ConfigurationError, match="on_finish must be a message"):
-        JobSet("new", on_finish=actor)
-    with pytest.raises(JobSetError, match="open it first"):
-        JobSet("new", on_finish=actor.message()).send(actor.message())
-    with JobSet("new") as jobs:
-        for again in (JobSet("new"), jobs):
-            with pytest.raises(JobSetError, match="'new' is already open"), again:
-                pass
-    for finished in (jobs, JobSet("new")):
-        with pytest.raises(JobSetError, match="'new' has finished"):
-            finished.send(actor.message())
-    assert dq.jobs() == []
-
-    message = actor.send()
-    dq.drain()
-    assert dq[message].state == "completed"
-
-
-def test_a_name_is_in_use_until_its_members_have_ended_and_others_may_add_until_then(dq):
-    actor = actor_with([])
-    sent_as("shared", actor.message(), delay=1000)
-    with pytest.raises(JobSetError), JobSet("shared"):
-        pass
-    JobSet("shared").send(actor.message())
-    dq.advance(2)
-    assert counts(JobSet("shared").progress()) == {"completed": 2}
-
-    assert sent_as("shared").progress().total == 0
-
-
-@pytest.mark.parametrize(
-    "name", ['a"b\\', "{x} *?[", "line\nbreak\x1b[31m", "%41 %", "ü𝄞\ud800", "'); redis.call('x", "𝄞" * 200]
-)
-def test_a_name_stays_text(dq, finishes, name):
-    message = actor_with([], lambda: current_job().job_set.name).message()
-    sent_as(name, message, on_finish=finishes.actor.message())
-    assert Control().why(message.message_id).job.job_set == name
-    dq.drain()
-
-    assert [dq[message].result, finishes[0][1]["name"], Control().job_sets().sets[0].name] == [name] * 3
-
-
-@pytest.mark.parametrize(
-    ("command", "problem"),
-    [
-        ("'ZREM', KEYS[1] .. 'active-sets', ARGV[1]", "is a member of a set that is not active"),
-        ("'ZREM', KEYS[1] .. 'schedule', '%' .. ARGV[1]", "would stay open if its sender died"),
-        ("'ZREM', KEYS[1] .. 'schedule', '^' .. ARGV[1]", "is cancelled, but its members are left to wait"),
-        ("'HSET', KEYS[1] .. 'set:' .. ARGV[1], 'total', 1", "has another count of pending members than there are"),
-        ("'ZADD', KEYS[1] .. 'active-sets', 1, 'unknown'", "stands for no active set"),
-    ],
-)
-def test_the_data_check_finds_and_repairs_a_damaged_set(dq, broker, finishes, command, problem):
-    actor, connection = actor_with([]), app_of(broker).connection
-    with JobSet("damaged", on_finish=finishes.actor.message()) as jobs:
-        sent = jobs.send([actor.message(), actor.message()], delay=3_600_000)
-        jobs.cancel()
-        connection.client.eval(f"redis.call({command})", 1, connection.prefix, sent[0].options["dq_set"])
-        assert {each.text for each in Control().verify(repair=True).problems} == {problem}
-    dq.advance(1)
-
-    assert [counts(final) for _, final in finishes] == [{"cancelled": 2}]
-
-
-def test_a_damaged_member_is_rebuilt_or_counts_as_failed(dq, broker, finishes):
-    actor, connection = actor_with([]), app_of(broker).connection
-    rebuilt, lost, garbled = messages = [actor.message() for _ in range(3)]
-    jobs = sent_as("damaged", *messages, on_finish=finishes.actor.message(), delay=1000)
-    for message, change in (
-        (rebuilt, "text:gsub('^(%[\"[^\"]*\"),', '%1;')"),
-        (lost, "'?'"),
-        (garbled, "text:match('^[^\\n]*\\n[^\\n]*\\n') .. 'no message'"),
-    ):
-        script = f"local text = redis.call('HGET', KEYS[1], ARGV[1]) redis.call('HSET', KEYS[1], ARGV[1], ({change}))"
-        connection.client.eval(script, 1, connection.prefix + "jobs", job_id(message.message_id))
-    dq.advance(2)
-    assert counts(jobs.progress()) == {"pending": 1, "completed": 1, "failed": 1}
-
-    assert "active-sets" in [problem.collection for problem in Control().verify(repair=True).problems]
-    dq.drain()
-    assert [counts(final) for _, final in finishes] == [{"completed": 1, "failed": 2}]

@@ -97,8 +97,7 @@ def ended_job(directory: Directory, record: Record, request: dict[str, Any] | No
         fields.get("state", "failed"),
         record.time / 1e6,
         directory.age_of(record.time),
-        **{name: fields.get(name) for name in ("layer", "key", "error", "duplicate_of", "by", "reason")},
-        replaced_by=fields.get("replaced_by"),
+        **{name: fields.get(name) for name in ("layer", "key", "error", "duplicate_of", "by", "reason", "replaced_by")},
     )
 
 
