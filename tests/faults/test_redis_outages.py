@@ -2,12 +2,14 @@
 
 import random
 import shutil
+import threading
 import time
 
 import dramatiq
 import pytest
 
 from .outages import STOPPING_OUTAGES, redis_down, redis_full
+from .proxy import LossyProxy
 from .rig import Rig, complaints
 
 
@@ -166,6 +168,8 @@ def test_after_redis_has_lost_its_data_workers_say_so_and_limits_hold_again(rig)
     rig.deploy(lease=3)
     worker = rig.start()
     gone = rig.queue_behind_lock("restarted")
+    # Until its worker has read the reply, it would put the job into the empty Redis again.
+    rig.wait_for("parked", n=gone)
     with redis_down(rig):
         shutil.rmtree(rig.server.folder / "appendonlydir")
     rig.wait_until(lambda: "lost its lock" in worker.log() and "has lost its data" in worker.log())
@@ -176,6 +180,25 @@ def test_after_redis_has_lost_its_data_workers_say_so_and_limits_hold_again(rig)
 
     rig.verify()
     assert rig.history("start", n=gone) == []
+
+
+def test_a_job_whose_worker_has_not_heard_that_it_waits_outlives_the_data_of_redis(rig):
+    rig.deploy(lease=3)
+    proxy = rig.helpers.enter_context(LossyProxy(rig.server.port))
+    rig.start(env={"DQ_REDIS_URL": proxy.url})
+    rig.wait_for("start", n=rig.send("locked", gate="restarted"))
+    has_waited, is_empty = threading.Event(), threading.Event()
+    proxy.loses = lambda _: not is_empty.is_set() and (rig.waiting() or has_waited.is_set()) and is_empty.wait(60)
+    unheard = rig.send("locked")
+    rig.wait_until_waiting(1)
+    has_waited.set()
+    with redis_down(rig):
+        shutil.rmtree(rig.server.folder / "appendonlydir")
+        rig.open_gate("restarted")
+        rig.wait_for("end")
+    is_empty.set()
+
+    rig.wait_for("end", n=unheard, outcome="done")
 
 
 def test_flushed_scripts_go_unnoticed(rig):
