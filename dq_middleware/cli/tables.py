@@ -104,7 +104,10 @@ def sets_table(sets: Sequence[JobSetProgress], *, is_cropped: bool = False) -> T
     def row(progress: JobSetProgress) -> tuple[str | Text, ...]:
         ended, state = progress.total - progress.pending, set_state(progress)
         colour = _SET_COLOURS.get(state, "green")
-        filled = _SET_BAR_WIDTH * ended // progress.total if progress.total else _SET_BAR_WIDTH * progress.is_finished
+        if progress.total:
+            filled = _SET_BAR_WIDTH * ended // progress.total
+        else:
+            filled = _SET_BAR_WIDTH if progress.is_finished else 0
         counts = (f"{count:,}" if count else "" for count in (progress.failed, progress.skipped, progress.cancelled))
         left = rough(progress.seconds_left) if progress.seconds_left else ""
         bar, done = _bar(filled, _SET_BAR_WIDTH, colour), f"{ended:,}/{progress.total:,}"

@@ -56,10 +56,11 @@ def _cancelled(event: events.JobCancelled) -> None:
 
 def _set_finished(event: events.JobSetFinished) -> None:
     done = event.progress
+    level, remark = (logging.WARNING, ", but was abandoned") if done.is_abandoned else (logging.INFO, "")
     logger.log(
-        logging.WARNING if done.is_abandoned else logging.INFO,
+        level,
         "Job set %r has finished%s: %d completed, %d skipped, %d failed and %d cancelled.",
-        done.name, ", but was abandoned" * done.is_abandoned, done.completed, done.skipped, done.failed, done.cancelled,
+        done.name, remark, done.completed, done.skipped, done.failed, done.cancelled,
     )  # fmt: skip
 
 

@@ -82,7 +82,7 @@ def entry_of(
         rules = []
     id, claim = retried or (job_id(message.message_id), "")
     marks = marks.replace(Mark.SCHEDULED, "").replace(Mark.MEMBER, "")
-    marks += Mark.SCHEDULED * is_scheduled + Mark.MEMBER * (membership is not None)
+    marks += (Mark.SCHEDULED if is_scheduled else "") + (Mark.MEMBER if membership else "")
     arrival = arrival_of(
         store, actor, job, id, claim, placement.rank if placement else "", marks, seconds_until_too_old
     )
