@@ -9,6 +9,7 @@ import typer
 
 from ..core.errors import ConfigurationError, NotFoundError, ScriptError, StoreError
 from . import controls, dead, history, repairs, sets, status, waiting
+from .actions import actions
 from .cancel import cancel
 from .check import check
 from .demo.show import demo
@@ -27,7 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (
-    demo, check, web, status.status, status.top, why, history.history, history.actions,
+    demo, check, web, status.status, status.top, why, history.history, actions,
     cancel, controls.limit, controls.pause, controls.resume, repairs.unlock, repairs.reset, verify,
 )  # fmt: skip
 for command in _COMMANDS:

@@ -2,21 +2,14 @@
 
 from ..core.progress import JobProgress
 from ..records.changes import Action, Problem, Tally, Verification
+from ..records.ended_jobs import DeadLetterGroup, DeadLetters, EndedJob
 from ..records.fleet import ActivityStep, ActorInfo, KeyTemplate, QueueStatus, RunningJobs, WorkerStatus
 from ..records.job_sets import JobSetDetails, JobSetList
-from ..records.jobs import (
-    CancelledJob,
-    DeadLetterGroup,
-    DeadLetters,
-    EndedJob,
-    Explanation,
-    JobDetails,
-    WaitingJob,
-    WaitingJobs,
-)
+from ..records.jobs import CancelledJob, Explanation, JobDetails, WaitingJob, WaitingJobs
 from ..records.limits import ActiveControl, Backlog, Holder, Limit, Resumed, Status, Tenant
 from .dead_letters import DeadLetterCommands
 from .fleet import FleetCommands
+from .history import HistoryCommands
 from .job_sets import JobSetCommands
 from .jobs import JobCommands
 from .keys import KeyCommands
@@ -29,6 +22,7 @@ class Control(
     KeyCommands,
     LimitCommands,
     JobCommands,
+    HistoryCommands,
     JobSetCommands,
     WaitingCommands,
     DeadLetterCommands,

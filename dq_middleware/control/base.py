@@ -84,7 +84,7 @@ class Commands:
         """
         directory = self._look()
         records = page_of(history.latest_first(directory, logs.ACTIONS.name), limit, offset)
-        return [history.action(directory, record) for record in records]
+        return [_action(directory, record) for record in records]
 
     def action(self, id: str) -> Action | None:
         """Returns one entry of the action log, or None if there is no such entry.
@@ -96,7 +96,7 @@ class Commands:
         """
         directory = self._look()
         found = history.look_up(directory, logs.ACTIONS.name, [checked_key(id, "id")]).get(id)
-        return found and history.action(directory, found)
+        return found and _action(directory, found)
 
     def _look(self) -> Directory:
         return Directory(self._location.connection)
@@ -141,6 +141,12 @@ class Commands:
             hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, actors, 1))
             raise NotFoundError(f"No worker has had an actor named {name!r}.{hint}")
         return bool(actors)
+
+
+def _action(directory: Directory, record: history.Record) -> Action:
+    fields = {name: record.fields.get(name, "") for name in ("command", "subject", "by", "reason")}
+    fields |= {name: record.fields.get(name) for name in ("result", "done", "total", "error")}
+    return Action(record.time / 1e6, directory.age_of(record.time), id=record.id, **fields)
 
 
 def _this_user() -> str:

@@ -7,7 +7,7 @@ from typing import Literal, Unpack
 from ..core.errors import ConfigurationError, StoreError
 from ..core.failure_text import error_type
 from ..records.changes import Tally
-from ..records.jobs import DeadLetterGroup, DeadLetters, EndedJob
+from ..records.ended_jobs import DeadLetterGroup, DeadLetters, EndedJob
 from .arguments import page_of
 from .base import Commands, Confirm
 from .change import Progress

@@ -1,22 +1,21 @@
 """Commands for a single job: explain why it waits or how it ended, and cancel it."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import takewhile
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from dramatiq import Message
 
 from ..core.errors import ConfigurationError, NotFoundError, StoreError
 from ..core.kinds import KINDS
-from ..records.jobs import CancelledJob, EndedJob, EndState, Explanation, JobDetails, WaitingJob
+from ..records.ended_jobs import EndedJob
+from ..records.jobs import CancelledJob, Explanation, JobDetails, WaitingJob
 from ..store import logs
 from ..store.admin import history, notices, waiting
 from ..store.admin.directory import Directory
 from ..store.admin.finding import ids_of, resent_ids
 from ..store.ids import job_id
 from ..store.payload import decoded_message
-from .arguments import described, optional_text, page_of
+from .arguments import described, page_of
 from .base import Commands
 from .location import opened
 from .message_ids import completed, is_start_of_uuid, is_uuid, starting_with, typed_id
@@ -44,7 +43,7 @@ class JobCommands(Commands):
         directory, given = self._look(), typed_id(message_id)
         found = self._explain(directory, given)
         if found.state == "unknown" and not found.cancel_requested and not is_uuid(given):
-            whole = completed(directory, given, _outcome_logs(directory), is_live=True)
+            whole = completed(directory, given, history.logs_of_ends(directory), is_live=True)
             found = self._explain(directory, whole) if whole else found
         return waiting.with_reported_progress(directory, found)
 
@@ -56,7 +55,9 @@ class JobCommands(Commands):
             limit: The maximum number of ids to return.
         """
         directory = self._look()
-        return page_of(starting_with(directory, typed_id(start), _outcome_logs(directory), is_live=True), limit, 0)
+        return page_of(
+            starting_with(directory, typed_id(start), history.logs_of_ends(directory), is_live=True), limit, 0
+        )
 
     def details(self, message_id: str) -> JobDetails:
         """Returns the full arguments of a waiting job or a dead letter, and the traceback of a failed job.
@@ -71,7 +72,7 @@ class JobCommands(Commands):
         if row := waiting.payload_of(directory, given):
             return _from_message(waiting.decoded(row.payload, row.id), _UNREADABLE)
         job = job_id(given)
-        letter = next(_dead_letters(directory, job), None)
+        letter = history.dead_letter_of(directory, job)
         record = letter or history.look_up(directory, logs.ENDS, [job]).get(job)
         details = self._from_dead_letter(directory, history.ended_job(directory, letter)) if letter else JobDetails()
         return replace(
@@ -108,37 +109,12 @@ class JobCommands(Commands):
         """
         directory, given = self._look(), typed_id(message_id)
         if is_start_of_uuid(given) and self._explain(directory, given).state == "unknown":
-            if not (whole := completed(directory, given, _outcome_logs(directory), is_live=True)):
+            if not (whole := completed(directory, given, history.logs_of_ends(directory), is_live=True)):
                 raise NotFoundError(f"No known job has an id that begins with {given!r}. Give the whole id.")
             given = whole
         with self._logged("cancel", described(job=given), reason) as change:
             change.result = state = self._cancel(given, reason)
         return CancelledJob(given, state)
-
-    def history(
-        self, *, actor: str | None = None, state: EndState | None = None, limit: int = 30, offset: int = 0
-    ) -> list[EndedJob]:
-        """Lists the jobs that were skipped, were cancelled or have failed permanently, newest first.
-
-        Args:
-            actor: Only the jobs of this actor.
-            state: Only the jobs in this state: `skipped`, `cancelled` or `failed`.
-            limit: The maximum number of jobs to return.
-            offset: The number of jobs to skip, for paging.
-        """
-        if state not in (None, *get_args(EndState)):
-            raise ConfigurationError(f"state must be one of {', '.join(get_args(EndState))}, not {state!r}.")
-        directory, wanted = self._look(), optional_text(actor, "actor")
-        names = [logs.SKIPS, logs.ENDS] if state is None else [logs.SKIPS if state == "skipped" else logs.ENDS]
-
-        def fits(record: history.Record) -> bool:
-            job = history.ended_job(directory, record)
-            return wanted in (None, job.actor) and state in (None, job.state)
-
-        records = takewhile(
-            lambda each: not history.is_expired(directory, each), history.latest_first(directory, *names)
-        )
-        return history.ended_jobs(directory, page_of(filter(fits, records), limit, offset))
 
     def _cancel(self, message_id: str, reason: str) -> Literal["cancelled", "interrupting", "requested"]:
         job = job_id(message_id)
@@ -168,14 +144,8 @@ class JobCommands(Commands):
         if live is not None and live.state != "cancelled":
             return replace(live, layer=self._layer_of(directory, live), cancel_requested=is_requested)
 
-        records = (
-            record for log in (logs.SKIPS, logs.ENDS) for record in history.look_up(directory, log, [job]).values()
-        )
-        recent = [record for record in records if not history.is_expired(directory, record)]
-        letters = [] if live or recent else list(_dead_letters(directory, job))
-        if not (recent or letters):
+        if (ended := history.last_end(directory, job)) is None:
             return live or Explanation(None, [], message_id=message_id, cancel_requested=is_requested)
-        (ended,) = history.ended_jobs(directory, [max(recent or letters, key=lambda record: record.time)])
         return replace(
             live or Explanation(WaitingJob(message_id, ended.actor, ended.queue, ended.state, None), []),
             message_id=message_id,
@@ -202,13 +172,3 @@ def _from_message(message: Message[Any] | None, if_missing: str) -> JobDetails:
         return JobDetails(warning=if_missing)
     retries = message.options.get("retries")
     return JobDetails(list(message.args), message.kwargs, retries if type(retries) is int else 0)
-
-
-def _outcome_logs(directory: Directory) -> list[str]:
-    return [logs.SKIPS, logs.ENDS, *map(logs.dead_letter_log, directory.queues())]
-
-
-def _dead_letters(directory: Directory, job: str) -> Iterator[history.Record]:
-    """Finds a job in the dead-letter index, which may keep a failure for longer than the history does."""
-    for queue in directory.queues():
-        yield from history.look_up(directory, logs.dead_letter_log(queue), [job]).values()

@@ -12,7 +12,7 @@ from dramatiq import Message
 from ..adapters.admin import BrokerAdmin, StoredLetter
 from ..core.errors import ConfigurationError
 from ..core.failure_text import error_type
-from ..records.jobs import EndedJob
+from ..records.ended_jobs import EndedJob
 from ..store import logs
 from ..store.admin import history
 from ..store.admin.directory import Directory

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..core.progress import JobSetProgress
-from .jobs import EndedJob
+from .ended_jobs import EndedJob
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ...records.changes import Action
-from ...records.jobs import EndedJob
+from ...records.ended_jobs import EndedJob
 from .. import logs
 from ..ids import message_id_of
 from ..paging import batches
@@ -101,10 +100,22 @@ def ended_job(directory: Directory, record: Record, request: dict[str, Any] | No
     )
 
 
-def action(directory: Directory, record: Record) -> Action:
-    fields = {name: record.fields.get(name, "") for name in ("command", "subject", "by", "reason")}
-    fields |= {name: record.fields.get(name) for name in ("result", "done", "total", "error")}
-    return Action(record.time / 1e6, directory.age_of(record.time), id=record.id, **fields)
+def last_end(directory: Directory, job: str) -> EndedJob | None:
+    """Returns how a job has last ended, or None if no record of that is left."""
+    records = (record for log in (logs.SKIPS, logs.ENDS) for record in look_up(directory, log, [job]).values())
+    recent = (record for record in records if not is_expired(directory, record))
+    record = max(recent, key=attrgetter("time"), default=None) or dead_letter_of(directory, job)
+    return record and ended_jobs(directory, [record])[0]
+
+
+def dead_letter_of(directory: Directory, job: str) -> Record | None:
+    """Finds a job in the dead-letter index, which may keep a failure for longer than the history does."""
+    found = (look_up(directory, logs.dead_letter_log(queue), [job]).get(job) for queue in directory.queues())
+    return next(filter(None, found), None)
+
+
+def logs_of_ends(directory: Directory) -> list[str]:
+    return [logs.SKIPS, logs.ENDS, *map(logs.dead_letter_log, directory.queues())]
 
 
 def traceback_of(directory: Directory, record: Record) -> str | None:

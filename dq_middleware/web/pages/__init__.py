@@ -5,7 +5,7 @@ from collections.abc import Callable
 from starlette.responses import Response
 
 from ..visit import Visit
-from . import actors, controls, dead_letters, job_sets, jobs, keys, overview, search
+from . import actors, controls, dead_letters, history, job_sets, jobs, keys, overview, search
 
 PAGES: dict[str, Callable[[Visit], Response]] = {
     "": overview.overview,
@@ -19,7 +19,7 @@ PAGES: dict[str, Callable[[Visit], Response]] = {
     "job": jobs.job,
     "sets": job_sets.job_sets,
     "set": job_sets.job_set,
-    "history": jobs.history,
+    "history": history.history,
     "dead": dead_letters.dead_letters,
     "controls": controls.controls,
     "action": controls.action,

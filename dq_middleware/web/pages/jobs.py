@@ -1,6 +1,5 @@
-"""The pages for waiting jobs, for a tenant, for the history and for a single job."""
+"""The pages for waiting jobs, for a tenant and for a single job."""
 
-from typing import Any
 
 from starlette.responses import Response
 
@@ -8,7 +7,7 @@ from ...control import JobDetails
 from ..redaction import redacted
 from ..rendering import url
 from ..visit import ROWS_PER_PAGE, Asked, Visit
-from .lists import Rows, WaitingList
+from .lists import WaitingList
 
 WAITING_FILTERS = ("key", "actor", "tenant", "queue")
 
@@ -62,10 +61,3 @@ def ask_details(visit: Visit, message_id: str, state: str) -> Asked[JobDetails]:
         lambda: redacted(visit.control.details(message_id), with_arguments=True),
         _DETAILS_FRESH_SECONDS,
     )
-
-
-def history(visit: Visit) -> Response:
-    filters: dict[str, Any] = visit.chosen("actor", "state")
-    offset = visit.offset()
-    ended = visit.ask(visit.control.history, **filters, limit=ROWS_PER_PAGE + 1, offset=offset).required()
-    return visit.render("history.html", ended=Rows.of_rest(ended, offset), filters=filters)

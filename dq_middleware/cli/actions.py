@@ -1,0 +1,21 @@
+"""`dqm actions`, which lists the changes that operators have made."""
+
+import typer
+
+from ..phrases import rough
+from .options import Json, Rows, control_of
+from .terminal import out, print_json, say, table
+
+
+def actions(context: typer.Context, most: Rows = 30, as_json: Json = False) -> None:
+    """List the changes that operators have made, newest first."""
+    found = control_of(context).actions(limit=most)
+    if as_json:
+        return print_json({"actions": found})
+    if not found:
+        return say("No change has been made.")
+    rows = (
+        (rough(each.age), each.by, each.command, each.subject, each.result or each.error or "not finished", each.reason)
+        for each in found
+    )
+    return out.print(table(">AGE|BY|COMMAND|ON|RESULT|REASON", rows))

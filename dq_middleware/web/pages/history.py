@@ -1,0 +1,15 @@
+"""The page that lists how jobs have ended."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from ..visit import ROWS_PER_PAGE, Visit
+from .lists import Rows
+
+
+def history(visit: Visit) -> Response:
+    filters: dict[str, Any] = visit.chosen("actor", "state")
+    offset = visit.offset()
+    ended = visit.ask(visit.control.history, **filters, limit=ROWS_PER_PAGE + 1, offset=offset).required()
+    return visit.render("history.html", ended=Rows.of_rest(ended, offset), filters=filters)
