@@ -73,7 +73,7 @@ class CallDelivery(Delivery):
         self._first = first = deliveries[0]
         self._deliveries, self.job, self.reservation = deliveries, job, reservation
         self.subject, self.number, self.claim_token = first.subject, first.number, first.claim_token
-        self.rank, self.waited_for = first.rank, first.waited_for
+        self.rank, self.waited_for, self.began = first.rank, first.waited_for, first.began
         # The jobs free their own keys.
         self.message_keys = MessageKeys(job, lambda _: None, lambda _: None)
         self.message_keys.is_freed = True

@@ -41,7 +41,7 @@ class BatchExecutor:
             self._executor.wait_at_gate(members[0].delivery)
             if joined := self._join(actor, members, function):
                 call = CallAttempt(self._parts, actor, joined, function, reservation)
-                self._cancellations.running[call.scope] = call.job
+                self._cancellations.running[call.scope] = call.delivery
                 self._conclude(call, partial(self._run, call))
         except TakenOver:
             raise

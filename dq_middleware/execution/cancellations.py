@@ -14,13 +14,14 @@ from ..store.ids import job_id, message_id_of
 from ..store.logs import CANCELS
 from ..store.replies import Notice
 from ..timeouts.interrupts import Cancelled, JobScope
+from .delivery import Delivery
 
 
 class Cancellations:
     """A job is listed before it looks for a request, and a request before it looks for its job, so none is missed."""
 
     def __init__(self) -> None:
-        self.running: dict[JobScope, Job] = {}
+        self.running: dict[JobScope, Delivery] = {}
         # The time of each of the operators' requests, by job id, oldest first.
         self._requests: dict[str, int] = {}
         self._sets: frozenset[str] = frozenset()
@@ -48,8 +49,8 @@ class Cancellations:
         self._sets, replaced = frozenset(notice.cancelled_sets), list(notice.replaced)
         self._replaced = dict(zip(replaced[::2], replaced[1::2], strict=True))
         running = self.running.copy().items() if new or self._sets or self._replaced else ()
-        stopped = [job_id(each.message.message_id) for scope, job in running for each in self._interrupt(scope, job)]
-        return [job for job in stopped if job in new]
+        stopped = [job for scope, delivery in running for job in self._interrupt(scope, delivery.job)]
+        return [id for job in stopped if (id := job_id(job.message.message_id)) in new]
 
     def _interrupt(self, scope: JobScope, job: Job) -> list[Job]:
         """Returns the jobs that will end. A batch's call goes on for as long as one of its jobs is to go on."""

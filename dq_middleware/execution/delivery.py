@@ -12,6 +12,7 @@ from dramatiq import Message
 from ..core.events import Subject
 from ..core.job import Job
 from ..core.message_options import SENT
+from ..core.placement import NO_TENANT
 from ..core.rules import Settlement
 from ..layers.send_guards import KEY_OPTIONS
 from .announcing import key_settlements
@@ -63,6 +64,8 @@ class Delivery(ABC):
     #: The order in which the worker received the message. An announcement needs it, since threads may start messages
     #: in another order.
     number: int
+    #: When the job got its thread, by `time.monotonic()`.
+    began: float
 
     #: This worker's claim on the job in the waiting room.
     claim_token = ""
@@ -112,6 +115,11 @@ class Delivery(ABC):
     def needs_position(self) -> bool:
         """Whether the job has a scheduling layer, and has yet to get its position in the waiting room."""
         return False
+
+    @property
+    def known_tenant(self) -> str:
+        """The tenant as the waiting room has stored it. It is `NO_TENANT` for a job that has not come from there."""
+        return self.rank.rpartition(" ")[2] or NO_TENANT
 
     def subjects(self) -> list[Subject]:
         """Returns the jobs that an event about this delivery is about."""

@@ -50,7 +50,7 @@ class Executor:
 
     def execute(self, actor: ActorSpec, delivery: Delivery, call: Call) -> Outcome:
         attempt = self._new_attempt(actor, delivery, call)
-        self._cancellations.running[attempt.scope] = delivery.job
+        self._cancellations.running[attempt.scope] = delivery
         return self._conclude(attempt, partial(self._run, attempt))
 
     def take_over(self, attempt: Attempt, finish: Callable[[], Any]) -> Outcome:

@@ -1,6 +1,6 @@
 """The records of an app's actors, queues and workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..core.key_templates import could_give
 
@@ -57,6 +57,40 @@ class RunningJobs:
 
 
 @dataclass(frozen=True)
+class HeldLock:
+    """A lock or a slot that a running job holds.
+
+    Attributes:
+        kind: `lock` or `slots`, as in `Limit.kind`.
+    """
+
+    kind: str
+    key: str
+
+
+@dataclass(frozen=True)
+class RunningJob:
+    """A job that a worker process was running at its latest report.
+
+    Attributes:
+        tenant: The job's tenant, or None if it has no `FairShare`.
+        worker: The name of the process, as `HOST:PID`.
+        began_at: When the job got its thread, as a Unix time in seconds.
+        running_for: How long ago that was, in seconds.
+        locks: The locks and slots that the job holds now. Those of a batch's call are listed with its first job.
+    """
+
+    message_id: str
+    actor: str
+    queue: str
+    tenant: str | None
+    worker: str
+    began_at: float
+    running_for: float
+    locks: list[HeldLock]
+
+
+@dataclass(frozen=True)
 class WorkerStatus:
     """One worker process, as of its latest report.
 
@@ -69,6 +103,10 @@ class WorkerStatus:
         uptime: How long ago the process started, in seconds.
         age: The age of the report, in seconds.
         is_silent: Whether the next report is overdue, as it is when the process has died or is frozen.
+        jobs: Up to 50 of the running jobs, the one that has run longest first. Each job of a batch is listed.
+        unlisted_jobs: How many more jobs are running.
+        has_all_locks: False if the workers hold too many locks to read them all, so that a job may hold more than its
+            `locks` show.
     """
 
     name: str
@@ -79,6 +117,9 @@ class WorkerStatus:
     uptime: float
     age: float
     is_silent: bool
+    jobs: list[RunningJob] = field(default_factory=list)
+    unlisted_jobs: int = 0
+    has_all_locks: bool = True
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,8 @@ class Store:
         self.worker = worker
         # Redis's clock minus this machine's, in microseconds. It is 0 unless they differ by more than a second.
         self._skew = 0
+        # The same difference however small, as far as the replies have shown it.
+        self._fine_skew = 0
         self._reported_hold_up = 0.0
         self._probe = threading.Lock()
         self._logged_errors: set[str] = set()
@@ -109,6 +111,11 @@ class Store:
         """Returns an estimate of Redis's time in microseconds, without a call to Redis."""
         clock = self.connection.clock
         return clock() if clock else time.time_ns() // 1000 + self._skew
+
+    def precise_now(self) -> int:
+        """Like `now`, but right to within a round trip, for times that are compared with those of other machines."""
+        clock = self.connection.clock
+        return clock() if clock else time.time_ns() // 1000 + self._fine_skew
 
     def route(self, queue: str, actor: str) -> str:
         return route_id(self.brokers.own, queue, actor)
@@ -344,8 +351,10 @@ class Store:
 
     def _note_skew(self, asked_at: int, redis_time: int) -> None:
         # Only the part that the call's own duration cannot explain is a difference between the clocks.
-        skew = redis_time - min(max(redis_time, asked_at), time.time_ns() // 1000)
+        least, most = redis_time - time.time_ns() // 1000, redis_time - asked_at
+        skew = max(least, min(0, most))
         self._skew = skew if abs(skew) > 1_000_000 else 0
+        self._fine_skew = max(least, min(self._fine_skew, most))
 
 
 def _arrival(job: Arrival, rules: Iterable[str], message: bytes) -> dict[str, object]:

@@ -86,7 +86,7 @@ class WorkerDelivery(Delivery):
         self.must_rejoin = bool(job_set_id(message.options))
         self.number = vars(proxy).get("dq_number", 0)
         self.reservation = vars(proxy).get("dq_early_grant", NO_RESERVATION)
-        self._began = time.monotonic()
+        self.began = time.monotonic()
         self._broker = broker
         self._dispatcher = dispatcher
 
@@ -169,7 +169,7 @@ class BrokerDelivery(WorkerDelivery):
     def acknowledgement(self, wait: Waiting | PutBack | None, keys: list[Settlement]) -> list[Step]:
         if isinstance(wait, Waiting) and not wait.is_second_delivery:
             self._broker.count_waiting(self.subject.queue, 1)
-        seconds = time.monotonic() - self._began
+        seconds = time.monotonic() - self.began
         if wait is None and self.was_executed:
             self._dispatcher.pace.note(self.subject.actor, seconds)
         steps, settlements = self._acknowledge_message(seconds), keys + self.reservation.give_back()
@@ -272,7 +272,7 @@ class RoomDelivery(WorkerDelivery):
             return [forget, partial(dispatcher.thread_is_free, leaving)] if leaving else [forget]
         if isinstance(wait, PutBack):
             return [partial(dispatcher.end_claims, [EndedClaim(claim, "return")], settlements)]
-        dispatcher.pace.note(self.subject.actor, seconds := time.monotonic() - self._began)
+        dispatcher.pace.note(self.subject.actor, seconds := time.monotonic() - self.began)
         ended = EndedClaim(claim, self.final_state or "done", seconds)
         finish = partial(dispatcher.finish, leaving=leaving) if leaving else dispatcher.finish_in_batch
         steps: list[Step] = [partial(finish, ended, settlements)]

@@ -83,8 +83,8 @@ class WorkerProcess:
         )  # fmt: skip
         cancellations, outcomes = Cancellations(), Counter[State]()
         self.activity = activity = Activity(
-            threads=worker.threads, queues=worker.queues, stuck=lambda: threads.stuck, running=cancellations.running,
-            outcomes=outcomes,
+            store=store, threads=worker.threads, queues=worker.queues, stuck=lambda: threads.stuck,
+            running=cancellations.running, outcomes=outcomes,
         )  # fmt: skip
         repairer = Repairer(store)
         self.notices: Notices = Notices(
