@@ -1,15 +1,11 @@
 """Formats numbers, times and records as text, for both `dqm` and the console."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from .control import ActiveControl, EndedJob, JobProgress, Limit
 from .core.calendars import period_name
 from .core.progress import JobSetProgress
-
-#: Workers normally take a due job within milliseconds. If it has been due for this long, something is wrong.
-OVERDUE_SECONDS = 3
-
-_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+from .core.wording import exact, number, rough, unit_phrase
 
 
 def printable(text: str) -> str:
@@ -17,35 +13,8 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def number(value: float) -> str:
-    return f"{value:,.3f}".rstrip("0").rstrip(".")
-
-
-def exact(seconds: float) -> str:
-    """Formats a window without rounding it, so that the text can be passed back to `--window`."""
-    unit = next((unit for unit in "dhm" if seconds % _UNITS[unit] == 0), "s")
-    return f"{seconds / _UNITS[unit]:f}".rstrip("0").rstrip(".") + unit
-
-
 def period_phrase(kind: str, window: float) -> str:
     return period_name(window) if kind == "quota" else exact(window)
-
-
-def rough(seconds: float) -> str:
-    """Formats a duration with only its two largest units, such as `1h30m`."""
-    if seconds < 9.95:
-        return f"{seconds:.1f}s"
-    parts: list[str] = []
-    left = round(seconds)
-    for unit, size in _UNITS.items():
-        count, left = divmod(left, size)
-        if count or parts:
-            parts.append(f"{count}{unit}" if count else "")
-    return "".join(parts[:2])
 
 
 def working_limit_sentence(limit: Limit) -> str:
@@ -55,12 +24,50 @@ def working_limit_sentence(limit: Limit) -> str:
     )
 
 
+def control_subject(control: ActiveControl) -> tuple[str, str]:
+    """Returns `actor`, `tenant` or `key`, and the name of what the control is for."""
+    subjects = (("actor", control.actor), ("tenant", control.tenant), ("key", control.key))
+    return next((kind, name) for kind, name in subjects if name)
+
+
 def control_phrase(control: ActiveControl) -> str:
+    subject = " ".join(control_subject(control))
     if control.kind == "pause":
-        subjects = (("actor", control.actor), ("tenant", control.tenant), ("key", control.key))
-        return next(f"{kind} {name} is paused" for kind, name in subjects if name)
-    unit = " at once" if control.slots else f" per {exact(control.window)}" if control.window else ""
-    return f"key {control.key} is limited to {control.max:,}{unit}"
+        return f"{subject} is paused"
+    verb = "is limited to" if control.applies_in is None else "goes back to"
+    return f"{subject} {verb} {control.max:,}{unit_phrase(control.window, slots=control.slots)}{_return(control)}"
+
+
+def _return(control: ActiveControl) -> str:
+    return "" if control.applies_in is None else f" in {rough(control.applies_in)}"
+
+
+def _with_end(control: ActiveControl) -> str:
+    standing = "until it is resumed" if control.kind == "pause" else "until it is cleared"
+    later = "for" if control.applies_in is None else "and that ends in"
+    return f"{control_phrase(control)}, {f'{later} {rough(control.ends_in)}' if control.ends_in else standing}"
+
+
+def set_control_sentences(control: ActiveControl) -> Iterator[str]:
+    """Says what a control that has just been set does, and what becomes of the earlier ones."""
+    yield f"Now {_with_end(control)}."
+    for earlier in control.replaced:
+        yield f"This replaces the earlier {earlier.terms}."
+    if control.followed_by:
+        yield f"When it ends, the earlier {control.followed_by.terms}, still applies."
+
+
+def lifted_sentences(lifted: Iterable[ActiveControl], remaining: Iterable[ActiveControl]) -> Iterator[str]:
+    """Says which controls have ended, and which of the same kind still apply to their subject."""
+    for control in lifted:
+        subject = " ".join(control_subject(control))
+        if control.kind == "pause":
+            yield f"The pause of {subject} has ended."
+        else:
+            unit = unit_phrase(control.window, slots=control.slots)
+            yield f"The limit of {control.max:,}{unit} on {subject} is cleared."
+    for control in remaining:
+        yield f"Still in force: {_with_end(control)}, set by {control.by}."
 
 
 def cause_phrase(job: EndedJob) -> str:

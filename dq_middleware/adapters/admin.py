@@ -28,6 +28,10 @@ class BrokerAdmin(ABC):
     @abstractmethod
     def count_dead_letters(self, queue: str) -> int: ...
 
+    def find_queues(self) -> list[str]:
+        """Returns queues that have messages, as far as the broker can list them. No worker need have declared them."""
+        return []
+
     def peek_near(self, queue: str, died_at: float) -> Iterator[bytes]:
         """Yields some dead letters from around the time `died_at`. It works only if the adapter has `can_peek`."""
         raise NotImplementedError

@@ -2,18 +2,23 @@
 
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from dramatiq import Message
-from dramatiq.common import xq_name
+from dramatiq.common import q_name, xq_name
+from redis import ResponseError
 
-from ..store.paging import batches
+from ..store.paging import batches, literal
 from .admin import BrokerAdmin, StoredLetter
 
 REDIS_ID = "redis_message_id"
 
 _LETTERS_PER_CALL = 20
 _MOST_PEEKED = 250
+_MOST_SCANS = 10
+# As a script with a key, it goes to the node of a Cluster that has the queues.
+_SCAN = "return redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 1000)"
 # One atomic step, so that two operators cannot both replay a dead letter. Without the last two keys, it only deletes.
 _REPLAY = """
 if redis.call('ZREM', KEYS[1], ARGV[1]) == 0 then return 0 end
@@ -33,6 +38,18 @@ class RedisAdmin(BrokerAdmin):
 
     def count_ready(self, queue: str) -> int:
         return int(self._client.llen(self._keys(queue)[0]))
+
+    def find_queues(self) -> list[str]:
+        prefix, cursor, names = f"{self._broker.namespace}:", b"0", set[str]()
+        # An ACL may forbid SCAN.
+        with suppress(ResponseError):
+            for _ in range(_MOST_SCANS):
+                cursor, keys = self._client.eval(_SCAN, 1, prefix, cursor, f"{literal(prefix)}*.msgs")
+                names.update(key.decode(errors="replace")[len(prefix) : -len(".msgs")] for key in keys)
+                if cursor == b"0":
+                    break
+        # A name with a colon belongs to a longer namespace.
+        return [name for name in names if name == q_name(name) and ":" not in name]
 
     def peek_near(self, queue: str, died_at: float) -> Iterator[bytes]:
         (ids, messages), at = self._keys(xq_name(queue)), died_at * 1000

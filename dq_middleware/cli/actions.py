@@ -2,7 +2,7 @@
 
 import typer
 
-from ..phrases import rough
+from ..core.wording import rough
 from .options import Json, Rows, control_of
 from .terminal import out, print_json, say, table
 
@@ -15,7 +15,15 @@ def actions(context: typer.Context, most: Rows = 30, as_json: Json = False) -> N
     if not found:
         return say("No change has been made.")
     rows = (
-        (rough(each.age), each.by, each.command, each.subject, each.result or each.error or "not finished", each.reason)
+        (
+            rough(each.age),
+            each.by,
+            each.command,
+            each.subject,
+            each.previous or "",
+            each.result or each.error or "not finished",
+            each.reason,
+        )
         for each in found
     )
-    return out.print(table(">AGE|BY|COMMAND|ON|RESULT|REASON", rows))
+    return out.print(table(">AGE|BY|COMMAND|ON|BEFORE|RESULT|REASON", rows))

@@ -4,14 +4,9 @@ from typing import Annotated
 
 import typer
 
+from ..sentences.jobs import cancel_sentence
 from .options import Json, MessageId, Reason, control_of
-from .terminal import print_json, say
-
-_SENTENCES = {
-    "cancelled": "Job {} was waiting, and is cancelled.",
-    "interrupting": "Job {} is running, and is being interrupted. It keeps its locks until it has ended.",
-    "requested": "Job {} neither waits nor runs, as far as is known. Workers will drop it if it arrives within 7 days.",
-}
+from .terminal import CommandError, print_json, say
 
 
 def cancel(
@@ -28,5 +23,8 @@ def cancel(
     """
     job = control_of(context).cancel(message_id, reason=reason)
     if as_json:
-        return print_json(job)
-    return say(_SENTENCES[job.state].format(job.message_id))
+        print_json(job)
+    if job.ended:
+        raise CommandError(f"{job.message_id}: {cancel_sentence(job)}")
+    if not as_json:
+        say(f"{job.message_id}: {cancel_sentence(job)}")

@@ -13,9 +13,9 @@ from ..core.built_in import BoundGuard
 from ..core.errors import StoreError
 from ..core.kinds import DEBOUNCE, DEDUPLICATE, LOCK
 from ..core.layer_text import as_written
+from ..core.wording import counted
 from ..execution.actor_spec import ActorSpec
 from ..layers.timeout import Timeout
-from ..phrases import counted
 from ..store.admin.data_loss import data_loss_risks
 from .options import Json, load_app
 from .terminal import Exit, out, print_json, say

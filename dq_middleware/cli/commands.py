@@ -14,6 +14,7 @@ from .cancel import cancel
 from .check import check
 from .demo.show import demo
 from .options import Target
+from .tenants import tenants
 from .terminal import CommandError, Exit, err, plain
 from .verify import verify
 from .web import web
@@ -28,8 +29,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: tuple[Callable[..., None], ...] = (
-    demo, check, web, status.status, status.top, why, history.history, actions,
-    cancel, controls.limit, controls.pause, controls.resume, repairs.unlock, repairs.reset, verify,
+    demo, check, web, status.status, status.top, status.health, why, tenants, history.history, actions,
+    cancel, controls.limit, controls.pause, controls.resume,
+    repairs.end_hold, repairs.unlock, repairs.reset, verify,
 )  # fmt: skip
 for command in _COMMANDS:
     app.command()(command)
@@ -81,7 +83,7 @@ def choose_target(
         str | None,
         typer.Option(
             metavar="URL",
-            help="The broker, which only `dead` and `waiting requeue` use. "
+            help="The broker, which has the ready jobs and the dead letters. "
             "Default: the same Redis if the workers use it as their broker, otherwise DQ_BROKER_URL.",
         ),
     ] = None,

@@ -1,13 +1,16 @@
 """`dqm limit`, `pause` and `resume`, which change how jobs run without a deploy."""
 
-from collections.abc import Sequence
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import typer
 
 from ..control import ActiveControl
 from ..control.limits import AmbiguousLimitError
-from ..phrases import control_phrase, exact, rough
+from ..core.wording import exact
+from ..phrases import lifted_sentences, set_control_sentences
 from .options import (
     ActorOption,
     Json,
@@ -15,13 +18,16 @@ from .options import (
     KeyOption,
     Reason,
     TenantOption,
+    Yes,
     control_of,
     count_option,
+    text_option,
     time_option,
 )
-from .terminal import CommandError, Exit, print_json, say, warn
+from .terminal import CommandError, Exit, confirm, print_json, say, warn
 
 _LIMIT_SECONDS = 3600
+_Id = Annotated[str | None, text_option("--id", "ID", "End only the control with this id, as `dqm status` shows it.")]
 
 
 def limit(
@@ -41,27 +47,40 @@ def limit(
     clear: Annotated[
         bool, typer.Option("--clear", help="Remove the override, so that the max in the code applies again.")
     ] = False,
+    id: _Id = None,
+    yes: Yes = False,
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
     """Override the max of a RateLimited, a Quota or a ConcurrencyLimit.
 
-    A KEY that ends in * is a pattern. Every key with that prefix gets the new maximum.
+    A KEY that ends in * is a pattern. Every key with that prefix gets the new maximum. An earlier override that lasts
+    longer applies again when this one ends.
     """
     if clear == (most is not None) or (clear and (seconds or until_cleared)):
         raise CommandError("Give --max N (and maybe --for or --until-cleared), or --clear.", Exit.USAGE)
+    if id and not clear:
+        raise CommandError("--id goes with --clear.", Exit.USAGE)
     if window and slots:
         raise CommandError("Give --window or --slots, not both.", Exit.USAGE)
     if seconds and until_cleared:
         raise CommandError("Give --for or --until-cleared, not both.", Exit.USAGE)
     control = control_of(context)
     if most is None:
-        if not (lifted := control.clear_limit(key, window=window, slots=slots, reason=reason)):
+        if not (lifted := control.clear_limit(key, window=window, slots=slots, id=id, reason=reason)):
             raise CommandError(f"No such limit is set on key {key!r}.")
-        return print_json({"lifted": lifted}) if as_json else _say_lifted(lifted)
+        remaining = [each for each in control.controls(key) if each.kind == "limit"]
+        return print_json({"lifted": lifted}) if as_json else _say_all(lifted_sentences(lifted, remaining))
+
+    def ask(consequence: str) -> None:
+        # A script has written its value down, and has nobody to answer.
+        confirm(f"{consequence} Set it?", yes=yes or not sys.stdin.isatty())
+
     duration = None if until_cleared else seconds or _LIMIT_SECONDS
     try:
-        changed = control.set_limit(key, most, duration=duration, window=window, slots=slots, reason=reason)
+        changed = control.set_limit(
+            key, most, duration=duration, window=window, slots=slots, reason=reason, confirm=ask
+        )
     except AmbiguousLimitError as error:
         raise CommandError(f"Key {key!r} has several limits. Choose {_choices(error.windows)}.", Exit.USAGE) from None
     return _show(changed, as_json)
@@ -92,23 +111,23 @@ def resume(
     actor: ActorOption = None,
     key: KeyOption = None,
     tenant: TenantOption = None,
+    id: _Id = None,
     reason: Reason = "",
     as_json: Json = False,
 ) -> None:
-    """End a pause, or unblock an InOrder key.
+    """End the pauses of an actor, a key or a tenant.
 
-    Give exactly one of --actor, --key and --tenant. If a dead letter blocks an InOrder key, --key lets the next job of
-    that key start.
+    Give exactly one of --actor, --key and --tenant.
     """
     subject = _subject(actor, key, tenant)
-    resumed = control_of(context).resume(actor=actor, key=key, tenant=tenant, reason=reason)
-    if not (resumed.lifted or resumed.released):
-        raise CommandError(f"{subject} is not paused.")
-    if as_json:
-        return print_json(resumed)
-    if resumed.released:
-        say(f"{subject} goes on past its dead letter.")
-    return _say_lifted(resumed.lifted)
+    resumed = control_of(context).resume(actor=actor, key=key, tenant=tenant, id=id, reason=reason)
+    sentences = list(lifted_sentences(resumed.lifted, resumed.remaining))
+    if resumed.held_by and key:
+        sentences.append(f"Dead letter {resumed.held_by} holds up the key: see `dqm end-hold {shlex.quote(key)}`.")
+    if not resumed.lifted:
+        problem = "has no such pause" if resumed.remaining else "is not paused"
+        raise CommandError(" ".join([f"{subject} {problem}.", *sentences]))
+    return print_json(resumed) if as_json else _say_all(sentences)
 
 
 def _subject(actor: str | None, key: str | None, tenant: str | None) -> str:
@@ -126,12 +145,11 @@ def _show(control: ActiveControl, as_json: bool) -> None:
     if as_json:
         print_json(control)
     else:
-        end = "until it is resumed" if control.kind == "pause" else "until it is cleared"
-        say(f"Now {control_phrase(control)}, {f'for {rough(control.ends_in)}' if control.ends_in else end}.")
+        _say_all(set_control_sentences(control))
     if control.warning:
         warn(control.warning + (f" It has {_choices(control.windows)}." if control.windows else ""))
 
 
-def _say_lifted(lifted: list[ActiveControl]) -> None:
-    for control in lifted:
-        say(f"Lifted: {control_phrase(control)}.")
+def _say_all(sentences: Iterable[str]) -> None:
+    for sentence in sentences:
+        say(sentence)

@@ -7,7 +7,7 @@ import typer
 
 from ..control import Tally
 from ..control.letter_choice import Filters, has_filter
-from ..phrases import counted, rough
+from ..core.wording import counted, rough
 from .options import ActorOption, Json, MessageIds, Reason, Rows, Yes, control_of, text_option, time_option
 from .terminal import CommandError, Exit, confirm, print_ids, print_json, say, table, warn
 

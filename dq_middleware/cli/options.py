@@ -1,7 +1,6 @@
 """The options that several commands share, and the Redis, namespace and broker that the commands work on."""
 
 import os
-import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -17,6 +16,7 @@ from ..control import Control
 from ..control.location import default_client
 from ..core.errors import ConfigurationError
 from ..core.values import LARGEST_COUNT
+from ..core.wording import typed_count
 from ..middleware import app_of
 from ..store.urls import redis_client
 from . import durations
@@ -40,11 +40,9 @@ def time_option(name: str, help: str) -> object:
 
 def count_option(name: str, help: str, lowest: int, highest: int = LARGEST_COUNT) -> object:
     def parse(given: str | int) -> int:
-        # A separator is allowed only between thousands, since some people write 1,5 for one and a half.
-        text = str(given).strip()
-        is_number = re.fullmatch(r"\+?(\d{1,15}|\d{1,3}([,_ ]\d{3}){1,4})", text, re.ASCII)
-        if not is_number or not lowest <= (number := int(re.sub("[, _]", "", text))) <= highest:
-            raise typer.BadParameter(f"write a whole number from {lowest} to {highest:,}")
+        number = typed_count(str(given))
+        if number is None or not lowest <= number <= highest:
+            raise typer.BadParameter(f"write a whole number from {lowest} to {highest:,}, in digits and with no unit")
         return number
 
     return typer.Option(name, parser=parse, metavar="N", help=help)

@@ -1,9 +1,9 @@
-"""`dqm unlock` and `dqm reset`. Both can let jobs exceed a limit, so they ask for confirmation."""
+"""`dqm unlock`, `reset` and `end-hold`. Each lets jobs pass a limit or an order, so it asks for confirmation."""
 
 import typer
 
 from ..control import Holder, Limit
-from ..phrases import counted, number
+from ..core.wording import counted, number
 from .options import Json, KeyArgument, Reason, Yes, control_of
 from .tables import holder_phrase, limit_name
 from .terminal import CommandError, confirm, print_json, say, warn
@@ -58,6 +58,22 @@ def reset(
     if as_json:
         return print_json({"reset": forgotten})
     say(f"Reset {summary(forgotten)}.")
+
+
+def end_hold(
+    context: typer.Context, key: KeyArgument, yes: Yes = False, reason: Reason = "", as_json: Json = False
+) -> None:
+    """Let an InOrder key go on past its dead letter."""
+
+    def ask(order: Limit) -> None:
+        letter = order.holders[0].message_id
+        confirm(f"Run {counted(order.waiting, 'job')} of key {key!r} without dead letter {letter}?", yes=yes)
+
+    if not (order := control_of(context).end_hold(key, reason=reason, confirm=ask)):
+        raise CommandError(f"No dead letter holds key {key!r}, or another one does by now. Nothing was changed.")
+    if as_json:
+        return print_json({"ended": order})
+    say(f"Key {key!r} goes on past dead letter {order.holders[0].message_id}.")
 
 
 def _phrase(limit: Limit) -> str:

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from ..core.progress import JobSetProgress
-from ..phrases import counted, rough, set_sentences
+from ..core.wording import counted, rough
+from ..phrases import set_sentences
 from .options import Json, Reason, Rows, Yes, control_of, not_empty
 from .tables import sets_table
 from .terminal import CommandError, confirm, out, print_ids, print_json, say, table

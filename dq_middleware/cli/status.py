@@ -1,4 +1,4 @@
-"""`dqm status` and `dqm top`."""
+"""`dqm status`, `top` and `health`."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -10,15 +10,17 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from ..control import Control, Status
+from ..control import Control, Health, Status
 from ..core.errors import NewerFormatError, StoreError
-from ..phrases import counted, working_limit_sentence
+from ..core.wording import counted
+from ..phrases import working_limit_sentence
+from ..sentences.health import all_clear, finding_sentences
 from . import tables
 from .options import Json, OptionalKeyArgument, control_of
-from .terminal import out, plain, print_json, warn
+from .terminal import Exit, out, plain, print_json, warn
 
 _ROWS_PER_TABLE = 30
-_HOLDS_SHOWN = 5
+_ADAPTED_SHOWN = 5
 _REFRESH_SECONDS = 1
 
 
@@ -66,6 +68,21 @@ def top(context: typer.Context, as_json: Json = False) -> None:
         )
 
 
+def health(context: typer.Context, as_json: Json = False) -> None:
+    """Say what needs attention, and exit with 1 if anything does."""
+    found = control_of(context).health()
+    if as_json:
+        print_json(found)
+    else:
+        out.print(*_finding_lines(found) or [plain(f"Nothing is wrong. {all_clear(found)}")], sep="\n", soft_wrap=True)
+    if found.findings:
+        raise typer.Exit(Exit.NO)
+
+
+def _finding_lines(found: Health) -> list[Text]:
+    return [plain(str(text), "red" if each.is_serious else "yellow") for each, text in finding_sentences(found)]
+
+
 def report(control: Control, found: Status, *, rows: int | None = None, height: int | None = None) -> Group:
     """Lays out the status. Each table has at most `rows` rows, or all are cropped to a screen of `height` lines."""
     sections: list[tuple[Callable[..., RenderableType], Sequence[Any]]] = [
@@ -92,12 +109,8 @@ def report(control: Control, found: Status, *, rows: int | None = None, height: 
         parts.append(Text("The controls are a sample: see `dqm status KEY` or `dqm status --all`.", "yellow"))
     if found.active_sets > len(found.job_sets):
         parts.append(Text(f"{found.active_sets:,} job sets are active: see `dqm sets`.", "dim"))
-    if found.unserved:
-        stranded = counted(found.unserved, "waiting job")
-        parts.append(Text(f"No worker serves {stranded}: start one, or see `dqm waiting move`.", "red"))
-    for limit in [each for each in found.limits if (each.kind, each.state) == ("order", "held")][:_HOLDS_SHOWN]:
-        parts.append(plain(f"Dead letter {limit.holders[0].message_id} holds up key {limit.key}.", "red"))
-    for limit in [each for each in found.limits if each.working_max][:_HOLDS_SHOWN]:
+    parts += _finding_lines(control.health(found))
+    for limit in [each for each in found.limits if each.working_max][:_ADAPTED_SHOWN]:
         parts.append(plain(working_limit_sentence(limit), "yellow"))
     if height is not None:
         rows = _rows_that_fit([len(items) for _, items in sections], height - len(parts))

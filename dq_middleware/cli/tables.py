@@ -7,13 +7,18 @@ from rich.text import Text
 
 from ..control import ActiveControl, Backlog, Holder, Limit, Tenant
 from ..core.progress import JobSetProgress
-from ..phrases import OVERDUE_SECONDS, control_phrase, counted, number, period_phrase, rough, set_state
+from ..core.wording import counted, number, rough
+from ..phrases import control_phrase, period_phrase, set_state
+from ..records.limits import OVERDUE_SECONDS
+from ..sentences.limits import state_label, time_left, waiting_count
 from .terminal import plain, table
 
 _BAR_WIDTH, _SET_BAR_WIDTH = 8, 12
 _SET_COLOURS = {"finished": "dim", "abandoned": "red", "cancelled": "magenta", "cancelling": "magenta"}
 _COLOURS = {
     "open": "green",
+    "healthy": "green",
+    "jobs paused": "magenta",
     "full": "yellow",
     "pending": "cyan",
     "filling": "cyan",
@@ -38,15 +43,15 @@ def holder_phrase(holder: Holder) -> str:
 
 def limits_table(limits: Sequence[Limit], *, is_cropped: bool = False) -> Table:
     def row(limit: Limit) -> tuple[str | Text, ...]:
-        colour = _COLOURS.get(limit.state, "red")
-        state = limit.state + (f" {rough(limit.room_in)}" if limit.room_in else "")
+        colour = _COLOURS.get(label := state_label(limit), "red")
+        state = ", ".join(filter(None, [label, time_left(limit)]))
         bar, use = Text(), ""
         if limit.used is not None and limit.max is not None:
             filled = min(_BAR_WIDTH, round(_BAR_WIDTH * limit.used / limit.max)) if limit.max else _BAR_WIDTH
             bar = _bar(filled, _BAR_WIDTH, colour)
             use = f"{number(limit.used)}/{number(limit.max)}{'*' if limit.max != limit.configured_max else ''}"
         callers = counted(limit.waiting_callers, "caller") if limit.waiting_callers else ""
-        waiting = " + ".join(filter(None, [f"{limit.waiting:,}" if limit.waiting else "", callers]))
+        waiting = " + ".join(filter(None, [waiting_count(limit) if limit.waiting else "", callers]))
         name = limit_name(limit.kind, limit.window)
         return plain(limit.key, "bold"), name, bar, use, Text(state, colour), waiting
 
@@ -127,7 +132,7 @@ def controls_table(controls: Sequence[ActiveControl], *, is_cropped: bool = Fals
     def row(control: ActiveControl) -> tuple[str | Text, ...]:
         end = "on resume" if control.kind == "pause" else "when cleared"
         ends = f"in {rough(control.ends_in)}" if control.ends_in else end
-        return plain(control_phrase(control), "magenta"), control.by, ends, control.reason
+        return plain(control_phrase(control), "magenta"), control.by, ends, control.id, control.reason
 
-    heading = "CONTROL|SET BY|ENDS|" + ("REASON" if any(control.reason for control in controls) else "")
+    heading = "CONTROL|SET BY|ENDS|ID|" + ("REASON" if any(control.reason for control in controls) else "")
     return table(heading, map(row, controls), is_cropped=is_cropped)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..phrases import counted
+from ..core.wording import counted
 from .options import Json, Reason, control_of
 from .terminal import Exit, print_json, say
 

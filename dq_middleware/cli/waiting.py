@@ -1,11 +1,13 @@
 """`dqm waiting list`, `cancel`, `run-now`, `move` and `requeue`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from ..control import Tally, WaitingJob
-from ..phrases import counted, rough
+from ..control import Tally
+from ..core.wording import counted, rough
+from .calls import SecretArguments, call_of
 from .options import (
     ActorOption,
     Json,
@@ -21,15 +23,6 @@ from .options import (
 )
 from .terminal import CommandError, Exit, confirm, print_ids, print_json, say, table, warn
 
-_LONGEST_CALL = 120
-
-
-def call_of(job: WaitingJob) -> str:
-    if job.args is None or job.kwargs is None:
-        return f"{job.actor}(…)"
-    arguments = ", ".join([*map(repr, job.args), *(f"{name}={value!r}" for name, value in job.kwargs.items())])
-    return f"{job.actor}({arguments if len(arguments) <= _LONGEST_CALL else arguments[:_LONGEST_CALL] + '…'})"
-
 
 def list_jobs(
     context: typer.Context,
@@ -42,15 +35,24 @@ def list_jobs(
 ) -> None:
     """List waiting jobs.
 
-    With --key, the jobs are listed in the order of that key's line.
+    The oldest job comes first. With --key, the jobs are listed in the order of that key's line.
     """
-    found = control_of(context).waiting_list(key=key, actor=actor, tenant=tenant, queue=queue, limit=most)
+    control = control_of(context)
+    found = control.waiting_list(key=key, actor=actor, tenant=tenant, queue=queue, limit=most)
+    found = replace(found, jobs=list(map(SecretArguments(control).masked, found.jobs)))
     if as_json:
         return print_json(found)
     if not found.jobs:
-        return say(f"No job waits{_selection(key, actor, tenant, queue)}.")
-    rows = ((job.message_id, call_of(job), rough(job.waited or 0), job.key or f"({job.state})") for job in found.jobs)
-    print_ids(table("MESSAGE|JOB|>WAITED|ON KEY", rows))
+        similar = [name for name in control.tenants(tenant) if name != tenant] if tenant else []
+        hint = f" Did you mean {similar[0]!r}?" if similar else ""
+        return say(f"No job waits{_selection(key, actor, tenant, queue)}.{hint}")
+    rows = (
+        (job.message_id, call_of(job), rough(job.waited or 0), job.waits_for or f"({job.state})", job.key or "")
+        for job in found.jobs
+    )
+    print_ids(table("MESSAGE|JOB|>WAITED|WAITS FOR|ON KEY", rows))
+    if not (key or found.is_by_age):
+        say("There are too many tenants, keys or delays to sort by age, so the jobs are grouped by actor.", "dim")
     if not found.complete:
         say("There are more: raise --limit, or choose with --key, --actor or --tenant.", "dim")
 

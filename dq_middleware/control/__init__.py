@@ -2,11 +2,22 @@
 
 from ..core.progress import JobProgress
 from ..records.changes import Action, Problem, Tally, Verification
+from ..records.controls import ActiveControl, Maximum, Resumed
 from ..records.ended_jobs import DeadLetterGroup, DeadLetters, EndedJob
-from ..records.fleet import ActivityStep, ActorInfo, KeyTemplate, QueueStatus, RunningJobs, WorkerStatus
+from ..records.findings import Finding, Health
+from ..records.fleet import (
+    ActivityStep,
+    ActorInfo,
+    HeldLock,
+    KeyTemplate,
+    QueueStatus,
+    RunningJob,
+    RunningJobs,
+    WorkerStatus,
+)
 from ..records.job_sets import JobSetDetails, JobSetList
 from ..records.jobs import CancelledJob, Explanation, JobDetails, WaitingJob, WaitingJobs
-from ..records.limits import ActiveControl, Backlog, Holder, Limit, Resumed, Status, Tenant
+from ..records.limits import Backlog, Holder, Limit, Status, Tenant
 from .dead_letters import DeadLetterCommands
 from .fleet import FleetCommands
 from .history import HistoryCommands
@@ -14,6 +25,8 @@ from .job_sets import JobSetCommands
 from .jobs import JobCommands
 from .keys import KeyCommands
 from .limits import LimitCommands
+from .pauses import PauseCommands
+from .tenants import TenantCommands
 from .verifying import VerifyCommands
 from .waiting import WaitingCommands
 
@@ -21,10 +34,12 @@ from .waiting import WaitingCommands
 class Control(
     KeyCommands,
     LimitCommands,
+    PauseCommands,
     JobCommands,
     HistoryCommands,
     JobSetCommands,
     WaitingCommands,
+    TenantCommands,
     DeadLetterCommands,
     FleetCommands,
     VerifyCommands,
@@ -61,6 +76,9 @@ __all__ = [
     "DeadLetters",
     "EndedJob",
     "Explanation",
+    "Finding",
+    "Health",
+    "HeldLock",
     "Holder",
     "JobDetails",
     "JobProgress",
@@ -68,9 +86,11 @@ __all__ = [
     "JobSetList",
     "KeyTemplate",
     "Limit",
+    "Maximum",
     "Problem",
     "QueueStatus",
     "Resumed",
+    "RunningJob",
     "RunningJobs",
     "Status",
     "Tally",

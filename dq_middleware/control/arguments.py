@@ -9,10 +9,12 @@ from typing import TypeVar
 from ..core.errors import ConfigurationError
 from ..core.keys import is_whole_number, stored_key
 from ..core.values import count_of, seconds_of
+from ..core.wording import exact
 from ..store.format import Key
 
 T = TypeVar("T")
 
+_TIMES = ("lasting", "older than", "newer than")
 _HASHED_KEY = re.compile(r"[!-~]{60}%%[0-9a-f]{32}")
 
 
@@ -80,5 +82,8 @@ def optional_seconds(value: float | timedelta | None, name: str) -> float | None
 
 
 def described(**parts: object) -> str:
-    """Describes the subject of a change, for the action log."""
-    return ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in parts.items() if value or value == 0)
+    """Describes the subject of a change, for the action log. Times must have been checked."""
+    given = {name.replace("_", " "): value for name, value in parts.items() if value or value == 0}
+    return ", ".join(
+        f"{name} {exact(seconds_of(value, name)) if name in _TIMES else value}" for name, value in given.items()
+    )

@@ -22,6 +22,7 @@ from ..store.admin.directory import Directory
 from ..store.link import Client, describe
 from .arguments import checked_key, page_of
 from .change import Change, Progress
+from .key_use import KeyUse, use_of
 from .location import Location
 
 T = TypeVar("T")
@@ -103,12 +104,21 @@ class Commands:
 
     @contextmanager
     def _logged(
-        self, command: str, subject: str, reason: str, total: int | None = None, progress: Progress = None
+        self,
+        command: str,
+        subject: str,
+        reason: str,
+        total: int | None = None,
+        progress: Progress = None,
+        *,
+        previous: str = "",
     ) -> Iterator[Change]:
         """Records a change in the action log. It is recorded first, so that an interrupted change is listed too."""
         if not isinstance(reason, str) or len(reason) > LONGEST_TEXT:
             raise ConfigurationError(f"The reason must be text of {LONGEST_TEXT} characters at most.")
         texts = {"command": command, "subject": shortened(subject), "by": self._operator, "reason": reason}
+        if previous:
+            texts["previous"] = shortened(previous)
         change = Change(self._location.connection, texts, total, progress)
         try:
             yield change
@@ -133,6 +143,11 @@ class Commands:
             )
         return adapter
 
+    def _use_of(self, directory: Directory, key: str) -> KeyUse:
+        app = self._location.app
+        own = {name: spec.outline for name, spec in app.actors.items()} if app else {}
+        return use_of(directory, (own | directory.outlines).values(), key)
+
     def _check_actor(self, directory: Directory, name: str) -> bool:
         """Raises `NotFoundError` for an unknown actor. Returns False if it cannot check, since no actor is known."""
         app = self._location.app
@@ -145,7 +160,7 @@ class Commands:
 
 def _action(directory: Directory, record: history.Record) -> Action:
     fields = {name: record.fields.get(name, "") for name in ("command", "subject", "by", "reason")}
-    fields |= {name: record.fields.get(name) for name in ("result", "done", "total", "error")}
+    fields |= {name: record.fields.get(name) for name in ("result", "done", "total", "error", "previous")}
     return Action(record.time / 1e6, directory.age_of(record.time), id=record.id, **fields)
 
 

@@ -1,7 +1,7 @@
 """Commands for a single job: explain why it waits or how it ended, and cancel it."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from dramatiq import Message
 
@@ -9,33 +9,36 @@ from ..core.errors import ConfigurationError, NotFoundError, StoreError
 from ..core.kinds import KINDS
 from ..records.ended_jobs import EndedJob
 from ..records.jobs import CancelledJob, Explanation, JobDetails, WaitingJob
+from ..records.limits import OVERDUE_SECONDS
 from ..store import logs
-from ..store.admin import history, notices, waiting
+from ..store.admin import activity, history, notices, waiting
 from ..store.admin.directory import Directory
-from ..store.admin.finding import ids_of, resent_ids
+from ..store.admin.finding import ids_of, read_jobs, resent_ids
 from ..store.ids import job_id
 from ..store.payload import decoded_message
 from .arguments import described, page_of
-from .base import Commands
+from .base import Commands, Confirm
 from .location import opened
 from .message_ids import completed, is_start_of_uuid, is_uuid, starting_with, typed_id
 
 _UNREADABLE = "The message could not be decoded. For the app's own encoder, use --app."
+_ENDINGS = {"completed": "succeeded", "failed": "failed", "skipped": "been skipped", "cancelled": "been cancelled"}
+_FAR_OFF = 100
 
 
 class JobCommands(Commands):
     def why(self, message_id: str) -> Explanation:
         """Explains why a job is waiting and when it should start, or how it ended.
 
-        Successes are not recorded, and the broker's queues are not searched. So the state is `unknown` for a job that
-        has succeeded or is still on the broker. It is also `unknown` for a running job that holds no lock or slot,
-        did not come from the waiting room, and has reported no progress.
+        The broker's queues are not searched, so the state of a job that is still on the broker is `unknown`. Workers
+        report what they run and what has succeeded within about two seconds.
 
         Args:
             message_id: The job's message id, or a unique prefix of it. A prefix is slower, since all ids are searched.
 
         Returns:
-            An explanation whose `state` is `waiting`, `running`, `skipped`, `cancelled`, `failed` or `unknown`.
+            An explanation whose `state` is `waiting`, `running`, `completed`, `skipped`, `cancelled`, `failed` or
+                `unknown`.
 
         Raises:
             NotFoundError: The prefix matches several jobs.
@@ -45,7 +48,7 @@ class JobCommands(Commands):
         if found.state == "unknown" and not found.cancel_requested and not is_uuid(given):
             whole = completed(directory, given, history.logs_of_ends(directory), is_live=True)
             found = self._explain(directory, whole) if whole else found
-        return waiting.with_reported_progress(directory, found)
+        return waiting.with_reported_progress(directory, _with_busy_threads(directory, found))
 
     def message_ids(self, start: str, *, limit: int = 30) -> list[str]:
         """Lists the message ids that begin with a prefix. It searches the ids of all jobs that `why` can explain.
@@ -91,7 +94,7 @@ class JobCommands(Commands):
             return JobDetails(warning=f"The broker was not asked for the dead letter. {error}")
         return _from_message(found, "The dead letter was not found on the broker, or could not be decoded.")
 
-    def cancel(self, message_id: str, *, reason: str = "") -> CancelledJob:
+    def cancel(self, message_id: str, *, reason: str = "", confirm: Confirm[Explanation] = None) -> CancelledJob:
         """Cancels one job, whether it is waiting, is running, or has not reached a worker yet.
 
         The job ends like a skipped job. It is not retried, and it does not become a dead letter.
@@ -99,10 +102,13 @@ class JobCommands(Commands):
         Args:
             message_id: The job's message id. A unique prefix is enough for a job that `why` can explain.
             reason: A note for the action log and the job's history.
+            confirm: Called with the job's explanation before anything changes, unless the job has ended. It can raise
+                an exception to stop the change.
 
         Returns:
-            A record whose `state` is `cancelled` if the job was waiting, and `interrupting` if it is running. Otherwise
-                the state is `requested`, and workers drop the job if it arrives within 7 days.
+            A record whose `state` is `cancelled` if the job was waiting, `interrupting` if it is running, and `ended`
+                if it was too late. Otherwise the state is `requested`, and workers drop the job if it arrives within 7
+                days.
 
         Raises:
             NotFoundError: The prefix matches no known job, or several.
@@ -112,44 +118,65 @@ class JobCommands(Commands):
             if not (whole := completed(directory, given, history.logs_of_ends(directory), is_live=True)):
                 raise NotFoundError(f"No known job has an id that begins with {given!r}. Give the whole id.")
             given = whole
+        if (found := self._explain(directory, given)).ended and found.job and found.job.waited is None:
+            return CancelledJob(given, "ended", found.ended)
+        if confirm:
+            confirm(found)
         with self._logged("cancel", described(job=given), reason) as change:
-            change.result = state = self._cancel(given, reason)
-        return CancelledJob(given, state)
+            job = self._cancel(given, reason)
+            change.result = f"too late, it had {_ENDINGS[job.ended.state]}" if job.ended else job.state
+        return job
 
-    def _cancel(self, message_id: str, reason: str) -> Literal["cancelled", "interrupting", "requested"]:
-        job = job_id(message_id)
-
-        def cancel_waiting() -> tuple[bool, bool]:
-            """Returns whether the job is in the waiting room, and whether a worker has it."""
-            directory = self._look()
-            ids = list({*ids_of(directory, message_id), *resent_ids(directory, job)})
-            running = waiting.cancel(directory, ids, discard=False, by=self._operator, reason=reason).running
-            return bool(ids), bool(running or waiting.leases_of(directory, message_id))
-
-        is_in_room, is_running = cancel_waiting()
-        if is_in_room and not is_running:
-            return "cancelled"
-        connection = self._location.connection
+    def _cancel(self, message_id: str, reason: str) -> CancelledJob:
+        if self._cancel_if_waiting(message_id, reason):
+            return CancelledJob(message_id, "cancelled")
+        connection, job = self._location.connection, job_id(message_id)
         number = notices.request_cancel(connection, job, self._operator, reason)
-        is_interrupted = notices.wait_until_heard(connection, number, job)
+        if notices.wait_until_heard(connection, number, job):
+            return CancelledJob(message_id, "interrupting")
         # The job may have entered the waiting room in the meantime.
-        if cancel_waiting() == (True, False) and not is_running:
-            return "cancelled"
-        return "interrupting" if is_running or is_interrupted else "requested"
+        if self._cancel_if_waiting(message_id, reason):
+            return CancelledJob(message_id, "cancelled")
+        # Workers report their ended jobs as they answer.
+        found = self._explain(self._look(), message_id)
+        if found.state == "cancelled":
+            return CancelledJob(message_id, "cancelled")
+        if found.ended:
+            return CancelledJob(message_id, "ended", found.ended)
+        return CancelledJob(message_id, "interrupting" if found.state == "running" else "requested")
+
+    def _cancel_if_waiting(self, message_id: str, reason: str) -> bool:
+        """Returns whether the job is now cancelled in the waiting room, and no worker has it."""
+        directory = self._look()
+        ids = list({*ids_of(directory, message_id), *resent_ids(directory, job_id(message_id))})
+        ended, running = waiting.cancel(directory, ids, discard=False, by=self._operator, reason=reason)
+        is_cancelled = ended or any(row.is_cancelled for row in read_jobs(directory, ids))
+        return bool(is_cancelled and not running and not waiting.leases_of(directory, message_id))
 
     def _explain(self, directory: Directory, message_id: str) -> Explanation:
         job, live = job_id(message_id), waiting.explain(directory, message_id)
         request = history.look_up(directory, logs.CANCELS.name, [job]).get(job)
         is_requested = request is not None and directory.age_of(request.time) < logs.CANCELS.seconds
-        if live is not None and live.state != "cancelled":
+        if live is not None and live.state == "waiting":
             return replace(live, layer=self._layer_of(directory, live), cancel_requested=is_requested)
-
-        if (ended := history.last_end(directory, job)) is None:
-            return live or Explanation(None, [], message_id=message_id, cancel_requested=is_requested)
-        return replace(
-            live or Explanation(WaitingJob(message_id, ended.actor, ended.queue, ended.state, None), []),
+        ended = history.last_end(directory, job)
+        if live is not None and live.state == "cancelled":
+            return replace(live, ended=ended if ended and ended.state == "cancelled" else None)
+        # A worker's report can be older than the job's end.
+        if (running := activity.running_job(directory, message_id)) and ended and ended.at >= running.began_at:
+            running = None
+        if live is None and running:
+            shown = WaitingJob(message_id, running.actor, running.queue, "running", None, tenant=running.tenant)
+            live = Explanation(shown, [], message_id=message_id, state="running")
+        if live is not None:
+            return replace(live, running=running, cancel_requested=is_requested)
+        if ended is None:
+            return Explanation(None, [], message_id=message_id, cancel_requested=is_requested)
+        return Explanation(
+            WaitingJob(message_id, ended.actor, ended.queue, ended.state, None, tenant=ended.tenant),
+            [],
             message_id=message_id,
-            state="cancelled" if live else ended.state,
+            state=ended.state,
             layer=ended.layer,
             key=ended.key,
             cause=ended.error,
@@ -165,6 +192,20 @@ class JobCommands(Commands):
             [each.layer for each in outline.guards if KINDS[each.variant[0]].name == found.job.kind] if outline else []
         )
         return fitting[0] if len(set(fitting)) == 1 else None
+
+
+def _with_busy_threads(directory: Directory, found: Explanation) -> Explanation:
+    """Takes back the promise of a start if no thread has been free for a while, since nobody knows when one will be."""
+    if found.job is None or found.job.waits_for not in ("limit", "thread", "batch", "delay", "snooze"):
+        return found
+    workers = [each for each in activity.read_workers(directory) if each.serves(found.job.queue)]
+    ages = [job.running_for for worker in workers for job in worker.jobs]
+    if not (ages and min(ages) >= OVERDUE_SECONDS and all(worker.is_busy for worker in workers)):
+        return found
+    # Jobs that have run for seconds say nothing about a start that is hours away.
+    if (found.earliest_start or 0) > _FAR_OFF * max(ages):
+        return found
+    return replace(found, are_threads_busy=True, starts_in=None, latest_start=None)
 
 
 def _from_message(message: Message[Any] | None, if_missing: str) -> JobDetails:

@@ -16,6 +16,10 @@ _TEMPLATE_FIELD = re.compile(r"\{\w[\w.\[\]]*\}")
 _PAGES_SEARCHED = 40
 
 
+class TemplateError(ConfigurationError):
+    """A template was given in place of a key."""
+
+
 @dataclass(frozen=True)
 class KeyUse:
     """The guards that use one key. A variant is the prefix of a resource: the kind's letter, and its window if any."""
@@ -30,6 +34,16 @@ class KeyUse:
     @property
     def variants(self) -> set[str]:
         return self.in_use | {guard.variant for guard in self.listed}
+
+    @property
+    def likely_variants(self) -> set[str]:
+        """The variants with a max that the key has, also those that are idle.
+
+        A template may match by chance. So once a limit is in use, only the guards with its template count.
+        """
+        in_use = with_max(self.in_use)
+        templates = {guard.key for guard in self.listed if guard.variant in in_use or "{" not in (guard.key or "")}
+        return in_use | with_max(guard.variant for guard in self.listed if not in_use or guard.key in templates)
 
     @property
     def guard_names(self) -> list[str]:
@@ -54,7 +68,7 @@ def use_of(directory: Directory, outlines: Iterable[ActorOutline], key: str) -> 
 
     is_written_so = any(pieces_of(guard.key or "") == [text] for guard in listed)
     if (field := _TEMPLATE_FIELD.search(text)) and not (resources or is_written_so):
-        raise ConfigurationError(
+        raise TemplateError(
             f"Key {text!r} is a template, and each job has it filled in. "
             f"Give one such key, or the pattern {text[: field.start()] + '*'!r} for them all."
         )

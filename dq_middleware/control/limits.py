@@ -1,30 +1,30 @@
-"""Commands that pause jobs and override limits without a deploy."""
+"""Commands that list the controls, and that override limits without a deploy."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
+from itertools import islice
 
 from ..core.errors import ConfigurationError
 from ..core.keys import readable_key
 from ..core.kinds import SLOTS
-from ..records.limits import ActiveControl, Resumed
+from ..core.wording import number, unit_phrase
+from ..records.controls import ActiveControl, Maximum
 from ..store.admin import controls
 from ..store.admin.directory import Directory, window_of
-from ..store.admin.finding import count_of_tenant
 from .arguments import (
     checked_count,
-    checked_key,
-    checked_tenant,
-    checked_text,
     described,
     key_or_pattern,
     optional_seconds,
     page_of,
 )
-from .base import Commands
-from .key_use import KeyUse, use_of, with_max
+from .base import Confirm
+from .key_use import KeyUse, TemplateError, with_max
+from .maxima import maxima_of
+from .stacking import CHECK_SPELLING, StackingCommands
 
-_CHECK_SPELLING = "Check its spelling against `dqm status`."
+_MOST_EXCEPTIONS_READ = 100
 
 
 class AmbiguousLimitError(ConfigurationError):
@@ -36,7 +36,7 @@ class AmbiguousLimitError(ConfigurationError):
         super().__init__(f"Key {key!r} has several limits. Choose {choices}.")
 
 
-class LimitCommands(Commands):
+class LimitCommands(StackingCommands):
     def controls(self, key: str | None = None, *, limit: int = 30, offset: int = 0) -> list[ActiveControl]:
         """Lists the active pauses and limit overrides.
 
@@ -48,8 +48,16 @@ class LimitCommands(Commands):
         directory = self._look()
         if key is not None:
             return page_of(controls.controls_for(directory, key_or_pattern(key)), limit, offset)
-        every = (control for kind in controls.KINDS for _, control in controls.read_controls(directory, kind))
+        every = (control.shown for kind in controls.KINDS for control in controls.read_controls(directory, kind))
         return page_of(every, limit, offset)
+
+    def maxima(self, key: str) -> list[Maximum]:
+        """Lists the limits of a key or a pattern that `set_limit` can change, each with its max, also if it is idle."""
+        stored, directory = key_or_pattern(key), self._look()
+        try:
+            return maxima_of(directory, stored, self._use_of(directory, stored))
+        except TemplateError:
+            return []
 
     def set_limit(
         self,
@@ -60,8 +68,11 @@ class LimitCommands(Commands):
         window: float | timedelta | None = None,
         slots: bool = False,
         reason: str = "",
+        confirm: Confirm[str] = None,
     ) -> ActiveControl:
         """Overrides the `max` of a `RateLimited`, a `Quota` or a `ConcurrencyLimit` on all workers, at once.
+
+        An earlier override of that limit which lasts longer applies again when this one ends. Any other is replaced.
 
         Args:
             key: The key as `dqm status` shows it. A key that ends in `*` is a pattern: every key with that prefix gets
@@ -73,6 +84,8 @@ class LimitCommands(Commands):
                 day, 7 days or 31 days.
             slots: If the key has several limits, change its `ConcurrencyLimit`.
             reason: A note for the action log.
+            confirm: Called before a max is set that would stop the key's jobs, with a sentence that says why. It can
+                raise an exception to stop the change.
 
         Returns:
             The override. If it may have no effect, its `warning` says why.
@@ -84,35 +97,35 @@ class LimitCommands(Commands):
         stored, seconds = key_or_pattern(key), optional_seconds(duration, "duration")
         checked_count(max, "max", lowest=0)
         field, directory = _limit_field(stored, window, slots), self._look()
-        use, for_all = self._use_of(directory, stored), controls.key_limit(stored)
-        known = _limit_fields(stored, use.variants)
-        if field == for_all:
-            if use.guard_names and not (known or use.may_have_others):
-                raise ConfigurationError(
-                    f"A limit on key {key!r} would have no effect. Only RateLimited, Quota and ConcurrencyLimit have a "
-                    f"max, and the key has {' and '.join(use.guard_names)}."
-                )
-            # Limits that are in use take precedence over limits that a template could produce.
-            certain = known if stored.endswith("*") else _limit_fields(stored, use.in_use)
-            certain = (certain | controls.limits_on(directory, stored).keys()) - {for_all}
-            if len(certain) > 1:
-                raise AmbiguousLimitError(key, _windows(certain))
-            if len(certain or known) == 1:
-                (field,) = certain or known
-
-        subject = described(key=key, max=max, window=window, limit="slots" if slots else None, duration=duration)
-        with self._logged("limit", subject, reason):
-            control = controls.set_control(directory, field, seconds, self._operator, max, reason=reason)
-        if field in known:
-            return control
-        if field == for_all and known:
-            warning = f"Key {key!r} has several limits, and each now has this max."
-        else:
-            warning = f"No such limit is in use on key {key!r} at the moment.{'' if known else ' ' + _CHECK_SPELLING}"
-        return replace(control, warning=warning, windows=_windows(known))
+        use = self._use_of(directory, stored)
+        if field == controls.key_limit(stored):
+            field = _only_limit(directory, stored, use)
+        maxima = {_field_of(stored, each): each for each in maxima_of(directory, stored, use)}
+        stop = _why_it_stops(key, max, maxima.get(field))
+        if stop and confirm:
+            confirm(stop)
+        control = self._set_control(
+            directory,
+            field,
+            subject=described(key=key, max=f"{max:,}{_unit_of(field)}", lasting=seconds),
+            reason=reason,
+            seconds=seconds,
+            uncontrolled=_previous_max(maxima.get(field)),
+            limit=max,
+        )
+        if field not in (known := _limit_fields(stored, use.variants)):
+            warning = f"No such limit is in use on key {key!r} at the moment.{'' if known else ' ' + CHECK_SPELLING}"
+            return replace(control, warning=warning, windows=_windows(known))
+        return replace(control, warning=(stop if max else None) or _exception_to(directory, stored, field))
 
     def clear_limit(
-        self, key: str, *, window: float | timedelta | None = None, slots: bool = False, reason: str = ""
+        self,
+        key: str,
+        *,
+        window: float | timedelta | None = None,
+        slots: bool = False,
+        id: str | None = None,
+        reason: str = "",
     ) -> list[ActiveControl]:
         """Removes the overrides that `set_limit` has put on a key, so that the `max` in the code applies again.
 
@@ -120,6 +133,7 @@ class LimitCommands(Commands):
             key: The key or pattern that was passed to `set_limit`.
             window: Remove only the override of the rate limit that has this window.
             slots: Remove only the override of the `ConcurrencyLimit`.
+            id: Remove only the override that has this `id`. One that it has covered then applies again.
             reason: A note for the action log.
 
         Returns:
@@ -128,92 +142,54 @@ class LimitCommands(Commands):
         stored, directory = key_or_pattern(key), self._look()
         chosen, found = _limit_field(stored, window, slots), controls.limits_on(directory, stored)
         if chosen != controls.key_limit(stored):
-            found = {field: control for field, control in found.items() if field == chosen}
-        if not found:
-            return []
-        with self._logged("limit --clear", described(key=key, window=window, limit="slots" if slots else None), reason):
-            return [control for field, control in found.items() if controls.lift_control(directory.connection, field)]
-
-    def pause(
-        self,
-        *,
-        actor: str | None = None,
-        key: str | None = None,
-        tenant: str | int | None = None,
-        duration: float | timedelta | None = None,
-        reason: str = "",
-    ) -> ActiveControl:
-        """Makes the jobs of an actor, a key or a tenant wait. Jobs that are already running continue.
-
-        Give exactly one of `actor`, `key` and `tenant`.
-
-        Args:
-            actor: The name of an actor. It does not need to have layers.
-            key: A key as `dqm status` shows it. A key that ends in `*` pauses every key with that prefix.
-            tenant: A `FairShare` tenant. Give the text or the number that its jobs have.
-            duration: How long the pause lasts, in seconds or as a `timedelta`. By default it lasts until `resume` is
-                called.
-            reason: A note for the action log.
-
-        Returns:
-            The pause. If it may have no effect, its `warning` says why.
-
-        Raises:
-            NotFoundError: No worker has had this actor.
-            ConfigurationError: The key is a template such as `sync:{customer}`, or the call does not name exactly one
-                actor, key or tenant.
-        """
-        field, seconds = _pause_field(actor, key, tenant), optional_seconds(duration, "duration")
-        directory, stored, warning = self._look(), field.partition(":")[2], None
-        if actor is not None and not self._check_actor(directory, actor):
-            warning = f"No worker has run yet, so none is known to have an actor named {actor!r}."
-        if key is not None and not self._use_of(directory, stored).variants:
-            warning = f"Key {key!r} is not in use at the moment. {_CHECK_SPELLING}"
-        if tenant is not None and not count_of_tenant(directory, stored):
-            warning = f"No job of tenant {tenant!r} waits at the moment. A job has the tenant that FairShare gives it."
-        with self._logged("pause", described(actor=actor, key=key, tenant=tenant, duration=duration), reason):
-            control = controls.set_control(
-                directory, field, seconds, self._operator, None, reason=reason, actor=actor or ""
-            )
-        return replace(control, actor=actor, warning=warning)
-
-    def resume(
-        self, *, actor: str | None = None, key: str | None = None, tenant: str | int | None = None, reason: str = ""
-    ) -> Resumed:
-        """Ends the pause of an actor, a key or a tenant.
-
-        Give exactly one of `actor`, `key` and `tenant`, as it was passed to `pause`. If a dead letter blocks an
-        `InOrder` key, resuming that key also lets its next job start.
-
-        Returns:
-            The pause that was ended (`lifted`), and the `InOrder` key that was unblocked (`released`). They are an
-                empty list and None if there was nothing to resume.
-        """
-        field, directory = _pause_field(actor, key, tenant), self._look()
-        control, connection = controls.control_at(directory, field), directory.connection
-        order = f"order:{checked_key(key)}" if key is not None else ""
-        is_held = bool(order) and any(each.state == "held" for each in directory.describe([order], []).values())
-        if not (control or is_held):
-            return Resumed([], None)
-        with self._logged("resume", described(actor=actor, key=key, tenant=tenant), reason):
-            is_released = bool(order) and controls.clear(connection, [order]) == [True]
-            lifted = [control] if control and controls.lift_control(connection, field) else []
-        return Resumed(lifted, readable_key(checked_key(key)) if is_released else None)
-
-    def _use_of(self, directory: Directory, key: str) -> KeyUse:
-        app = self._location.app
-        own = {name: spec.outline for name, spec in app.actors.items()} if app else {}
-        return use_of(directory, (own | directory.outlines).values(), key)
+            found = [control for control in found if control.field == chosen]
+        return self._lift_controls(found, id=id, command="limit --clear", subject=described(key=key), reason=reason)
 
 
-def _pause_field(actor: str | None, key: str | None, tenant: str | int | None) -> str:
-    if [actor, key, tenant].count(None) != 2:
-        raise ConfigurationError("Give one of actor, key and tenant.")
-    if actor is not None:
-        return controls.actor_pause(checked_text(actor, "actor"))
-    if key is not None:
-        return controls.key_pause(key_or_pattern(key))
-    return controls.tenant_pause(checked_tenant(tenant))
+def _only_limit(directory: Directory, key: str, use: KeyUse) -> str:
+    """Returns the field of the key's one limit. If none is known, it returns the field for any limit on the key."""
+    for_any = controls.key_limit(key)
+    if use.guard_names and not (with_max(use.variants) or use.may_have_others):
+        raise ConfigurationError(
+            f"A limit on key {readable_key(key)!r} would have no effect. Only RateLimited, Quota and ConcurrencyLimit "
+            f"have a max, and the key has {' and '.join(use.guard_names)}."
+        )
+    overridden = {control.field for control in controls.limits_on(directory, key)} - {for_any}
+    if len(fields := _limit_fields(key, use.likely_variants) | overridden) > 1:
+        raise AmbiguousLimitError(readable_key(key), _windows(fields))
+    return next(iter(fields), for_any)
+
+
+def _why_it_stops(key: str, max: int, maximum: Maximum | None) -> str | None:
+    if max == 0:
+        return f"A max of 0 stops every job on key {key}."
+    if maximum and maximum.cost and maximum.cost > max:
+        return f"A max of {max:,} stops the jobs on key {key} that cost {number(maximum.cost)}."
+    return None
+
+
+def _previous_max(maximum: Maximum | None) -> str:
+    if maximum is None or maximum.max is None:
+        return "the max in the code"
+    origin = "in the code" if maximum.max == maximum.configured_max else "from another live limit"
+    return f"max {number(maximum.max)}{unit_phrase(maximum.window, slots=maximum.kind == 'slots')} {origin}"
+
+
+def _exception_to(directory: Directory, key: str, field: str) -> str | None:
+    """Names a key that keeps its own limit although the pattern `key` matches it."""
+    narrower = controls.read_controls(directory, controls.key_limit(key[:-1])) if key.endswith("*") else ()
+    for control in islice(narrower, _MOST_EXCEPTIONS_READ):
+        if control.shown.key != readable_key(key) and _unit_of(control.field) in ("", _unit_of(field)):
+            return f"It does not apply to keys with a live limit of their own, such as {control.shown.key!r}."
+    return None
+
+
+def _field_of(key: str, maximum: Maximum) -> str:
+    return controls.key_limit(key, maximum.window, slots=maximum.kind == "slots")
+
+
+def _unit_of(field: str) -> str:
+    return unit_phrase(*_windows([field]), slots=field.endswith(" slots"))
 
 
 def _limit_field(key: str, window: float | timedelta | None, slots: bool) -> str:

@@ -10,10 +10,10 @@ from ..records.changes import Tally
 from ..records.jobs import WaitingJobs
 from ..store.admin import moving, waiting
 from ..store.admin.directory import Directory
-from ..store.admin.finding import Finder, Found, Selection, count_of_tenant, ids_of
+from ..store.admin.finding import Finder, Found, Selection, ids_of, read_jobs
 from ..store.broker_ids import BrokerIds
 from ..store.ids import split_route
-from .arguments import checked_key, checked_tenant, described, optional_list, optional_text, page_of
+from .arguments import checked_count, checked_key, checked_tenant, described, optional_list, optional_text, page_of
 from .base import Commands, Confirm
 from .change import Progress
 from .location import opened
@@ -36,6 +36,9 @@ class WaitingCommands(Commands):
     ) -> WaitingJobs:
         """Lists the waiting jobs that match all the given filters.
 
+        Without `key`, the oldest job comes first, across all pages. If the jobs are spread over more than 2,000
+        tenants, keys or delays, they are grouped by actor and tenant instead, and `is_by_age` is False.
+
         Args:
             key: Only the jobs that have a guard on this key, whatever they wait for. The jobs in the key's own line
                 come first.
@@ -51,15 +54,15 @@ class WaitingCommands(Commands):
         """
         directory = self._look()
         finder = Finder(directory, _selection(key, actor, tenant, queue), is_exhaustive=search)
-        ids = page_of(finder.ids(), limit, offset, extra=1)
-        jobs = waiting.describe(directory, dict.fromkeys(ids[:limit]))
-        if key is None:
-            jobs.sort(key=lambda job: -(job.waited or 0))
-        return WaitingJobs(jobs, complete=len(ids) <= limit and not finder.has_given_up, has_next_page=len(ids) > limit)
-
-    def waiting_of_tenant(self, tenant: str | int) -> int:
-        """Returns how many of a tenant's jobs are in the waiting room, including delayed jobs."""
-        return count_of_tenant(self._look(), checked_tenant(tenant))
+        wanted = checked_count(offset, "offset", lowest=0) + checked_count(limit, "limit")
+        by_age = finder.oldest_ids(wanted) if key is None else None
+        ids = page_of(finder.ids() if by_age is None else by_age, limit, offset, extra=1)
+        return WaitingJobs(
+            waiting.describe(directory, dict.fromkeys(ids[:limit])),
+            complete=len(ids) <= limit and not finder.has_given_up,
+            has_next_page=len(ids) > limit,
+            is_by_age=by_age is not None,
+        )
 
     def waiting_cancel(
         self,
@@ -88,8 +91,8 @@ class WaitingCommands(Commands):
             discard: Delete the jobs immediately, without a worker. No result is stored, and the callback of their group
                 never runs.
             reason: A note for the action log.
-            confirm: Called with the number of jobs before anything changes. It can raise an exception to stop the
-                change.
+            confirm: Called with the number of jobs before anything changes. Jobs that are cancelled already do not
+                count. It can raise an exception to stop the change.
             progress: Called with the change's `Action` at the start, and then about twice per second.
 
         Returns:
@@ -103,7 +106,9 @@ class WaitingCommands(Commands):
         named = _ids_unless_selected(message_ids, selection)
         finder = Finder(directory, selection)
         ids: Iterable[str] = (job.id for job in finder.every()) if named is None else _named_jobs(directory, named)
-        if not _is_confirmed(total := finder.count() if named is None else len(set(named)), confirm):
+        # A job that is cancelled already can still be discarded.
+        total = finder.count(with_cancelled=discard) if named is None else _count_named(directory, ids, discard)
+        if not _is_confirmed(total, confirm):
             return Tally()
         subject = described(jobs=" ".join(named or ()), key=key, actor=actor, tenant=tenant, queue=queue)
         command = "waiting cancel --discard" if discard else "waiting cancel"
@@ -310,6 +315,11 @@ def _named_jobs(directory: Directory, message_ids: Sequence[str]) -> list[str]:
     if missing := [given for given in found if not found[given]]:
         raise NotFoundError(f"Not waiting: {', '.join(map(repr, missing))}. Nothing was changed.")
     return [job for jobs in found.values() for job in jobs]
+
+
+def _count_named(directory: Directory, ids: Iterable[str], with_cancelled: bool) -> int:
+    """Counts the running jobs too, so that the result can say that they have started."""
+    return sum(with_cancelled or not row.is_cancelled for row in read_jobs(directory, set(ids)))
 
 
 def _is_confirmed(count: int, confirm: Confirm[int]) -> bool:

@@ -1,6 +1,7 @@
 """Holds an actor's layers, and checks them when the actor is declared."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial, update_wrapper, wraps
 from typing import Any
 
@@ -14,10 +15,11 @@ from ..core.fingerprints import code_of
 from ..core.job import Job, Layer, Layers, current_job
 from ..core.layer_text import as_written
 from ..core.pipeline import Pipeline
-from ..core.placement import Placement, placement_at
+from ..core.placement import NO_TENANT, Placement, placement_at
 from ..core.target import FunctionTarget, Target
 from ..core.values import is_async, takes
 from ..layers.batch import Batch
+from ..layers.fair_share import FairShare
 from ..layers.in_order import InOrder
 from ..layers.timeout import Timeout
 from ..store.outlines import ActorOutline, GuardOutline
@@ -116,7 +118,13 @@ class ActorSpec:
     @property
     def outline(self) -> ActorOutline:
         guards = [
-            GuardOutline(guard.name, guard.rule.resource.partition(":")[0], self._written_key(guard))
+            GuardOutline(
+                guard.name,
+                guard.rule.resource.partition(":")[0],
+                self._written_key(guard),
+                guard.rule.max,
+                guard.rule.cost,
+            )
             for guard in self.fixed.guards
         ]
         layers = [shortened(as_written(layer)) for layer in self.fixed.layers]
@@ -171,6 +179,15 @@ class ActorSpec:
         for place in self.fixed.placers.values():
             place(job, placement)
         return placement
+
+    def tenant_of(self, job: Job) -> str:
+        """Returns the job's tenant in its stored form, or `NO_TENANT` if it has none or that cannot be worked out."""
+        if (place := self.fixed.placers.get(FairShare)) is None:
+            return NO_TENANT
+        placement = Placement(0)
+        with suppress(Exception):
+            place(job, placement)
+        return placement.tenant
 
     def pipeline_for(self, job: Job) -> Pipeline:
         if not self.is_dynamic:

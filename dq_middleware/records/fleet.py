@@ -121,6 +121,15 @@ class WorkerStatus:
     unlisted_jobs: int = 0
     has_all_locks: bool = True
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether every thread had a job."""
+        return sum(each.count for each in self.running) >= self.threads
+
+    def serves(self, queue: str) -> bool:
+        """Tells whether the process is reporting and takes jobs from this queue."""
+        return not self.is_silent and queue in self.queues
+
 
 @dataclass(frozen=True)
 class QueueStatus:

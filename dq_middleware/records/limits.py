@@ -1,8 +1,12 @@
-"""The records of limits, of what waits for them, and of the controls on them."""
+"""The records of limits, and of what waits for them."""
 
 from dataclasses import dataclass, field
 
 from ..core.progress import JobSetProgress
+from .controls import ActiveControl
+
+#: Workers normally take a due job within milliseconds. If it has been due for this long, something is wrong.
+OVERDUE_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Tenant:
         priority: The priority level of these jobs. A lower level goes first.
         waiting: The number of these jobs.
         share: The tenant's part of the limit while these tenants wait, from 0 to 1. It is 0 while jobs with a lower
-            level wait.
+            level wait, and while only this tenant's jobs are paused.
         waited: How long the tenant's first job has waited, in seconds. Only `Control.limits` fills this in. Otherwise
             it is None.
         clears_in: The seconds until the tenant's last job should start. Only `Control.limits` fills this in. It is None
@@ -76,9 +80,17 @@ class Limit:
             limit. Otherwise it is None.
         waiting_callers: The number of callers that wait in `acquire`. They are not counted in `waiting`.
         clears_in: For a rate limit or a quota, the seconds until its last waiting job should start, if no more jobs
-            come and nothing else blocks them. It is None if there is no estimate.
+            come and nothing else blocks them. It is None if that is not known, as when some of the jobs are paused, or
+            wait for a thread or a worker.
         resets_in: The seconds until a quota's period ends, or until a rate limit's window is empty. Otherwise it is
             None.
+        paused: How many of the waiting jobs are held by a pause of their actor, their tenant or another key.
+        unserved: How many of the other waiting jobs have an actor and a queue that no live worker has.
+        overdue: How long a waiting job has been due without a worker taking it, in seconds.
+        has_more_waiting: Whether more jobs may wait than `waiting` says, since too many wait for threads to count them.
+        cost: How much of a rate limit or a quota the first waiting job takes, or None. In an `Explanation`, it is the
+            cost of that job.
+        cause: The error that has tripped a throttle, or None.
     """
 
     kind: str
@@ -97,6 +109,23 @@ class Limit:
     waiting_callers: int = 0
     clears_in: float | None = None
     resets_in: float | None = None
+    paused: int = 0
+    unserved: int = 0
+    overdue: float = 0
+    has_more_waiting: bool = False
+    cost: float | None = None
+    cause: str | None = None
+
+    @property
+    def is_held(self) -> bool:
+        """Whether a dead letter holds this `InOrder` key."""
+        return self.kind == "order" and self.state == "held"
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether the max is too low for the first waiting job ever to start."""
+        is_adapted = bool(self.working_max)
+        return self.max is not None and not is_adapted and (self.max == 0 or self.max < (self.cost or 0))
 
 
 @dataclass(frozen=True)
@@ -120,54 +149,6 @@ class Backlog:
     paused: bool
     runnable: int = 0
     unserved: bool = False
-
-
-@dataclass(frozen=True)
-class ActiveControl:
-    """A pause or a live limit that an operator has set.
-
-    Attributes:
-        kind: Either `pause` or `limit`.
-        actor: The paused actor, or None if the control is not for an actor.
-        key: The key or pattern that is paused or limited, or None if the control is not for a key.
-        window: The window, in seconds, of the rate limit that a live limit applies to. If this is None and `slots` is
-            false, the live limit applies to all the key's limits.
-        slots: Whether a live limit applies to the key's `ConcurrencyLimit`.
-        max: The maximum that a live limit sets, or None for a pause.
-        by: The operator who set the control.
-        ends_in: The seconds until the control ends, or None if it stays until it is lifted.
-        tenant: The paused tenant, or None if the control is not for a tenant.
-        reason: The operator's note.
-        warning: Why the control may have no effect, or None. Only a control that has just been set can have a warning.
-        windows: If a live limit has a `warning`, the windows of the key's known limits, in seconds. None in the list
-            stands for the key's slots.
-    """
-
-    kind: str
-    actor: str | None
-    key: str | None
-    window: float | None
-    slots: bool
-    max: int | None
-    by: str
-    ends_in: float | None
-    tenant: str | None = None
-    reason: str = ""
-    warning: str | None = None
-    windows: list[float | None] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Resumed:
-    """The result of `Control.resume`.
-
-    Attributes:
-        lifted: The pause that was ended. The list is empty if there was none.
-        released: The `InOrder` key that now continues past its dead letter, or None if no key was unblocked.
-    """
-
-    lifted: list[ActiveControl]
-    released: str | None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,9 @@ class GuardOutline(NamedTuple):
     #: The key as it is written in the layer, so it may be a template. None if it comes from a function, or from all the
     #: arguments.
     key: str | None
+    #: The `max` and the `cost` of the guard's rule. Each is 0 if a function gives it, or if the guard has none.
+    max: int = 0
+    cost: int = 0
 
 
 class ActorOutline(NamedTuple):
@@ -33,7 +36,7 @@ class ActorOutline(NamedTuple):
     @classmethod
     def decode(cls, text: str) -> Self:
         queue, guards, *others = json.loads(text)[: len(cls._fields)]
-        return cls(queue, [GuardOutline(*guard[:3]) for guard in guards], *others)
+        return cls(queue, [GuardOutline(*guard[: len(GuardOutline._fields)]) for guard in guards], *others)
 
 
 class WorkerSettings(NamedTuple):

@@ -8,9 +8,9 @@ from starlette.responses import Response
 
 from ..control import Action
 from ..core.errors import ConfigurationError, NotFoundError, ScriptError, StoreError
-from ..core.failure_text import without_passwords
 from ..core.logs import logger
-from .changes import Change, DestructiveChange, Hooks, Impact, Notice
+from ..core.masking import without_secrets
+from .changes.base import Change, DestructiveChange, Hooks, Impact, Notice
 from .rendering import url
 from .visit import Visit
 
@@ -36,10 +36,9 @@ def submit_form(visit: Visit, change: Change) -> Response:
     begun, ended = Future[Action](), Future[Notice]()
 
     def confirm(found: Any) -> None:
-        if isinstance(change, DestructiveChange):
-            impact = change.impact_of(found)
-            if not change.is_covered(impact, visit.form.get("confirmed", "")):
-                raise _NotConfirmedError(impact)
+        impact = change.impact_of(found)
+        if not change.is_covered(impact, visit.form.get("confirmed", "")):
+            raise _NotConfirmedError(impact)
 
     def progress(action: Action) -> None:
         if not begun.done():
@@ -51,7 +50,7 @@ def submit_form(visit: Visit, change: Change) -> Response:
             notice = change.make(visit.control.acting_as(visit.access.name), hooks)
         except Exception as error:
             if begun.done():
-                logger.warning("A change from the console has stopped: %r", without_passwords(str(error)))
+                logger.warning("A change from the console has stopped: %r", without_secrets(str(error)))
             visit.shared.readings.forget()
             return ended.set_exception(error)
         visit.shared.readings.forget()
@@ -100,8 +99,8 @@ def _form(
     is_counting: bool = False,
 ) -> Response:
     is_destructive = isinstance(change, DestructiveChange)
-    mark = change.mark_of(impact) if impact and isinstance(change, DestructiveChange) else visit.form.get("confirmed")
+    mark = (impact.mark or str(impact.count)) if impact else visit.form.get("confirmed")
     return visit.render(
         "change.html", status_code, change=change, is_destructive=is_destructive, impact=impact, mark=mark,
-        error=error and without_passwords(error), is_counting=is_counting,
+        error=error and without_secrets(error), is_counting=is_counting, **change.context(visit),
     )  # fmt: skip

@@ -15,22 +15,15 @@ from markupsafe import Markup
 from starlette.responses import HTMLResponse, Response
 
 from .. import phrases
-from ..control import Limit
+from ..control import Limit, Maximum
+from ..core import wording
+from ..records.limits import OVERDUE_SECONDS
+from ..sentences import health, jobs, limits
 from .readings import REFRESH_SECONDS
 from .redaction import Masked, named_arguments
 
 _HERE = Path(__file__).parent
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_KINDS = {
-    "rate": "Rate limit",
-    "lock": "Lock",
-    "slots": "Concurrency limit",
-    "latest": "Latest lock",
-    "throttle": "Circuit breaker",
-    "retry_after": "RetryAfter hold",
-    "order": "Order",
-    "tenant": "Paused tenant",
-}
 
 
 @dataclass(frozen=True)
@@ -71,15 +64,20 @@ def rendered(template: str, status_code: int, /, **context: object) -> Response:
 
 
 def span(seconds: float) -> str:
-    return re.sub(r"(?<=[a-z])(?=\d)", " ", phrases.rough(seconds))
+    return re.sub(r"(?<=[a-z])(?=\d)", " ", wording.rough(seconds))
 
 
 def kind_name(kind: str) -> str:
-    return _KINDS.get(kind, kind.capitalize())
+    name = limits.KIND_NAMES.get(kind, kind)
+    return name[0].upper() + name[1:]
 
 
-def limit_name(limit: Limit) -> str:
+def limit_name(limit: Limit | Maximum) -> str:
     return kind_name(limit.kind) + (f" per {phrases.period_phrase(limit.kind, limit.window)}" if limit.window else "")
+
+
+def _unit(maximum: Maximum) -> str:
+    return f"per {phrases.period_phrase(maximum.kind, maximum.window)}" if maximum.window else "at once"
 
 
 def _as_json(value: Any, indent: int | None = None) -> str:
@@ -108,23 +106,31 @@ _templates.globals.update(
     url=url,
     static={re.sub(r"-\w+\.", ".", name): f"./{name}" for name in STATIC_FILES},
     named_arguments=named_arguments,
-    counted=phrases.counted,
+    counted=wording.counted,
     # Pages have their own `namespace`.
     namespace_of=Namespace,
-    OVERDUE_SECONDS=phrases.OVERDUE_SECONDS,
+    OVERDUE_SECONDS=OVERDUE_SECONDS,
     REFRESH_SECONDS=REFRESH_SECONDS,
 )
 _templates.filters.update(
-    number=lambda value: phrases.number(round(value, 1)),
+    number=lambda value: wording.number(round(value, 1)),
     span=span,
-    exact=phrases.exact,
+    exact=wording.exact,
     utc=lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC",
     kind_name=kind_name,
     limit_name=limit_name,
     as_json=_as_json,
     as_call=_call,
     cause=phrases.cause_phrase,
-    as_sentence=phrases.progress_sentence,
+    job_sentences=jobs.job_sentences,
+    place=jobs.place_phrase,
+    start=jobs.start_phrase,
+    state_label=limits.state_label,
+    waiting_count=limits.waiting_count,
+    obstacles=limits.obstacle_sentences,
+    findings=health.finding_sentences,
+    all_clear=health.all_clear,
+    unit=_unit,
     set_state=phrases.set_state,
     set_sentences=phrases.set_sentences,
     working_limit=phrases.working_limit_sentence,

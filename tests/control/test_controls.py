@@ -65,8 +65,9 @@ def test_an_exact_key_wins_over_a_pattern_and_a_longer_pattern_over_a_shorter(dq
     for who in names * 6:
         sync.send(who)
     dq.drain()
-    for key, most in [("sync:eu-*", 3), ("sync:*", 2), ("sync:eu-vip", 5)]:
-        assert control.set_limit(key, most).warning is None
+    assert control.set_limit("sync:eu-*", 3).warning is None
+    assert "a live limit of their own, such as 'sync:eu-*'" in control.set_limit("sync:*", 2).warning
+    assert control.set_limit("sync:eu-vip", 5).warning is None
     dq.drain()
     assert [started(dq).count(who) for who in names] == [3, 3, 2, 5]
 
@@ -197,12 +198,13 @@ def test_a_control_that_would_have_no_effect_says_so(dq, control):
         control.set_limit("ledger", 9)
     with pytest.raises(ConfigurationError, match="Choose window=60 or slots=True"):
         control.set_limit("sync:*", 9)
+    with pytest.raises(ConfigurationError, match="Choose window=60 or slots=True"):
+        control.set_limit("sync:idle", 9)
     with pytest.raises(NotFoundError, match="Did you mean 'job'"):
         control.pause(actor="jbo")
     assert (control.status().controls, control.actions()) == ([], [])
 
     assert control.set_limit("sync:idle", 9, window=60).warning is None
-    assert "each now has this max" in control.set_limit("sync:other", 9).warning
     assert "spelling" in control.set_limit("snyc:*", 9).warning
     assert control.set_limit("sync:idle", 9, window=30).windows == [60, None]
     assert "No job of tenant" in control.pause(tenant="nobody").warning
@@ -257,7 +259,7 @@ def test_every_change_is_logged_with_who_and_why(dq, control):
         *("pause", "resume", "limit", "limit --clear", "cancel", "waiting cancel", "waiting requeue", "reset", "unlock")
     ]
     assert {(each.by, each.reason) for each in log} == {("ann é", reason)}
-    assert (log[2].subject, log[5].result, log[6].result) == ("key api, max 1", "1 cancelled", "1 requeued")
+    assert (log[2].subject, log[5].result, log[6].result) == ("key api, max 1 per 1m", "1 cancelled", "1 requeued")
 
 
 @pytest.mark.parametrize(
@@ -276,7 +278,7 @@ def test_every_change_is_logged_with_who_and_why(dq, control):
         (lambda control: control.waiting_cancel(tenant=[7]), "must be text"),
         (lambda control: control.waiting_move(actor="a"), "give the actor or the queue"),
         (lambda control: control.dead_delete(actor=None), "Choose the dead letters"),
-        (lambda control: control.history(state="done"), "one of skipped"),
+        (lambda control: control.history(state="done"), "one of completed, skipped"),
         (lambda control: control.why(None), "must be text"),
     ],
 )

@@ -109,7 +109,7 @@ def test_letters_that_were_too_old_return_in_order_too(dq, control, service):
 def test_an_earlier_letter_stays_ahead_of_the_one_that_holds_the_key(dq, control, service):
     actor = service.actor(InOrder("k", on_dead="hold"))
     service.kill(actor, 0)
-    control.resume(key="k")
+    control.end_hold("k")
     service.kill(actor, 1)
     actor.send(2)
     control.dead_retry()

@@ -18,7 +18,7 @@ def paused(*, actor=None, key=None):
     field = controls.actor_pause(actor.actor_name) if actor else controls.key_pause(key)
     controls.set_control(directory(), field, None, "test", None)
     yield
-    controls.lift_control(directory().connection, field)
+    controls.lift_control(directory().connection, *controls.controls_at(directory(), field))
 
 
 def cancel(message):

@@ -60,7 +60,7 @@ def test_a_dead_letter_from_the_middle_of_a_batch_holds_its_order(dq, first_fail
     # The second call has room for one more, which has run by the time that the failure is known.
     held = [4] if first_fails_once else [3, 4]
     assert states(dq, sent) == ["completed", "failed", *["completed"] * (3 - len(held)), *["waiting"] * len(held)]
-    Control().resume(key="key")
+    Control().end_hold("key")
     dq.advance(10)
     assert calls[-1] == held
 

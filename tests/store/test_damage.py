@@ -161,7 +161,7 @@ def test_dqm_and_the_metrics_read_on(redis):
     redis.client.hset(name(redis, "controls"), "pause:unused", "garbage")
     directory = Directory(redis.connection)
 
-    assert dict(read_controls(directory, "")) == {}
+    assert list(read_controls(directory, "")) == []
     assert Survey(redis.connection).look(directory).waiting == 3
     assert sum(read_gauges(redis.connection).waiting.values()) == 3
 

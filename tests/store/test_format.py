@@ -68,7 +68,7 @@ def test_workers_drain_what_the_scheduler_left(redis_site, version):
     site.start()
     site.wait_for("start", sum(map(len, SCHEDULER_UNFINISHED.values())) - 1)
     assert site.history("start", name="held") == []
-    site.dqm("resume", "--key", "held")
+    site.dqm("end-hold", "held", "--yes")
     site.wait_for("start", name="held")
     site.wait_until_clean()
 

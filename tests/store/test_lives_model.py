@@ -58,6 +58,7 @@ class Steps:
             step("clear_limit", limits),
             step("unlock", one_of(["slots", "lock:a", "hook:a", "ledger:a", "doc:a"])),
             step("reset", keys),
+            step("end_hold", one_of([key for key in KEYS if key.startswith(("hook:", "ledger:"))])),
         )
         self.change = st.one_of(
             step("cancel", numbers),

@@ -182,7 +182,7 @@ def test_a_dead_letter_holds_its_key_until_it_is_resumed(site):
     assert (limit["kind"], limit["waiting"], limit["holders"][0]["message_id"]) == ("order", 1, dead.message_id)
     assert dead.message_id in site.dqm("why", behind.message_id)
     assert len(site.history("start")) == 1
-    site.dqm("resume", "--key", "hook")
+    site.dqm("end-hold", "hook", "--yes")
     site.wait_for("start", n=1)
     site.wait_until_clean()
 

@@ -1,14 +1,17 @@
 """Reads and changes pauses, limits, locks and counters for operators. Keys here are stored keys."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from ...core.keys import readable_key, stored_key
 from ...core.rules import microseconds
-from ...records.limits import ActiveControl
+from ...records.controls import ActiveControl
 from ..connection import Connection
 from ..ids import actor_id
 from ..paging import batches
@@ -23,8 +26,13 @@ KINDS = ("actor:", "tenant:", "pause:", "max:")
 _NEVER = 9 * 10**15
 _CLEARED_PER_CALL = 20
 _CONTROLS_PER_CALL = 100
-# Each job that a control applies to reads its record. The action log has the whole reason.
-_LONGEST_REASON = 120
+
+
+class StoredControl(NamedTuple):
+    field: str
+    #: When it ends, in microseconds. No two controls of one field end at the same time.
+    ends: int
+    shown: ActiveControl
 
 
 def actor_pause(name: str) -> str:
@@ -58,50 +66,49 @@ def set_control(
 
     When the control pauses an actor, `actor` is that actor's name.
     """
-    reason = reason[:_LONGEST_REASON]
     stored_reason = quote(reason, safe=" ", errors="surrogatepass")
-    _change(directory.connection, field, span=seconds, by=stored_key(by), max=limit, reason=stored_reason, actor=actor)
-    return _control(directory, field, limit, by, reason, seconds)
+    given = {"by": stored_key(by), "max": limit, "reason": stored_reason}
+    ends = _change(directory.connection, field, span=seconds, actor=actor, **given)
+    return replace(_control(directory, field, given | {"until": ends}, None), ends_in=seconds, by=by)
 
 
-def lift_control(connection: Connection, field: str) -> bool:
-    """Removes a pause or a limit, and returns whether it existed."""
-    return _change(connection, field, lifts=True)
+def lift_control(connection: Connection, control: StoredControl) -> bool:
+    """Removes a pause or a limit, and returns whether it still existed."""
+    return _change(connection, control.field, lifts=control.ends) is not None
 
 
-def _change(connection: Connection, field: str, **given: object) -> bool:
-    arguments = {"lifts": False, "span": None, "by": "", "max": None, "reason": "", "actor": "", **given}
+def _change(connection: Connection, field: str, **given: object) -> int | None:
+    """Returns when the control ends, or None if there was none to lift."""
+    arguments = {"lifts": None, "span": None, "by": "", "max": None, "reason": "", "actor": "", **given}
     reply = connection.run("admin/control", field=field, **arguments)
-    if reply not in (b"absent", b"0"):
-        notices.wait_until_heard(connection, reply)
-    return bool(reply != b"absent")
+    if reply == b"absent":
+        return None
+    ends, notice = reply.split()
+    if notice != b"0":
+        notices.wait_until_heard(connection, notice)
+    return int(ends)
 
 
-def read_controls(directory: Directory, prefix: str) -> Iterator[tuple[str, ActiveControl]]:
-    """Yields the field and the control for each control in force whose field begins with `prefix`."""
+def read_controls(directory: Directory, prefix: str) -> Iterator[StoredControl]:
+    """Yields the controls whose fields begin with `prefix`. Of those with one field, the newest comes first."""
     after = b""
     while True:
         after, *page = directory.connection.run("admin/controls", prefix=prefix, after=after, count=_CONTROLS_PER_CALL)
         for field, text in decode_pairs(page):
             with suppress(ValueError, LookupError, TypeError):
-                record = json.loads(text)
-                ends_in = (ends - directory.now) / 1e6 if (ends := int(record["until"])) < _NEVER else None
-                by, reason = readable_key(record["by"]), unquote(record.get("reason", ""), errors="surrogatepass")
-                yield field, _control(directory, field, record.get("max"), by, reason, ends_in)
+                yield from _stack(directory, field, json.loads(text))
         if not after:
             return
 
 
-def control_at(directory: Directory, field: str) -> ActiveControl | None:
+def controls_at(directory: Directory, field: str) -> list[StoredControl]:
     # The field itself sorts before all longer fields that begin with it.
-    return next((control for found, control in islice(read_controls(directory, field), 1) if found == field), None)
+    return list(takewhile(lambda control: control.field == field, read_controls(directory, field)))
 
 
-def limits_on(directory: Directory, key: str) -> dict[str, ActiveControl]:
-    """Returns the limits that are set on exactly this key or pattern, by field."""
-    field = key_limit(key)
-    for_all = control_at(directory, field)
-    return ({field: for_all} if for_all else {}) | dict(read_controls(directory, f"{field} "))
+def limits_on(directory: Directory, key: str) -> list[StoredControl]:
+    """Returns the limits that are set on exactly this key or pattern."""
+    return [*controls_at(directory, key_limit(key)), *read_controls(directory, f"{key_limit(key)} ")]
 
 
 def controls_for(directory: Directory, key: str) -> list[ActiveControl]:
@@ -109,30 +116,40 @@ def controls_for(directory: Directory, key: str) -> list[ActiveControl]:
     lengths = map(int, (directory.connection.run("admin/patterns") or b"").split())
     beginning = key.removesuffix("*")
     names = dict.fromkeys([key, *(f"{beginning[:length]}*" for length in lengths if length <= len(beginning))])
-    found = (
-        each
+    return [
+        control.shown
         for name in names
-        for each in (control_at(directory, key_pause(name)), *limits_on(directory, name).values())
-    )
-    return list(filter(None, found))
+        for control in (*controls_at(directory, key_pause(name)), *limits_on(directory, name))
+    ]
 
 
-def _control(
-    directory: Directory, field: str, limit: int | None, by: str, reason: str, ends_in: float | None
-) -> ActiveControl:
+def _stack(directory: Directory, field: str, bottom: dict[str, Any]) -> list[StoredControl]:
+    stack: list[StoredControl] = []
+    for record in reversed([bottom, *bottom.get("above", ())]):
+        if (ends := int(record["until"])) > directory.now:
+            covered_for = stack[-1].shown.ends_in if stack and "max" in record else None
+            stack.append(StoredControl(field, ends, _control(directory, field, record, covered_for)))
+    return stack
+
+
+def _control(directory: Directory, field: str, record: dict[str, Any], applies_in: float | None) -> ActiveControl:
     kind, _, subject = field.partition(":")
     subject, _, part = subject.partition(" ")
+    ends = int(record["until"])
+    identity = [part, ends, record["by"], record.get("max"), record.get("reason", "")]
     return ActiveControl(
         kind="limit" if kind == "max" else "pause",
         actor=directory.name(subject) if kind == "actor" else None,
         key=readable_key(subject) if kind in ("max", "pause") else None,
         window=int(part) / 1e6 if part.isdigit() else None,
         slots=part == "slots",
-        max=limit,
-        by=by,
-        ends_in=ends_in,
+        max=record.get("max"),
+        by=readable_key(record["by"]),
+        ends_in=(ends - directory.now) / 1e6 if ends < _NEVER else None,
         tenant=readable_key(subject) if kind == "tenant" else None,
-        reason=reason,
+        reason=unquote(record.get("reason", ""), errors="surrogatepass"),
+        id=hashlib.blake2b(json.dumps(identity).encode(), digest_size=3).hexdigest(),
+        applies_in=applies_in,
     )
 
 

@@ -12,7 +12,7 @@ from ...core.keys import readable_key
 from ...core.kinds import KINDS, RATE
 from ...core.placement import NO_TENANT, level_of
 from ...core.values import LONGEST_SECONDS
-from ...records.limits import Holder, Limit, Tenant
+from ...records.limits import OVERDUE_SECONDS, Holder, Limit, Tenant
 from ..connection import Connection
 from ..ids import NO_ROUTE, message_id_of, queue_id, split_route
 from ..outlines import ActorOutline, WorkerSettings
@@ -170,15 +170,25 @@ def limits_of(rows: Iterable[LimitRow], leases: Iterable[Lease]) -> list[Limit]:
             waiting=row.waiting,
             room_in=unless_endless(row.room_in),
             holders=[Holder(message_id_of(row.owner))] if row.owner else holders[row.resource],
-            tenants=_tenants(row.tenants, None if row.has_more_tenants else unless_endless(row.clears_in)),
-            has_more_tenants=row.has_more_tenants,
+            tenants=_tenants(row.tenants, None if row.has_more_tenants else _clears_in(row)),
+            has_more_tenants=bool(row.has_more_tenants),
             working_max=row.working_max,
             waiting_callers=row.waiting_callers,
-            clears_in=unless_endless(row.clears_in),
+            clears_in=_clears_in(row),
             resets_in=row.resets_in,
+            paused=row.paused,
+            unserved=row.unserved,
+            overdue=row.overdue,
+            has_more_waiting=bool(row.has_more_waiting),
+            cost=row.cost,
+            cause=row.cause,
         )
         for row in rows
     ]
+
+
+def _clears_in(row: LimitRow) -> float | None:
+    return unless_endless(row.clears_in) if row.overdue < OVERDUE_SECONDS else None
 
 
 def unless_endless(seconds: float | None) -> float | None:
@@ -189,11 +199,13 @@ def unless_endless(seconds: float | None) -> float | None:
 def _tenants(rows: Sequence[TenantRow], clears_in: float | None) -> list[Tenant]:
     if all(row.name == NO_TENANT and row.level == 0 for row in rows):
         return []
-    first = min(row.level for row in rows)
-    weights = sum(row.weight for row in rows if row.level == first)
+    moving = [row for row in rows if row.is_moving] or rows
+    first = min(row.level for row in moving)
+    sharing = {row for row in moving if row.level == first}
+    weights = sum(row.weight for row in sharing)
 
     def tenant(row: TenantRow) -> Tenant:
-        share, own_end = row.weight / weights * (row.level == first), None
+        share, own_end = row.weight / weights if row in sharing else 0, None
         if clears_in is not None and row.waited is not None:
             own_end = clears_in * _starts_until_done(row, rows) / max(1, sum(each.waiting for each in rows))
         return Tenant(tenant_name(row.name), row.weight, level_of(row.level), row.waiting, share, row.waited, own_end)

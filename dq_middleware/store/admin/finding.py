@@ -1,9 +1,10 @@
 """Finds jobs in the waiting room by key, actor, tenant, queue or id. Keys and tenants here are stored keys."""
 
+import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, starmap
-from typing import NamedTuple
+from itertools import chain, islice, starmap
+from typing import Literal, NamedTuple
 
 from ..ids import actor_id, job_id, queue_id, split_route
 from ..paging import Scan, batches
@@ -13,11 +14,16 @@ from .replies import FoundPage, JobRow, decode_jobs
 
 JOBS_PER_CALL = 10
 
-_LOOKS_PER_CALL = 100
+_LOOKS_PER_CALL, _TENANTS_PER_CALL = 100, 1000
 # A finder that is not exhaustive gives up after this many calls that find nothing.
 _FEW_CALLS = 20
 # A job that moves while a pass goes by may be missed, so another pass follows.
 _MOST_PASSES = 3
+# No index has all jobs by age, so a sorted list merges the cohorts. It gives up on more of them than this.
+_MOST_MERGED, _MERGED_PER_CALL = 2000, 250
+_PLACE_DIGITS = 16
+# How the entries of cancelled jobs begin in a pool (ranks.lua).
+_CANCELLED_LEVEL = f"{1:013d}"
 
 
 class Found(NamedTuple):
@@ -25,6 +31,8 @@ class Found(NamedTuple):
     route: str
     place: str
     tenant: str
+    #: `cancelled` is for a job that no worker has skipped yet.
+    state: Literal["waiting", "running", "cancelled"]
     #: More than one if this stands for a whole cohort.
     size: int = 1
 
@@ -74,12 +82,43 @@ class Finder:
         """Yields the ids of the selected jobs in one pass. The jobs in a key's lines come first, cohort by cohort."""
         return (job.id for job in self._unseen(set()))
 
-    def count(self) -> int:
-        """Returns about how many jobs `every` would yield."""
+    def oldest_ids(self, wanted: int) -> Iterator[str] | None:
+        """Yields the ids of the selected jobs, oldest first, or returns None if it would take too long to sort them.
+
+        `wanted` is about how many the caller will read. The selection must have no key.
+        """
+        scans = (Scan(self._directory.connection, "index", each, is_sorted=True) for each in self._index_prefixes())
+        if len(members := [member for member, _ in islice(chain(*scans), _MOST_MERGED + 1)]) > _MOST_MERGED:
+            return None
+        count = min(_LOOKS_PER_CALL, wanted // max(1, len(members)) + 2)
+        lists: list[Iterable[str]] = [sorted(job.place + job.id for job in self._find("claims", ""))]
+        for batch in batches(members, _MERGED_PER_CALL // min(count, 5)):
+            firsts = self._directory.connection.run("admin/oldest", members=batch, after="", count=count)
+            lists += (self._jobs_from(member, first, count) for member, first in zip(batch, firsts, strict=True))
+        return (job[_PLACE_DIGITS:] for job in heapq.merge(*lists))
+
+    def _jobs_from(self, member: str, page: list[bytes], count: int) -> Iterator[str]:
+        while True:
+            yield from (job.decode() for job in page)
+            if len(page) < count:
+                return
+            count, last = min(_LOOKS_PER_CALL, 4 * count), page[-1].decode()
+            (page,) = self._directory.connection.run("admin/oldest", members=[member], after=last, count=count)
+
+    def count(self, *, with_cancelled: bool = True) -> int:
+        """Returns about how many of the selected jobs have not started."""
         # No count is kept for keys, for most combinations, or of jobs that a dead worker had woken.
         is_counted = self._key is None and not (self._tenant and (self._actor_id or self._queue_id))
-        is_counted &= not self._is_away
-        return (is_counted and self._recorded_count()) or sum(each.size for each in self._unseen(set(), sums=True))
+        if is_counted and not self._is_away and (recorded := self._recorded_count()):
+            return recorded if with_cancelled else max(0, recorded - self._count_cancelled())
+        states = ("waiting", "cancelled") if with_cancelled else ("waiting",)
+        return sum(each.size for each in self._unseen(set(), sums=True) if each.state in states)
+
+    def _count_cancelled(self) -> int:
+        pools = {pool for pool, _ in Scan(self._directory.connection, "pools")}
+        tenant = f"{self._tenant} " if self._tenant else ""
+        found = (self._find("entries", f"{pool} {_CANCELLED_LEVEL}{tenant}", sums=True) for pool in pools)
+        return sum(each.size for each in chain(*found) if each.state == "cancelled")
 
     def has_any(self) -> bool:
         """A woken job counts until it has ended. One whose claim ends between two of the reads shows in the last."""
@@ -114,8 +153,11 @@ class Finder:
             yield from self._find("orders", f"{self._key} ")
 
     def _in_index(self, sums: bool) -> Iterator[Found]:
-        for route in self._routes():
-            yield from self._find("index", f"{route} {self._tenant} " if self._tenant else route, sums=sums)
+        for prefix in self._index_prefixes():
+            yield from self._find("index", prefix, sums=sums)
+
+    def _index_prefixes(self) -> list[str]:
+        return [f"{route} {self._tenant} " if self._tenant else route for route in self._routes()]
 
     def _find(self, source: str, prefix: str, *, sums: bool = False) -> Iterator[Found]:
         cursor: object = {}
@@ -138,6 +180,11 @@ class Finder:
 def count_of_tenant(directory: Directory, tenant: str) -> int:
     """Returns how many of the tenant's jobs are in the waiting room and have not started."""
     return int(directory.connection.run("admin/tenant", name=tenant))
+
+
+def waiting_tenants(directory: Directory) -> Iterator[str]:
+    """Yields the stored name of each tenant that has a job in the waiting room."""
+    return (name for name, _ in Scan(directory.connection, "tenants", page=_TENANTS_PER_CALL))
 
 
 def ids_of(directory: Directory, message_id: str) -> list[str]:

@@ -37,6 +37,8 @@ class TenantRow(NamedTuple):
     level: int
     waiting: int
     waited: float | None = None
+    #: Whether some of these jobs are neither paused nor without a worker.
+    is_moving: bool = False
 
 
 class LimitRow(NamedTuple):
@@ -56,6 +58,12 @@ class LimitRow(NamedTuple):
     waiting_callers: int = 0
     clears_in: float | None = None
     resets_in: float | None = None
+    paused: int = 0
+    unserved: int = 0
+    overdue: float = 0
+    has_more_waiting: bool = False
+    cost: float | None = None
+    cause: str | None = None
 
 
 class JobRow(NamedTuple):
@@ -67,18 +75,26 @@ class JobRow(NamedTuple):
     tenant: str
     level: int
     waited: float
+    age: float
     sent: str
     payload: bytes
+    #: Whether a worker is to end it without running it.
+    is_ending: bool = False
+    #: Whether a dead letter holds its `InOrder` key.
+    is_held: bool = False
+    is_actor_paused: bool = False
+    is_tenant_paused: bool = False
+    paused_key: str | None = None
     #: The resource of the line that the job is in.
     resource: str | None = None
     #: This field and the later ones are for `records.Explanation`.
     limits: Sequence[LimitRow] = ()
-    position: int | None = None
-    starts_in: float | None = None
+    earliest_place: int | None = None
+    latest_place: int | None = None
+    earliest_start: float | None = None
+    latest_start: float | None = None
     gives_up_in: float | None = None
     overdue: float = 0
-    is_actor_paused: bool = False
-    is_tenant_paused: bool = False
     more_urgent: int = 0
     predecessor: str | None = None
     #: The stored name of its job set.
@@ -105,7 +121,7 @@ class Withdrawal(NamedTuple):
 
 
 class FoundPage(NamedTuple):
-    #: The id, the route, the place and the tenant of each job. A row for a whole cohort also has its size.
+    #: The id, the route, the place, the tenant and the state of each job. A row for a whole cohort also has its size.
     jobs: Sequence[Sequence[Any]]
     #: None at the end.
     cursor: object = None

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
 
 from ...core.kinds import THROTTLE
-from ...records.limits import ActiveControl, Backlog, Limit, Status
+from ...records.controls import ActiveControl
+from ...records.limits import Backlog, Limit, Status
 from ..connection import Connection
 from ..paging import KEYSPACE, Scan, batches
 from . import controls, job_sets
@@ -66,16 +67,16 @@ class Survey:
 
         If there are too many controls of one kind, the list still includes those on `key`.
         """
-        found: dict[str, ActiveControl] = {}
+        found: list[controls.StoredControl] = []
         most, is_complete = None if self._effort == math.inf else _ENOUGH, True
         for kind in controls.KINDS:
             some = list(islice(controls.read_controls(directory, kind), most and most + 1))
             is_complete &= most is None or len(some) <= most
-            found |= some[:most]
+            found += some[:most]
         if key is not None and not is_complete:
-            pause = controls.control_at(directory, controls.key_pause(key))
-            found = controls.limits_on(directory, key) | ({controls.key_pause(key): pause} if pause else {}) | found
-        return list(found.values()), is_complete
+            own = [*controls.limits_on(directory, key), *controls.controls_at(directory, controls.key_pause(key))]
+            found = own + [control for control in found if control not in own]
+        return [control.shown for control in found], is_complete
 
     def _sample(self, directory: Directory) -> tuple[dict[str, Limit], bool]:
         scans = []

@@ -24,6 +24,7 @@ def actor(visit: Visit) -> Response:
     name, control = visit.parameter("name"), visit.control
     asked = visit.ask(control.actors), visit.ask(visit.shared.status), visit.ask(control.workers)
     waiting, dead = WaitingList(visit, actor=name), ask_dead_groups(visit)
+    pauses = visit.ask(control.pauses, actor=name)
     known, status, workers = asked[0].required(), asked[1].required(), asked[2].required()
     counts = next((row for row in count_by_actor(known, status, workers, dead.optional()) if row.name == name), None)
     if counts is None:
@@ -43,6 +44,6 @@ def actor(visit: Visit) -> Response:
         actor=info,
         counts=counts,
         limits=Rows.of_all(limits, visit.offset("key_page")),
-        controls=[each for each in status.controls if each.actor == name],
+        controls=pauses.required(),
         **context,
     )

@@ -1,6 +1,5 @@
 """The pages for waiting jobs, for a tenant and for a single job."""
 
-
 from starlette.responses import Response
 
 from ...control import JobDetails
@@ -22,7 +21,7 @@ def waiting(visit: Visit) -> Response:
 def tenant(visit: Visit) -> Response:
     name = visit.parameter("name")
     count, asked = visit.ask(visit.control.waiting_of_tenant, name), visit.ask(visit.shared.status)
-    listed = WaitingList(visit, tenant=name)
+    listed, pauses = WaitingList(visit, tenant=name), visit.ask(visit.control.pauses, tenant=name)
     status = asked.required()
     return visit.render(
         "tenant.html",
@@ -31,7 +30,7 @@ def tenant(visit: Visit) -> Response:
         shares=[(limit, each) for limit in status.limits for each in limit.tenants if each.name == name][
             :ROWS_PER_PAGE
         ],
-        controls=[each for each in status.controls if each.tenant == name],
+        controls=pauses.required(),
         **listed.context(),
     )
 

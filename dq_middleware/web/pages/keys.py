@@ -2,7 +2,6 @@
 
 from starlette.responses import Response
 
-from ...control import KeyTemplate, Limit
 from ..visit import Visit
 from .lists import Rows, WaitingList
 
@@ -18,14 +17,11 @@ def key(visit: Visit) -> Response:
     name, control = visit.parameter("name"), visit.control
     asked, waiting = visit.ask(control.limits, name), WaitingList(visit, key=name)
     actors, controls = visit.ask(control.actors), visit.ask(control.controls, name, limit=_MOST_CONTROLS)
+    maxima = visit.ask(control.maxima, name) if visit.access.can_change else None
     limits, matching = asked.required(), None
     if name.endswith("*"):
         matching = [each for each in visit.ask(visit.shared.status).required().limits if each.key.startswith(name[:-1])]
     users = [actor for actor in actors.required() if actor.may_use(name)]
-    # Idle limits are included, so that the form's choices stay the same between refreshes.
-    known: list[Limit | KeyTemplate] = [*limits]
-    known += (each for actor in users for each in actor.keys if each.could_give(name))
-    windows = {each.window for each in known if each.kind in ("rate", "quota", "slots")}
     return visit.render(
         "key.html",
         name=name,
@@ -35,7 +31,7 @@ def key(visit: Visit) -> Response:
         holders=[Rows.of_all(limit.holders, visit.offset("holder_page")) for limit in limits],
         controls=controls.required(),
         matching=None if matching is None else Rows.of_all(matching, visit.offset("key_page")),
-        windows=sorted(windows, key=lambda window: window or 0),
+        maxima=maxima and maxima.required(),
         users=sorted({actor.name for actor in users} | {job.actor for job in waiting.jobs}),
         **waiting.context(),
     )

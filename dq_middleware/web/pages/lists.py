@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 # Grouping reads every dead letter's record.
 _GROUPS_FRESH_SECONDS, _MOST_GROUPS = 5, 10_000
+# A search reads the name of every tenant.
+_TENANTS_FRESH_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class WaitingList:
     """Asks for a page of waiting jobs, and for the names of their arguments."""
 
     def __init__(self, visit: Visit, **filters: str) -> None:
-        self.filters, self._offset = filters, visit.offset()
+        self.filters, self._offset, self._visit = filters, visit.offset(), visit
         self._actors = visit.ask(visit.control.actors)
         self._jobs: Asked[WaitingJobs] = visit.ask(
             visit.control.waiting_list, **filters, limit=ROWS_PER_PAGE, offset=self._offset, search=False
@@ -53,9 +55,22 @@ class WaitingList:
         return {
             "jobs": Rows(found.jobs, self._offset, found.has_next_page),
             "jobs_are_missing": not (found.complete or found.has_next_page),
+            "is_by_age": found.is_by_age,
+            "similar_tenants": [] if found.jobs else self._similar_tenants(),
             "filters": self.filters,
             "parameters": {actor.name: actor.parameters for actor in self._actors.required()},
         }
+
+    def _similar_tenants(self) -> list[str]:
+        name = self.filters.get("tenant")
+        found = ask_tenants(self._visit, name).optional() if name else None
+        return [] if name in (found or ()) else found or []
+
+
+def ask_tenants(visit: Visit, part: str) -> Asked[list[str]]:
+    return visit.ask_as(
+        ("tenants", part), lambda: visit.control.tenants(part, limit=ROWS_PER_PAGE + 1), _TENANTS_FRESH_SECONDS
+    )
 
 
 def ask_dead_groups(visit: Visit) -> Asked[DeadLetters]:

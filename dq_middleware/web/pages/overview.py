@@ -2,6 +2,7 @@
 
 from starlette.responses import Response
 
+from ...records.findings import health_of
 from ..charts import charts_of
 from ..visit import Visit
 from .lists import Rows, ask_dead_groups, count_by_actor, count_by_queue
@@ -19,14 +20,13 @@ def overview(visit: Visit) -> Response:
     return visit.render(
         "overview.html",
         status=status,
+        health=health_of(status, workers, queues, asked_queues.problem),
         workers=workers,
         charts=charts_of(activity.required()),
         actors=count_by_actor(actors, status, workers, dead.optional()),
         queues=count_by_queue(queues, actors, status, workers),
-        ready=None if queues is None else _total([queue.ready for queue in queues]),
         dead=None if queues is None else _total([queue.dead for queue in queues]),
         is_asking_broker=queues is None,
-        broker_problem=asked_queues.problem,
     )
 
 

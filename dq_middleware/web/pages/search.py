@@ -1,7 +1,7 @@
 """The search page, which finds a job by a prefix of its message id, and finds keys, tenants, actors and sets."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from starlette.responses import Response
 
@@ -11,6 +11,7 @@ from ...core.errors import ConfigurationError, NotFoundError
 from ..redaction import Masked
 from ..rendering import url
 from ..visit import ROWS_PER_PAGE, Visit
+from .lists import ask_tenants
 
 _START_OF_ID = re.compile(r"[0-9a-f-]{6,}", re.IGNORECASE)
 # The search reads every id.
@@ -53,7 +54,12 @@ def search(visit: Visit) -> Response:
         return visit.redirect(url("job", id=ids[0]))
     if ids == [] and is_uuid(text.lower()) and not any(found.values()):
         return visit.redirect(url("job", id=text.lower()))
-    return visit.render("search.html", text=text, found=found, ids=ids, most=ROWS_PER_PAGE, is_complete=status.complete)
+    more_tenants = ask_tenants(visit, text).if_ready()
+    found["tenant"] = _shortest([*found["tenant"], *(more_tenants or ())])
+    return visit.render(
+        "search.html", text=text, found=found, ids=ids, most=ROWS_PER_PAGE, is_complete=status.complete,
+        is_searching_tenants=more_tenants is None,
+    )  # fmt: skip
 
 
 def _has_set(control: Control, name: str) -> bool:
@@ -66,8 +72,13 @@ def _has_set(control: Control, name: str) -> bool:
 
 def _matching(text: str, names: Sequence[str | None]) -> list[str]:
     part = text.casefold()
-    fitting = {name for name in names if name and not isinstance(name, Masked) and part in name.casefold()}
-    return sorted(fitting, key=lambda name: (len(name), name))[: ROWS_PER_PAGE + 1]
+    return _shortest(name for name in names if name and part in name.casefold())
+
+
+def _shortest(names: Iterable[str]) -> list[str]:
+    return sorted({name for name in names if not isinstance(name, Masked)}, key=lambda name: (len(name), name))[
+        : ROWS_PER_PAGE + 1
+    ]
 
 
 def _ids_for(visit: Visit, text: str) -> list[str] | None:

@@ -81,8 +81,10 @@ class Model:
         return {self.key(job, layer) for layer in layers} - {""}
 
     def max_of(self, key, configured, now):
-        names = [name for name, (_, ends) in self.overrides.items() if ends > now and matches(name, key)]
-        return self.overrides[max(names, key=lambda name: (name == key, len(name)))][0] if names else configured
+        """The newest override that has not ended applies, of the name that is closest to the key."""
+        newest = {name: most for name, given in self.overrides.items() for most, ends in given if ends > now}
+        names = [name for name in newest if matches(name, key)]
+        return newest[max(names, key=lambda name: (name == key, len(name)))] if names else configured
 
     def start(self, call, now):
         """`call` is the jobs that the function has been called with, which is one job without `Batch`."""

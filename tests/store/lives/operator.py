@@ -16,19 +16,21 @@ class Operator:
 
     def pause(self, kind, name, duration=None):
         self.control.pause(**{kind: name}, duration=duration)
-        self.model.pauses[kind, name] = end_of(duration, self.dq.now)
+        self.model.pauses[kind, name] = max(self.model.pauses.get((kind, name), 0), end_of(duration, self.dq.now))
 
     def resume(self, kind, name):
         self.model.pauses.pop((kind, name), None)
-        if kind == "key":
-            self.model.blockers.pop(name, None)
         self.control.resume(**{kind: name})
+
+    def end_hold(self, key):
+        self.model.blockers.pop(key, None)
+        self.control.end_hold(key)
 
     def set_limit(self, key, most, duration=None):
         # A limit that would have no effect is refused, such as one on a key that a deploy has replaced.
         with suppress(ConfigurationError):
             self.control.set_limit(key, most, duration=duration)
-            self.model.overrides[key] = most, end_of(duration, self.dq.now)
+            self.model.overrides.setdefault(key, []).append((most, end_of(duration, self.dq.now)))
 
     def clear_limit(self, key):
         self.control.clear_limit(key)
@@ -102,9 +104,16 @@ class Operator:
     def read(self, key, filters, number):
         control = self.control
         with self.unchanged():
-            for read in (control.actors, control.workers, control.queues, control.activity, control.history):
+            for read in (
+                control.actors,
+                control.workers,
+                control.queues,
+                control.activity,
+                control.history,
+                control.health,
+            ):
                 read()
-            for read in (control.status, control.limits, control.controls):
+            for read in (control.status, control.limits, control.controls, control.maxima, control.tenants):
                 read(key)
             control.status(everything=True), next(control.watch()), control.controls(), control.is_in_use()
             control.dead_list(group=True), control.message_ids("0000"), control.waiting_of_tenant("ann")

@@ -1,18 +1,20 @@
 -- Sets or lifts one control (controls/lookup.lua), and has workers look again at the jobs that it concerns.
 --
 --arg field   text
---arg lifts   flag
+--arg lifts   number    when the control to lift would end
 --arg span    duration  how long it lasts, if it has an end
 --arg by      text      who sets it
 --arg reason  text
 --arg max     number    for a limit
 --arg actor   text      the name of the actor to pause, which no worker may have had yet
 --
--- Returns `absent` if there was none to lift. Else the number of the notice to workers, which is 0 for none.
+-- Returns `absent` if there was none to lift. Else `ENDS NOTICE`: the control's end, and the number of the notice to
+-- workers, which is 0 for none.
 --writes
 local ids = require('call.ids')
 local index = require('controls.index')
 local lines = require('room.lines')
+local stacks = require('controls.stacks')
 local units = require('call.units')
 
 local ctx = require('call.context').open(args)
@@ -38,21 +40,20 @@ end
 
 local function set_or_lift()
   ctx:allow_writes_when_full()
-  local ends = args.lifts and ctx.now or args.span and ctx.now + args.span or units.NEVER
-  if args.lifts then
-    if not require('controls.lookup').control(ctx, field) then return 'absent' end
-    index.remove(ctx, field)
-  else
+  local stack, ends = stacks.get(ctx, field), args.lifts or args.span and ctx.now + args.span or units.NEVER
+  if not args.lifts then
     local reason = args.reason ~= '' and args.reason or nil
-    local control = {['until'] = units.int(ends), by = args.by, max = args.max, reason = reason}
-    index.put(ctx, field, ends, cjson.encode(control))
+    stacks.push(stack, {['until'] = units.int(ends), by = args.by, max = args.max, reason = reason})
+  elseif not stacks.remove(stack, ends) then
+    return 'absent'
   end
+  local last = stacks.put(ctx, field, stack)
   if args.actor ~= '' then require('logs.names').record(ctx, {{subject, args.actor}}) end
-  if kind ~= 'max' then require('controls.hold_ups').record_pause(ctx, field, ends, index.pattern_length(field)) end
+  if kind ~= 'max' then require('controls.hold_ups').record_pause(ctx, field, last, index.pattern_length(field)) end
   index.tidy(ctx)
   local notice = tell_workers() or '0'
   require('room.changes').write(ctx)
-  return notice
+  return units.int(ends) .. ' ' .. notice
 end
 
 return ctx:earlier_reply() or ctx:write_receipt(set_or_lift())

@@ -21,9 +21,13 @@ local SKIPS_PER_LOOK = 5
 local ctx = require('call.context').open(args)
 local found, budget = {}, args.count
 
+local function is_cancelled(job)
+  return require('room.marks').has(job, require('constants.Mark').CANCELLED)
+end
+
 -- A cancelled job needs no key.
 local function has_key(job)
-  if require('room.marks').has(job, require('constants.Mark').CANCELLED) then return false end
+  if is_cancelled(job) then return false end
   for _, guard in ipairs(job.guards) do
     if guard.key == args.key then return true end
   end
@@ -40,7 +44,8 @@ local function add_job(id)
   local job = jobs.get(ctx, id)
   if args.is_away and not (job and jobs.is_away(job)) then return end
   if job and (args.key == '' or has_key(job)) then
-    found[#found + 1] = {id, job.route, string.format('%016d', job.place), job.tenant}
+    local state = require('room.claims').lapses_at(ctx, job) and 'running' or is_cancelled(job) and 'cancelled'
+    found[#found + 1] = {id, job.route, string.format('%016d', job.place), job.tenant, state or 'waiting'}
   end
 end
 
@@ -51,14 +56,19 @@ local function add_cohort(id, after)
   local is_match = args.key == '' or needs_key(cohort)
   if not (is_match or ids.is_listed(cohort.needs, cohorts.OTHER_KEYS)) then return nil end
   local members, job_ids = bulk.members_with(ctx, 'queued', id, args.count, after), {}
+  local state = cohort.is_cancelled and 'cancelled' or 'waiting'
   local size = args.sums and is_match and members[args.count] and cohorts.size(ctx, cohort) or 0
   if size > args.count then
-    found[#found + 1] = {'cohort ' .. id, cohort.route, '', cohort.tenant, size}
+    found[#found + 1] = {'cohort ' .. id, cohort.route, '', cohort.tenant, state, size}
     return nil
   end
   for index, member in ipairs(members) do
     local job_id, place = cohorts.decode_member(member)
-    if is_match then found[#found + 1] = {job_id, cohort.route, place, cohort.tenant} else job_ids[index] = job_id end
+    if is_match then
+      found[#found + 1] = {job_id, cohort.route, place, cohort.tenant, state}
+    else
+      job_ids[index] = job_id
+    end
   end
   jobs.prefetch(ctx, job_ids)
   for _, job_id in ipairs(job_ids) do add_job(job_id) end

@@ -14,7 +14,7 @@ local ctx = require('call.context').open(args)
 
 -- The first job that waits for a limit has its numbers as they are now configured. That job follows.
 local function guard_of(resource, known_max)
-  local job = usage.any_job_for(ctx, resource)
+  local job = require('reading.samples').any_job_for(ctx, resource)
   for _, guard in ipairs(job and require('room.maxima').update(ctx, job).guards or {}) do
     if guard.resource == resource then return guard, job end
   end
@@ -24,14 +24,24 @@ local function guard_of(resource, known_max)
   return guard
 end
 
+-- Returns nothing unless it is this limit that holds the jobs up.
+local function seconds_to_clear(guard, job, row)
+  local line = require('room.lines').get(ctx, guard.resource)
+  if row.state == 'open' or row.paused + row.unserved > 0 or row.has_more_waiting or (line or {}).behind then
+    return nil
+  end
+  local from = require('controls.lookup').key_pause(ctx, guard.key) or ctx.now
+  local time, is_open_ended = require('reading.forecasts').start_time(ctx, guard, job, row.waiting - 1, from)
+  return not is_open_ended and ctx:seconds_until(time) or nil
+end
+
 local function describe(limit)
   local variant, key = limit.resource:match('^([^:]*):(.*)$')
   if OTHERS[variant] then return OTHERS[variant](ctx, key) end
   local guard, job = guard_of(limit.resource, limit.max)
-  local row, estimate = usage.of_guard(ctx, guard, args.with_waits), rules.kind_of(guard).estimate
-  if estimate and row.max and row.waiting > 0 then
-    local paused_for = ctx:seconds_until(require('controls.lookup').key_pause(ctx, key) or ctx.now)
-    row.clears_in = paused_for + estimate(ctx, guard, math.floor((row.waiting - 1) / rules.jobs_per_take(guard, job)))
+  local row = usage.of_guard(ctx, guard, args.with_waits)
+  if job and row.max and rules.kind_of(guard).estimate then
+    row.cost, row.clears_in = guard.cost / 1000, seconds_to_clear(guard, job, row)
   end
   return row
 end

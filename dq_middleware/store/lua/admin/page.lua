@@ -21,9 +21,9 @@ else
   local scan = ctx:call('TYPE', name).ok == 'hash' and 'HSCAN' or 'ZSCAN'
   local found = ctx:call(scan, name, cursor, 'MATCH', pattern, 'COUNT', count)
   page[1] = found[1]
-  -- Each member has its score or its value after a tab. Only scripts read a job's record.
+  -- Each member has its score or its value after a tab. Only scripts read the record of a job or a tenant.
   for index = 1, #found[2], 2 do
-    page[#page + 1] = found[2][index] .. '\t' .. (name == 'jobs' and '' or found[2][index + 1])
+    page[#page + 1] = found[2][index] .. '\t' .. ((name == 'jobs' or name == 'tenants') and '' or found[2][index + 1])
   end
 end
 return page

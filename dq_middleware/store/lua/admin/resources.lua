@@ -5,7 +5,7 @@
 --arg variants  json  of the rate limits that workers have
 local lines = require('room.lines')
 local orders = require('room.orders')
-local usage = require('reading.usage')
+local samples = require('reading.samples')
 
 local ctx = require('call.context').open(args)
 local key, resources = args.key, {}
@@ -17,9 +17,11 @@ local function add_resources(job)
 end
 
 for _, line in ipairs(require('room.operators').lines_on(ctx, key)) do
-  add_resources(usage.any_job_for(ctx, lines.resource_of(line.id)))
+  add_resources(samples.any_job_for(ctx, lines.resource_of(line.id)))
 end
-for _, cohort in ipairs(usage.pooled_cohorts(ctx)) do add_resources(require('room.fronts').peek_job(ctx, cohort)) end
+for _, sample in ipairs(samples.outside_lines(ctx)) do
+  for _, cohort in ipairs(sample) do add_resources(require('room.fronts').peek_job(ctx, cohort)) end
+end
 if orders.first_ids(ctx, key, 1)[1] or orders.block_of(ctx, key) then resources[#resources + 1] = 'order:' .. key end
 
 local variants = {'hold', unpack(args.variants)}

@@ -4,15 +4,30 @@
 -- `tenant:TENANT` or `pause:KEY` for a pause, and `max:KEY`, `max:KEY WINDOW` or `max:KEY slots` for a limit. A KEY
 -- that ends in `*` is a pattern. `ctx.pattern_lengths` has the lengths of the patterns without their `*`, longest
 -- first. It is there whenever a control is, so an app with none pays nothing.
+--
+-- A control may list the shorter ones `above` it (stacks.lua).
 local ids = require('call.ids')
 
 local lookup = {}
 
--- Returns the control's `ends` and `max`, or nothing if the text is damaged.
+local function decode_one(field, record)
+  local ends = type(record) == 'table' and tonumber(record['until'])
+  if ends and (type(record.max) == 'number' or not field:match('^max:')) then return {ends = ends, max = record.max} end
+end
+
+-- Returns the control's `ends` and `max`, with the control `above` it. Returns nothing if the text is damaged.
 function lookup.decode(field, text)
   local is_json, record = pcall(cjson.decode, text)
-  local ends = is_json and type(record) == 'table' and tonumber(record['until'])
-  if ends and (type(record.max) == 'number' or not field:match('^max:')) then return {ends = ends, max = record.max} end
+  local bottom = is_json and decode_one(field, record)
+  if not bottom or record.above == nil then return bottom or nil end
+  if type(record.above) ~= 'table' then return nil end
+  local top = bottom
+  for _, each in ipairs(record.above) do
+    top.above = decode_one(field, each)
+    top = top.above
+    if not top then return nil end
+  end
+  return bottom
 end
 
 local function read(ctx, field)
@@ -31,6 +46,8 @@ function lookup.control(ctx, field)
   ctx.controls = ctx.controls or {}
   if ctx.controls[field] == nil then ctx.controls[field] = read(ctx, field) end
   local control = ctx.controls[field]
+  -- The newest limit applies, and the longest pause.
+  while control and control.max and control.above and control.above.ends > ctx.now do control = control.above end
   if control and control.ends > ctx.now then return control.ends, control.max end
 end
 

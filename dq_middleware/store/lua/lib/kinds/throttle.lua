@@ -55,6 +55,7 @@ function throttle.describe(ctx, guard, row)
   if failures > 0 and failures >= guard.max then
     row.state = ends > ctx.now and 'tripped' or 'probing'
     row.room_in = ends > ctx.now and ctx:seconds_until(ends) or nil
+    row.cause = throttle.cause(ctx, guard) or nil
   end
 end
 

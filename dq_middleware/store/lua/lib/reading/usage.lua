@@ -1,72 +1,48 @@
 -- How much of a limit is in use, and who waits for it, for operators.
 local bulk = require('call.bulk')
 local cohorts = require('room.cohorts')
-local entries = require('room.entries')
-local fronts = require('room.fronts')
-local ids = require('call.ids')
 local lines = require('room.lines')
 local lookup = require('controls.lookup')
 local orders = require('room.orders')
 local rules = require('guards.rules')
+local samples = require('reading.samples')
 local NEVER, SECOND = require('call.units').NEVER, require('call.units').SECOND
 
 local usage = {}
 
--- The most cohorts that one description reads.
-local COHORTS_READ = 100
-
-function usage.add_cohorts(ctx, found, line_id)
-  for _, member in ipairs(entries.list(ctx, line_id .. ' ', COHORTS_READ)) do
-    local entry = entries.decode(member)
-    local cohort = entry and entry.kind == entries.COHORT and #found < COHORTS_READ and cohorts.get(ctx, entry.id)
-    if cohort then found[#found + 1] = cohort end
-  end
-  return found
-end
-
-function usage.pooled_cohorts(ctx)
-  if not ctx.pooled_cohorts then
-    ctx.pooled_cohorts = {}
-    for id in pairs(require('call.records').get_all(ctx, lines.POOLS)) do
-      if #ctx.pooled_cohorts < COHORTS_READ then usage.add_cohorts(ctx, ctx.pooled_cohorts, id) end
-    end
-  end
-  return ctx.pooled_cohorts
-end
-
--- Some of the cohorts that need a resource: those in its line, those that wait for a thread, and the oversize ones.
-function usage.cohorts_for(ctx, resource)
-  local found = usage.add_cohorts(ctx, {}, resource)
-  for _, cohort in ipairs(usage.pooled_cohorts(ctx)) do
-    if ids.is_listed(cohort.needs, resource) then found[#found + 1] = cohort end
-  end
-  return resource:find('^%l%d+:') and usage.add_cohorts(ctx, found, lines.oversize_id(resource)) or found
-end
-
--- A job that needs the resource, if one waits.
-function usage.any_job_for(ctx, resource)
-  local cohort = usage.cohorts_for(ctx, resource)[1]
-  return cohort and fronts.peek_job(ctx, cohort)
+local function add_to_tenants(ctx, row, by_name, cohort, size)
+  local name = cohort.level .. cohort.tenant
+  local tenant = by_name[name] or {
+    name = cohort.tenant, weight = require('room.tenants').get(ctx, cohort.tenant).weight,
+    level = require('room.ranks').level_of(cohort.level), waiting = 0,
+  }
+  if not by_name[name] then by_name[name], row.tenants[#row.tenants + 1] = tenant, tenant end
+  tenant.waiting = tenant.waiting + size
+  return tenant
 end
 
 local function describe_waiting(ctx, guard, row, with_waits)
-  local line, by_name = lines.get(ctx, guard.resource), {}
+  local line, sample, by_name = lines.get(ctx, guard.resource), samples.of_resource(ctx, guard.resource), {}
   local oversize = guard.window and lines.get(ctx, lines.oversize_id(guard.resource))
   row.waiting, row.tenants = (line and line.jobs or 0) + (oversize and oversize.jobs or 0), {}
-  for _, cohort in ipairs(usage.cohorts_for(ctx, guard.resource)) do
+  row.paused, row.unserved, row.overdue = 0, 0, 0
+  for _, cohort in ipairs(sample) do
     if oversize and cohort.line == oversize.id then break end
-    local size, name = cohorts.size(ctx, cohort), cohort.level .. cohort.tenant
-    if lines.is_pool(cohort.line) then row.waiting = row.waiting + size end
-    local tenant = by_name[name] or {
-      name = cohort.tenant, weight = require('room.tenants').get(ctx, cohort.tenant).weight,
-      level = require('room.ranks').level_of(cohort.level), waiting = 0,
-    }
-    if not by_name[name] then by_name[name], row.tenants[#row.tenants + 1] = tenant, tenant end
-    tenant.waiting = tenant.waiting + size
-    local job = with_waits and fronts.peek_job(ctx, cohort)
+    local size = cohorts.size(ctx, cohort)
+    local tenant = add_to_tenants(ctx, row, by_name, cohort, size)
+    if cohort.line ~= guard.resource then row.waiting = row.waiting + size end
+    if samples.pause_end(ctx, cohort, guard.key) then
+      row.paused = row.paused + size
+    elseif not samples.is_served(ctx, cohort.route) then
+      row.unserved = row.unserved + size
+    else
+      tenant.is_moving = true
+      row.overdue = math.max(row.overdue, samples.overdue(ctx, cohort.line))
+    end
+    local job = with_waits and require('room.fronts').peek_job(ctx, cohort)
     if job then tenant.waited = math.max(tenant.waited or 0, (ctx.now - job.since) / SECOND) end
   end
-  row.has_more_tenants = line and line.entries > COHORTS_READ or nil
+  row.has_more_tenants, row.has_more_waiting = sample.is_partial or sample.lacks_outsiders, sample.lacks_outsiders
 end
 
 local function with_key_pause(ctx, key, row)
@@ -101,7 +77,8 @@ function usage.of_order(ctx, key)
   elseif row.waiting > 0 then
     row.owner, row.waiting = orders.decode_member(bulk.members_with(ctx, 'orders', key .. ' ', 1)[1]), row.waiting - 1
   end
-  return with_key_pause(ctx, key, row)
+  -- A pause must not hide a hold, which is still there after it.
+  return block and row or with_key_pause(ctx, key, row)
 end
 
 function usage.of_tenant(ctx, name)

@@ -31,6 +31,7 @@ local function describe(cohort)
   if cohort.line == true then cohort.line = first_need(cohort) end
   cohort.lacks = cohort.lacks and tonumber(cohort.lacks)
   cohort.is_ending = tonumber(level) == ranks.ENDING
+  cohort.is_cancelled = cohort.is_ending and tonumber(thread_level) == ranks.CANCELLED
   return cohort
 end
 

@@ -78,9 +78,11 @@ end
 
 -- A worker gets the job before all others and without its guards, to skip it, fail it or find it too old.
 function positions.send_to_its_end(ctx, job)
-  local ENDING = require('room.ranks').ENDING
+  local ranks = require('room.ranks')
+  local thread_level = marks.has(job, Mark.CANCELLED) and ranks.CANCELLED or ranks.ENDING
+  local rank = string.format('%d %d %s', ranks.ENDING, thread_level, job.tenant)
   local needs = (job.guards[1] or job.later_keys) and ' ' .. cohorts.OTHER_KEYS .. ' ' or ' '
-  enter_cohort(ctx, job, needs, lines.queue_pool(job.route), string.format('%d %d %s', ENDING, ENDING, job.tenant))
+  enter_cohort(ctx, job, needs, lines.queue_pool(job.route), rank)
 end
 
 -- `obstacle` is as decisions.lua gives it, and the job is the one that met it.

@@ -1,6 +1,7 @@
 -- A rank is `LEVEL THREAD_LEVEL TENANT`: a job's priority on guards, its priority for threads, and its tenant.
 -- ENDING is the level of the jobs that a worker is to end, and not to run. It is the lowest.
-local ranks = {ENDING = -2e12}
+-- Cancelled jobs have CANCELLED for their thread level, so that they can be counted by their cohorts.
+local ranks = {ENDING = -2e12, CANCELLED = -2e12 + 1}
 
 function ranks.encode(job)
   return string.format('%d %d %s', job.level, job.thread_level, job.tenant)
