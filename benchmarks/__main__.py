@@ -41,7 +41,7 @@ _REPEATED = _MAIN | {
     **dict.fromkeys([peers.cost, promptness.idle, promptness.behind_the_broker, promptness.spread], (OURS,)),
     **dict.fromkeys([promptness.timeouts, promptness.kit, scale.no_backlog], (OURS,)),
     **dict.fromkeys([quotas.callers, quotas.real_costs, quotas.acquiring], (OURS,)),
-    **dict.fromkeys([job_sets.members, plans.batch_speed], (OURS,)),
+    **dict.fromkeys([job_sets.members, plans.batch_speed, speed.recording], (OURS,)),
     plans.batched_calls: _BROKERS,
     quotas.adaptive: tuple(LIMITERS),
     operating.operating: (int(FEW), int(LARGE)),

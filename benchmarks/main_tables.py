@@ -22,6 +22,10 @@ SPEED = [
     Row("BullMQ with a rate limit: speed relative to plain Dramatiq", "throughput", "bullmq", 2),
     Row("five layers, jobs of 20 ms: speed relative to plain Dramatiq", "ordinary_jobs", "five layers", 2),
     Row("no layers, every job fails: time relative to plain Dramatiq", "failures", "time", 2, at_most(1.3)),
+    Row("no layers: speed relative to `history=0`", "recording", "no layers", 2, at_least(0.95)),
+    Row("no layers: CPU per job of workers and Redis, relative to `history=0`", "recording", "no layers cpu", 2),
+    Row("`FairShare` and a rate limit: speed relative to `history=0`", "recording", "fair", 2, at_least(0.95)),
+    Row("`FairShare` and a rate limit: CPU per job, relative to `history=0`", "recording", "fair cpu", 2),
     Row("one rate limit: Redis CPU per job, relative to BullMQ", "throughput", "rate cpu over bullmq", 2, at_most(0.8)),
     Row(
         "`FairShare`, a rate limit and `send_many`: Redis CPU per job, relative to BullMQ with `addBulk`",

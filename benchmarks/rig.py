@@ -158,6 +158,16 @@ class Rig:
         cpu = self.redis.info("cpu")
         return cpu["used_cpu_sys"] + cpu["used_cpu_user"]
 
+    def worker_cpu(self) -> float:
+        """Returns the CPU seconds that the worker processes have used so far. It needs Linux."""
+        # The user and system times are the 12th and 13th fields after the program's name.
+        times = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13] for pid in self.pids)
+        return sum(int(ticks) for pair in times for ticks in pair) / os.sysconf("SC_CLK_TCK")
+
+    def recorded_successes(self) -> int:
+        last_page = self.redis.zrange("{dq:dramatiq}:v2:successes", -1, -1, withscores=True)
+        return int(last_page[0][1]) if last_page else 0
+
     def worker_megabytes(self) -> float:
         """Returns the largest resident memory size among the worker processes."""
         sizes = subprocess.check_output(["ps", "-o", "rss=", "-p", ",".join(map(str, self.pids))])

@@ -2,10 +2,14 @@
 
 import time
 
+from dq_middleware.core.settings import DEFAULT_HISTORY
+
 from .peers import Figures
 from .rig import BULLMQ, FAIR, HAS_BULLMQ, OURS, STOCK, Rig
 
 _JOBS = 20_000
+# Enough for several check-ins, which write the successes.
+_JOBS_TO_RECORD = 60_000
 
 
 def drain_speed(rig: Rig, job: str, count: int) -> float:
@@ -54,6 +58,27 @@ def throughput(_: str) -> Figures:
     if HAS_BULLMQ:
         figures["rate cpu over bullmq"] = runs["rate"][1] / runs["bullmq"][1]
         figures["fair cpu over bullmq"] = runs["fair"][1] / runs["bullmq in bulk"][1]
+    return figures
+
+
+def _speed_and_cpu(contender: str, job: str, history: int) -> tuple[float, float]:
+    """Returns the jobs per second, and the CPU time per job of the workers and Redis together, in microseconds."""
+    with Rig(contender, BENCH_HISTORY=str(history)) as rig:
+        rig.boot()
+        rig.send_in_bulk(job, _JOBS_TO_RECORD)
+        cpu = rig.redis_cpu() + rig.worker_cpu()
+        speed = drain_speed(rig, job, _JOBS_TO_RECORD)
+        rig.wait_until(lambda: not history or rig.recorded_successes() >= _JOBS_TO_RECORD)
+        return speed, (rig.redis_cpu() + rig.worker_cpu() - cpu) / _JOBS_TO_RECORD * 1e6
+
+
+def recording(_: str) -> Figures:
+    """Compares the default history with none. The runs go without, with, with and without, to even out a drift."""
+    figures = {}
+    for name, contender, job in [("no layers", OURS, "empty"), ("fair", FAIR, "never_binds")]:
+        runs = [_speed_and_cpu(contender, job, history) for history in (0, DEFAULT_HISTORY, DEFAULT_HISTORY, 0)]
+        for figure, (before, first, second, after) in zip((name, f"{name} cpu"), zip(*runs, strict=True), strict=True):
+            figures[figure] = (first + second) / (before + after)
     return figures
 
 

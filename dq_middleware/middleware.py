@@ -68,8 +68,8 @@ class JobMiddleware(dramatiq.Middleware, Host):
         max_stuck: While this many jobs in one process have timed out but are still running, the process starts no more
             jobs that have a `Timeout`, except with `isolation="process"`.
         max_crashes: A job that has killed its worker this many times goes to the dead letters. None means no limit.
-        history: The history keeps this many skipped jobs, and also this many failed or cancelled jobs. With 0 it keeps
-            none, but dead letters are still indexed.
+        history: The history keeps this many skipped jobs, and also this many failed or cancelled jobs. It keeps ten
+            times as many completed jobs, up to 500,000. With 0 it keeps none, but dead letters are still indexed.
         history_ttl: The history keeps a job, and a finished job set, for this long. Give seconds or a `timedelta`. The
             default is 7 days.
         allow_data_loss: Lets a worker start on a Redis that would lose waiting jobs or locks, for development. The

@@ -4,9 +4,9 @@ import dramatiq
 
 from dq_middleware import ConcurrencyLimit, FairShare, RateLimited, setup
 
-from .probe import HOURLY, NEVER_REACHED, watch, work
+from .probe import HOURLY, NEVER_REACHED, settings, watch, work
 
-broker = setup()
+broker = setup(**settings())
 watch(broker)
 
 one_of_ten = FairShare(lambda job: f"tenant{job.arguments['n'] % 10}")

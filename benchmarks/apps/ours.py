@@ -18,9 +18,9 @@ from dq_middleware import (
     setup,
 )
 
-from .probe import HOURLY, NEVER_REACHED, record, timed, watch, work
+from .probe import HOURLY, NEVER_REACHED, record, settings, timed, watch, work
 
-broker = setup()
+broker = setup(**settings())
 watch(broker)
 
 

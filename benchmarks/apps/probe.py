@@ -18,6 +18,11 @@ NEVER_REACHED = 10**9
 HOURLY = 5000
 
 
+def settings() -> dict[str, Any]:
+    """Returns the options of `setup()` that a workload has changed."""
+    return {"history": int(os.environ["BENCH_HISTORY"])} if "BENCH_HISTORY" in os.environ else {}
+
+
 def folder() -> Path:
     return Path(os.environ["BENCH_FOLDER"])
 

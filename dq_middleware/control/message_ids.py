@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from ..core.errors import NotFoundError
+from ..store.admin import successes
 from ..store.admin.directory import Directory
 from ..store.ids import job_id, message_id_of
+from ..store.logs import SUCCESSES
 from ..store.paging import Scan, literal
 from .arguments import checked_text
 
@@ -48,7 +50,7 @@ def starting_with(directory: Directory, start: str, logs: Iterable[str], *, is_l
 
 
 def _candidates(directory: Directory, start: str, logs: list[str], is_live: bool) -> Iterator[str]:
-    names = [f"log-order:{log}" for log in logs] + (["jobs"] if is_live else [])
+    names = [f"log-order:{log}" for log in logs if log != SUCCESSES] + (["jobs"] if is_live else [])
     beginning = job_id(start)
     if is_start_of_uuid(start):
         digits = start.replace("-", "")
@@ -56,6 +58,8 @@ def _candidates(directory: Directory, start: str, logs: list[str], is_live: bool
         beginning = urlsafe_b64encode(bytes.fromhex(digits.ljust(32, "0")))[: len(digits) * 4 // 6].decode()
     for name in names:
         yield from (job for job, _ in Scan(directory.connection, name, f"{literal(beginning)}*", page=_IDS_PER_CALL))
+    if SUCCESSES in logs:
+        yield from successes.ids_starting_with(directory, beginning)
     if is_live:
         leases = Scan(directory.connection, "leases", f"* {literal(beginning)}*", page=_IDS_PER_CALL)
         yield from (member.split(" ")[3] for member, _ in leases)

@@ -125,6 +125,10 @@ class Delivery(ABC):
         """Returns the jobs that an event about this delivery is about."""
         return [self.subject]
 
+    def tenant(self) -> str:
+        """Like `known_tenant`, but it may call the user's function to work the tenant out."""
+        return self.known_tenant
+
     @abstractmethod
     def is_stopped_by_pause(self, is_paused: Callable[[str], bool]) -> bool:
         """Tells whether a pause of its actor must still stop the job. `is_paused` takes an actor's name."""

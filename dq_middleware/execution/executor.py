@@ -47,6 +47,8 @@ class Executor:
     _events: Events
     #: Counts the attempts that have ended.
     _outcomes: Counter[State]
+    #: Takes a job that has succeeded, and the seconds for which its function ran.
+    _note_success: Callable[[Delivery, float], None]
 
     def execute(self, actor: ActorSpec, delivery: Delivery, call: Call) -> Outcome:
         attempt = self._new_attempt(actor, delivery, call)
@@ -69,6 +71,8 @@ class Executor:
 
     def close(self, attempt: Attempt, state: State, *, was_interrupted: bool) -> None:
         delivery = attempt.delivery
+        if state == "completed":
+            self._note_success(delivery, attempt.run_seconds or 0)
         if attempt.exits:
             attempt.exits.close()
         attempt.report_wait(attempt.actor.fixed.guards)

@@ -336,7 +336,8 @@ class Store:
         return self.format_record
 
     def check_in(self, news: CheckIn) -> Notice:
-        return replies.decode(Notice, self.connection.run("worker/check_in", worker=self.worker, **news._asdict()))
+        arguments = news._replace(successes=news.successes or {})._asdict()
+        return replies.decode(Notice, self.connection.run("worker/check_in", worker=self.worker, **arguments))
 
     def _reporting_outage(self) -> Connection:
         """Tells Redis about any outage that has not been reported yet, and returns the connection.

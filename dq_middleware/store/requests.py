@@ -129,3 +129,4 @@ class CheckIn(NamedTuple):
     interrupted: list[str]
     report: dict[str, object]
     progress: dict[str, str | bool]
+    successes: dict[str, object] | None = None

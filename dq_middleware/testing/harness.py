@@ -88,6 +88,7 @@ class Harness:
             stand_ins.use_background(app, self._background, exits)
             self._worker = worker = app.new_process(self._transport)
             stand_ins.ignore_real_time(worker, exits)
+            stand_ins.keep_ends_in_order(worker, app.store.connection, exits)
             exits.callback(worker.stop)
             stand_ins.check_in_on_notice(app.store.connection, self._check_in, exits)
             self._consumer = WorkerConsumer(BrokerConsumer(app.adapter, self._transport), worker.runtime.complete)
@@ -162,7 +163,7 @@ class Harness:
             while (due := self._run_what_is_due()) <= end:
                 self._clock = max(self._clock, int(due))
             self._clock = max(self._clock, end)
-            if is_in_job:
+            if is_in_job or self._worker.successes.has_unwritten:
                 self._check_in()
 
     def set_time(self, time: datetime) -> None:

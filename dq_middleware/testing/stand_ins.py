@@ -71,6 +71,20 @@ def ignore_real_time(worker: WorkerProcess, exits: ExitStack) -> None:
     )
 
 
+def keep_ends_in_order(worker: WorkerProcess, connection: Connection, exits: ExitStack) -> None:
+    """Gives each end of a job a later time than all before it, as fences do, although the clock stands still."""
+    latest = 0
+
+    def next_time() -> int:
+        nonlocal latest
+        fence = int(cast(bytes | None, connection.client.get(f"{connection.prefix}fence")) or 0)
+        latest = max(worker.notices._store.now(), fence + 1, latest + 1)
+        return latest
+
+    for recorder in (worker.history, worker.successes):
+        exits.enter_context(patch.object(recorder, "_clock", next_time))
+
+
 def check_in_on_notice(own: Connection, check_in: Callable[[], None], exits: ExitStack) -> None:
     """Makes the worker check in when an operator's command waits for it, since it has no thread that would."""
     wait_until_heard = notices.wait_until_heard

@@ -11,17 +11,27 @@ from dramatiq import Broker
 from ..adapters.groups import keep_barrier
 from ..adapters.worker import was_skipped
 from ..core.message_options import job_set_id
-from ..core.outcome import Completed, FinalState, Outcome, PutBack, Skipped, Waiting
+from ..core.outcome import Completed, Failed, FinalState, Outcome, PutBack, Skipped, Waiting
 from ..core.rules import Settlement
 from ..store.job_sets import end_members
 from ..store.operations import Store
 from .deliveries import FollowUps, Resend, WorkerDelivery
 from .history import History
 from .pending_writes import PendingWrites, Step
+from .successes import Successes
 
 
 class Completer:
-    def __init__(self, broker: Broker, store: Store, resend: Resend, pending: PendingWrites, history: History) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        store: Store,
+        resend: Resend,
+        pending: PendingWrites,
+        history: History,
+        successes: Successes,
+    ) -> None:
+        self._successes = successes
         self._history = history
         self._broker = broker
         self._store = store
@@ -59,6 +69,7 @@ class Completer:
         if back_in is None and not is_moving:
             self._end(delivery, _final_state(delivery, outcome), outcome, follow_ups)
             return
+        self._successes.retract(delivery)
         keys = [] if back_in is None else _keys_if_too_old(delivery, back_in)
         # Other middleware may have made this message a dead letter, although its retry is on its way.
         records = [partial(self._history.note_failure, delivery, outcome, follow_ups)] if delivery.proxy.failed else []
@@ -73,9 +84,13 @@ class Completer:
         if delivery.final_state is not None:
             return
         delivery.final_state = state
+        if state == "completed":
+            self._successes.confirm(delivery)
+        else:
+            self._successes.retract(delivery)
         # Recording is a separate step, so that an error in it cannot prevent the acknowledgement.
         records: list[Step] = []
-        if state in ("dead", "expired"):
+        if state in ("dead", "expired") or (state == "failed" and isinstance(outcome, Failed)):
             records = [partial(self._history.note_failure, delivery, outcome, follow_ups)]
         elif state in ("skipped", "replaced", "cancelled"):
             records = [partial(self._history.note_skip, delivery, outcome)]

@@ -90,6 +90,9 @@ class WorkerDelivery(Delivery):
         self._broker = broker
         self._dispatcher = dispatcher
 
+    def tenant(self) -> str:
+        return self.actor.tenant_of(self.job) if self.actor and not self.rank else self.known_tenant
+
     def encode(self) -> bytes:
         return self._broker.encode_for_storage(self.job.message)
 

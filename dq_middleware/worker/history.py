@@ -14,6 +14,7 @@ from ..core.failure_text import LONGEST_TEXT, failure_text, traceback_text
 from ..core.keys import readable_key
 from ..core.message_options import DUPLICATE_OF
 from ..core.outcome import Failed, Outcome, Skipped
+from ..core.placement import NO_TENANT
 from ..core.settings import Settings
 from ..store import logs
 from ..store.ids import job_id
@@ -33,6 +34,7 @@ _RETRY_SECONDS = 0.5
 class History:
     def __init__(self, store: Store, settings: Settings, dead_letter_seconds: float) -> None:
         self._store = store
+        self._clock = store.precise_now
         self._skips = Log(logs.SKIPS, settings.history, settings.history_ttl)
         self._ends = self._skips._replace(name=logs.ENDS)
         self._dead_letter_seconds = dead_letter_seconds
@@ -49,7 +51,8 @@ class History:
         )
         traceback = self._note_traceback(outcome.error) if isinstance(outcome, Failed) else None
         details = {"state": "failed", "error": error, "traceback": traceback, **_blocker(delivery)}
-        self._add([self._ends, dead_letters], delivery, **details)
+        # Without middleware that retries jobs, a failed job is no dead letter.
+        self._add([self._ends, dead_letters] if delivery.proxy.failed else [self._ends], delivery, **details)
 
     def _note_traceback(self, error: BaseException) -> str:
         """Queues a traceback for writing, and returns its id.
@@ -85,11 +88,19 @@ class History:
             )
 
     def _add(self, wanted: list[Log], delivery: WorkerDelivery, **details: object) -> None:
-        actor, queue, message_id = delivery.subject
-        record = {"actor": str(actor)[:LONGEST_TEXT], "queue": q_name(queue), **details}
-        if self._store.has_redis:
-            self._unwritten.extend(Entry(log, job_id(message_id), record) for log in wanted if log.most)
-            self.loop.notify()
+        if not self._store.has_redis:
+            return
+        (actor, queue, message_id), tenant = delivery.subject, delivery.tenant()
+        record = {
+            "actor": str(actor)[:LONGEST_TEXT],
+            "queue": q_name(queue),
+            "tenant": None if tenant == NO_TENANT else tenant,
+            # The log has only the time of the write, which may come after a later success of the same message.
+            "ended_at": self._clock(),
+            **details,
+        }
+        self._unwritten.extend(Entry(log, job_id(message_id), record) for log in wanted if log.most)
+        self.loop.notify()
 
     def write(self) -> None:
         while self._unwritten:

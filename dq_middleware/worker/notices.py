@@ -1,4 +1,4 @@
-"""Checks a worker in with Redis: reports its activity, and fetches the paused actors and the cancelled jobs."""
+"""Checks a worker in with Redis: reports its activity and successes, and fetches paused actors and cancelled jobs."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -12,6 +12,7 @@ from ..store.requests import CheckIn
 from .activity import Activity
 from .loop import Loop
 from .served_routes import ServedRoutes
+from .successes import Successes
 
 
 class Notices:
@@ -21,12 +22,14 @@ class Notices:
         routes: ServedRoutes,
         cancellations: Cancellations,
         activity: Activity,
+        successes: Successes,
         repair_soon: Callable[[], None],
         revoke_early_grants: Callable[[], None],
     ) -> None:
         self._repair_soon = repair_soon
         self._revoke_early_grants = revoke_early_grants
         self._activity = activity
+        self._successes = successes
         self._store = store
         self._routes = routes
         self._cancellations = cancellations
@@ -55,7 +58,8 @@ class Notices:
     def check_in(self) -> None:
         """Checks in with Redis.
 
-        After any news it checks in again, so that a waiting operator knows that the worker has acted.
+        After any news it checks in again, so that a waiting operator knows that the worker has acted. By then,
+        every job that had succeeded before the notice is recorded.
         """
         interrupted: list[str] = []
         while True:
@@ -64,12 +68,14 @@ class Notices:
             news = CheckIn(
                 self._served, self._routes.version, self._lifetime, self._heard, interrupted, report, progress
             )
-            notice = self._store.check_in(news)
+            notice = self._send(news)
             interrupted = self.obey(notice)
             if notice.number == self._heard and not interrupted:
                 return
             # A pause or a lower limit must apply to every job that starts after the operator's command has returned.
             self._revoke_early_grants()
+            # A job whose result can be read has succeeded, even if its callbacks have yet to be sent.
+            self._successes.confirm_all()
             self._heard = notice.number
 
     def obey(self, notice: Notice) -> list[str]:
@@ -80,10 +86,24 @@ class Notices:
         return self._cancellations.obey(notice, self._store.now())
 
     def check_out(self) -> None:
-        self._store.check_in(CheckIn("", self._routes.version, 0, self._heard, [], {}, self._activity.progress()))
+        self._send(CheckIn("", self._routes.version, 0, self._heard, [], {}, self._activity.progress()))
+
+    def _send(self, news: CheckIn) -> Notice:
+        """Sends the news with the successes. If those are too many for one call, as after an outage, more follow."""
+        while True:
+            try:
+                notice = self._store.check_in(news._replace(successes=self._successes.take()))
+            except ScriptError:
+                # If they are the cause, they must not fail every later check-in too.
+                self._successes.forget_taken()
+                raise
+            self._successes.forget_taken()
+            if not self._successes.has_more:
+                return notice
+            news = news._replace(report={})
 
     def _check_in_if_due(self) -> float:
-        if self._due_at <= time.monotonic() or self._activity.has_news():
+        if self._due_at <= time.monotonic() or self._activity.has_news() or self._successes.has_unwritten:
             self._due_at = time.monotonic() + self._interval
             try:
                 # The poller finds out when an outage is over.

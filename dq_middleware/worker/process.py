@@ -52,6 +52,7 @@ from .poller import Poller
 from .repairer import Repairer
 from .runtime import WorkerRuntime
 from .served_routes import ServedRoutes
+from .successes import Successes
 
 _STOP_SECONDS = 5.0
 
@@ -86,9 +87,10 @@ class WorkerProcess:
             store=store, threads=worker.threads, queues=worker.queues, stuck=lambda: threads.stuck,
             running=cancellations.running, outcomes=outcomes,
         )  # fmt: skip
+        self.successes = successes = Successes(store, settings)
         repairer = Repairer(store)
         self.notices: Notices = Notices(
-            store, self.routes, cancellations, activity, repairer.repair_soon,
+            store, self.routes, cancellations, activity, successes, repairer.repair_soon,
             lambda: self.dispatcher.early_grants.revoke(),
         )  # fmt: skip
         notices = self.notices
@@ -117,8 +119,10 @@ class WorkerProcess:
         )  # fmt: skip
         attempt = partial(Attempt, parts)
 
-        executor = Executor(attempt, store, threads, settings, gate, cancellations, notices.is_paused, events, outcomes)
-        completer = Completer(broker.broker, store, sender.put_back, pending, self.history)
+        executor = Executor(
+            attempt, store, threads, settings, gate, cancellations, notices.is_paused, events, outcomes, successes.note
+        )
+        completer = Completer(broker.broker, store, sender.put_back, pending, self.history, successes)
         batch_executor = BatchExecutor(parts, executor, cancellations)
         batch = partial(BatchRun, batch_executor, completer, broker, dispatcher, pending.write, this_thread)
         self.runtime: WorkerRuntime = WorkerRuntime(

@@ -4,14 +4,17 @@ import heapq
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from ...core.placement import NO_TENANT
 from ...records.ended_jobs import EndedJob
 from .. import logs
 from ..ids import message_id_of
 from ..paging import batches
-from .directory import Directory
+from . import successes
+from .directory import Directory, tenant_name
 from .orders import end_blocks
 
 _RECORDS_PER_CALL = 100
@@ -96,6 +99,7 @@ def ended_job(directory: Directory, record: Record, request: dict[str, Any] | No
         fields.get("state", "failed"),
         record.time / 1e6,
         directory.age_of(record.time),
+        tenant=tenant_name(fields.get("tenant", NO_TENANT)),
         **{name: fields.get(name) for name in ("layer", "key", "error", "duplicate_of", "by", "reason", "replaced_by")},
     )
 
@@ -104,8 +108,18 @@ def last_end(directory: Directory, job: str) -> EndedJob | None:
     """Returns how a job has last ended, or None if no record of that is left."""
     records = (record for log in (logs.SKIPS, logs.ENDS) for record in look_up(directory, log, [job]).values())
     recent = (record for record in records if not is_expired(directory, record))
-    record = max(recent, key=attrgetter("time"), default=None) or dead_letter_of(directory, job)
-    return record and ended_jobs(directory, [record])[0]
+    record = max(recent, key=_ended_at, default=None) or dead_letter_of(directory, job)
+    success = successes.last_success(directory, job)
+    if record is None or (success and success.ended_at > _ended_at(record)):
+        return success and successes.ended_job(directory, success)
+    ended_at = _ended_at(record)
+    return replace(ended_jobs(directory, [record])[0], at=ended_at / 1e6, age=directory.age_of(ended_at))
+
+
+def _ended_at(record: Record) -> int:
+    """A worker writes a record some time after the job's end, and long after it in an outage."""
+    ended_at = record.fields.get("ended_at")
+    return ended_at if type(ended_at) is int else record.time
 
 
 def dead_letter_of(directory: Directory, job: str) -> Record | None:
@@ -115,7 +129,7 @@ def dead_letter_of(directory: Directory, job: str) -> Record | None:
 
 
 def logs_of_ends(directory: Directory) -> list[str]:
-    return [logs.SKIPS, logs.ENDS, *map(logs.dead_letter_log, directory.queues())]
+    return [logs.SUCCESSES, logs.SKIPS, logs.ENDS, *map(logs.dead_letter_log, directory.queues())]
 
 
 def traceback_of(directory: Directory, record: Record) -> str | None:

@@ -9,7 +9,7 @@ from .lists import Rows
 
 
 def history(visit: Visit) -> Response:
-    filters: dict[str, Any] = visit.chosen("actor", "state")
+    filters: dict[str, Any] = visit.chosen("actor", "tenant", "state")
     offset = visit.offset()
     ended = visit.ask(visit.control.history, **filters, limit=ROWS_PER_PAGE + 1, offset=offset).required()
     return visit.render("history.html", ended=Rows.of_rest(ended, offset), filters=filters)

@@ -4,7 +4,7 @@
 --arg until_at  number  jobs that began to wait after this time are left alone
 --arg discards  flag    whether to delete them here and now, for jobs that no worker will serve
 --arg history   json    `{name, most, span, record}` for the log that is to have them, or `{}`.
---                      The record gets each job's route in place of its closing brace.
+--                      The record gets each job's route and tenant in place of its closing brace.
 --
 -- Returns a Cancellation.
 --writes
@@ -19,7 +19,7 @@ local function cancel(id)
   if not job then return is_running and 'running' end
   local is_news = not require('room.marks').has(job, require('constants.Mark').CANCELLED)
   if log and is_news then
-    local record = string.format('%s,"route":"%s"}', log.record:sub(1, -2), job.route)
+    local record = string.format('%s,"route":"%s","tenant":"%s"}', log.record:sub(1, -2), job.route, job.tenant)
     history.add(ctx, log.name, require('call.ids').message_of(job.id), record, ctx:take_fence())
   end
   if args.discards then
