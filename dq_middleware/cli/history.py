@@ -4,26 +4,36 @@ from typing import Annotated, cast
 
 import typer
 
-from ..phrases import cause_phrase, rough
-from ..records.ended_jobs import EndState
-from .options import ActorOption, Json, Rows, control_of, text_option
+from ..core.wording import rough
+from ..phrases import cause_phrase
+from ..records.ended_jobs import EndedJob, EndState
+from .options import ActorOption, Json, Rows, TenantOption, control_of, text_option
 from .terminal import print_ids, print_json, say, table
 
 
 def history(
     context: typer.Context,
     actor: ActorOption = None,
+    tenant: TenantOption = None,
     state: Annotated[
-        str | None, text_option("--state", "STATE", "Select jobs in this state: skipped, cancelled or failed.")
+        str | None,
+        text_option("--state", "STATE", "Select jobs in this state: completed, skipped, cancelled or failed."),
     ] = None,
     most: Rows = 30,
     as_json: Json = False,
 ) -> None:
-    """List skipped, cancelled and failed jobs, newest first."""
-    jobs = control_of(context).history(actor=actor, state=cast(EndState | None, state), limit=most)
+    """List skipped, cancelled and failed jobs, newest first, or the completed ones with --state completed."""
+    wanted = cast(EndState | None, state and state.lower())
+    jobs = control_of(context).history(actor=actor, tenant=tenant, state=wanted, limit=most)
     if as_json:
         return print_json({"jobs": jobs})
     if not jobs:
-        return say("The history has no such job. It does not record those that succeed.")
-    rows = ((job.message_id, job.actor, rough(job.age), job.state, cause_phrase(job)) for job in jobs)
-    return print_ids(table("MESSAGE|ACTOR|>AGE|STATE|CAUSE", rows))
+        hint = "" if wanted else " For the jobs that have succeeded, add --state completed."
+        return say(f"The history has no such job.{hint}")
+    last_heading = ">RAN FOR" if wanted == "completed" else "CAUSE"
+    return print_ids(table(f"MESSAGE|ACTOR|TENANT|>AGE|STATE|{last_heading}", map(_row, jobs)))
+
+
+def _row(job: EndedJob) -> tuple[str, ...]:
+    last = cause_phrase(job) if job.ran_for is None else rough(job.ran_for)
+    return job.message_id, job.actor, job.tenant or "-", rough(job.age), job.state, last
