@@ -40,6 +40,7 @@ services:
   console:
     <<: *app
     profiles: [console]
+    # It hides job arguments until you add --show-arguments.
     command: [dqm, web, --host, 0.0.0.0, --port, "9193", --allow-changes]
     environment:
       <<: *servers

@@ -1,4 +1,7 @@
-"""The output and the prompts of `dqm`. Users' text is never interpreted as markup or as terminal codes."""
+"""The output and the prompts of `dqm`. Users' text is never interpreted as markup or as terminal codes.
+
+Everything is printed through `plain` or `print_json`, which mask secrets.
+"""
 
 import json
 import sys
@@ -10,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..core.masking import argument_without_secrets, field_without_secrets, without_secrets
 from ..phrases import printable
 
 # Output to a pipe or a file is not wrapped.
@@ -31,7 +35,7 @@ class CommandError(Exception):
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
+    return Text(printable(without_secrets(text)), style)
 
 
 def say(text: str, style: str = "") -> None:
@@ -43,12 +47,22 @@ def warn(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, default=_as_data), flush=True)
+    print(json.dumps(_as_data(value)), flush=True)
 
 
-def _as_data(value: object) -> object:
-    # With a custom encoder, a job's arguments can be anything.
-    return vars(value) if is_dataclass(value) and hasattr(value, "__dict__") else repr(value)
+def _as_data(value: object, field: str = "") -> object:
+    """Converts records to JSON data without secrets. `field` is the name under which the value is printed."""
+    if isinstance(value, int | float | None):
+        return value
+    if field == "kwargs":
+        return argument_without_secrets(value)
+    if isinstance(value, list | tuple):
+        return [argument_without_secrets(each) if field == "args" else _as_data(each, field) for each in value]
+    if is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {_as_data(name): _as_data(each, name) for name, each in value.items()}
+    return field_without_secrets(field, value if isinstance(value, str) else repr(value))
 
 
 def table(headings: str, rows: Iterable[Iterable[str | Text]], *, is_cropped: bool = False) -> Table:

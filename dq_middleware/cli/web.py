@@ -23,8 +23,13 @@ def web(
     allow_changes: Annotated[
         bool, typer.Option("--allow-changes", help="Let users make changes. By default the console is read-only.")
     ] = False,
-    hide_arguments: Annotated[
-        bool, typer.Option("--hide-arguments", help="Hide job arguments, error messages and tracebacks.")
+    show_arguments: Annotated[
+        bool,
+        typer.Option(
+            "--show-arguments/--hide-arguments",
+            help="Show job arguments, error messages and tracebacks. By default they are hidden.",
+            show_default=False,
+        ),
     ] = False,
     password_file: Annotated[
         Path | None,
@@ -48,10 +53,12 @@ def web(
 
     control: Control = context.obj.control()
     password = _password(password_file)
-    login = Login(host, password, Access(control.operator, allow_changes, not hide_arguments))
+    login = Login(host, password, Access(control.operator, allow_changes, show_arguments))
     server = Server(control, login, port, path_prefix)
     say(f"The console for {where(control)} is at {server.url}")
     say("It allows changes." if allow_changes else "It is read-only. To allow changes, give --allow-changes.", "dim")
+    if not show_arguments:
+        say("It hides job arguments, error messages and tracebacks. To show them, give --show-arguments.", "dim")
     if password:
         warn("Browsers send the password as it is with each request, so put a proxy with TLS in front.")
     server.run()

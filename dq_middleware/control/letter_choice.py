@@ -12,6 +12,7 @@ from dramatiq import Message
 from ..adapters.admin import BrokerAdmin, StoredLetter
 from ..core.errors import ConfigurationError
 from ..core.failure_text import error_type
+from ..core.masking import without_secrets
 from ..records.ended_jobs import EndedJob
 from ..store import logs
 from ..store.admin import history
@@ -58,8 +59,10 @@ class LetterChoice:
         self._older_than = optional_seconds(filters.get("older_than"), "older_than") or 0
         self._newer_than = optional_seconds(filters.get("newer_than"), "newer_than") or math.inf
         self._ids = None if given_ids is None else {self._whole(typed_id(each)) for each in given_ids}
-        #: The filters in words, for the action log.
-        self.subject = described(**{**filters, "message_ids": " ".join(given_ids or ())}) or "all"
+        others = {name: value for name, value in filters.items() if name != "error"}
+        others["message_ids"] = " ".join(given_ids or ())
+        #: The filters in words, for the action log. The error's text is last, since some viewers see nothing after it.
+        self.subject = described(**others, error=filters.get("error")) or "all"
 
     def _whole(self, given: str) -> str:
         names = map(logs.dead_letter_log, self.queues)
@@ -69,10 +72,14 @@ class LetterChoice:
         return (
             self._actor in (None, letter.actor)
             and (self._ids is None or letter.message_id in self._ids)
-            and self._error in (letter.error or "").casefold()
+            and self._has_text(letter.error or "")
             and self._error_type in (None, error_type(letter.error or ""))
             and self._older_than <= letter.age <= self._newer_than
         )
+
+    def _has_text(self, error: str) -> bool:
+        """Searches the error as it is shown, since a search in a stored secret would reveal it letter by letter."""
+        return not self._error or self._error in without_secrets(error).casefold()
 
     def count_on_broker(self, admin: BrokerAdmin) -> dict[str, int]:
         return {queue: admin.count_dead_letters(queue) for queue in self.queues}

@@ -1,17 +1,17 @@
 """Formats a job's exception and its traceback, to be stored in Redis and shown to operators."""
 
 import os
-import re
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, TracebackType
 
+from .masking import without_secrets
+
 LONGEST_TEXT = 500
 LONGEST_TRACEBACK = 8000
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
-_PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)\S*@")
 _MOST_TRACEBACKS = 256
 
 # The texts of tracebacks, by their calls.
@@ -32,14 +32,10 @@ def error_type(text: str) -> str:
 
 
 def shortened(text: str) -> str:
-    """Returns the text as one line of at most `LONGEST_TEXT` characters, with the password of any URL hidden."""
-    line = without_passwords(" ".join(text[: 10 * LONGEST_TEXT].split()))
+    """Returns the text as one line of at most `LONGEST_TEXT` characters, with its secrets masked."""
+    # Mask before the lines are joined, since a header's value ends with its line.
+    line = " ".join(without_secrets(text[: 10 * LONGEST_TEXT]).split())
     return line if len(line) <= LONGEST_TEXT else line[: LONGEST_TEXT - 1] + "…"
-
-
-def without_passwords(text: str) -> str:
-    """Hides the passwords in URLs. Use it only on a text of a few thousand characters at most."""
-    return _PASSWORD_IN_URL.sub(r"\1***@", text)
 
 
 def traceback_text(error: BaseException) -> str:
@@ -74,7 +70,7 @@ def _format_traceback(error: BaseException) -> str:
     _drop_own_callers(described.stack)
     parts, own = list(described.format()), list(described.format_exception_only())
     parts = parts[: -len(own)] if parts[-len(own) :] == own else parts
-    kept = (without_passwords(part[: 10 * LONGEST_TEXT])[: 2 * LONGEST_TEXT].rstrip("\n") for part in parts[-200:])
+    kept = (without_secrets(part[: 10 * LONGEST_TEXT])[: 2 * LONGEST_TEXT].rstrip("\n") for part in parts[-200:])
     text = "\n".join(kept)
     return text if len(text) <= LONGEST_TRACEBACK else "…\n" + text[2 - LONGEST_TRACEBACK :].partition("\n")[2]
 

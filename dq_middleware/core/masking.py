@@ -114,7 +114,8 @@ def _without_url_password(url: re.Match[str]) -> str:
 
 
 def _without_named_secrets(text: str, *, is_name: bool) -> str:
-    pieces, copied, searched = [], 0, 0
+    pieces: list[str] = []
+    copied = searched = 0
     while found := _NAME.search(text, searched):
         searched = found.end()
         if not _names_secret(found):

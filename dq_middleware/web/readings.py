@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -9,9 +10,15 @@ from typing import Any
 
 #: How often a page refreshes itself.
 REFRESH_SECONDS = 2.0
+#: How long a result is shared, so that each refresh gets a new one.
+FRESH_SECONDS = REFRESH_SECONDS - 0.1
+#: The age from which a page says that its data is old. Data that is refreshed on time stays younger.
+OLD_SECONDS = 7
 
 # A costly reading is repeated less often, so that it takes a tenth of the time at most.
 _REST_PER_SECOND_TAKEN = 9
+# A stall of the server also makes a read slow. So a reading counts as costly only if several of its last reads were.
+_SLOW_READS_IF_COSTLY, _READS_REMEMBERED = 3, 6
 _RETRY_SECONDS = 0.5
 # How long an old result may still be shown after the next read is due.
 _STALE_SECONDS = 15
@@ -28,6 +35,10 @@ class Result:
     #: The value as each kind of viewer may see it.
     shown: dict[bool, Any] = field(default_factory=dict)
 
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.at
+
 
 @dataclass
 class Reading:
@@ -36,6 +47,20 @@ class Reading:
     next: "Future[Result] | None" = None
     began_at: float = 0
     due_at: float = 0
+    #: How long the last successful reads took.
+    durations: deque[float] = field(default_factory=lambda: deque(maxlen=_READS_REMEMBERED))
+
+    @property
+    def silence(self) -> float:
+        """How long the read that is under way has taken so far."""
+        return time.monotonic() - self.began_at if self.next else 0
+
+    @property
+    def cost(self) -> float:
+        """The part of the last read's duration that was not due to a stall, as far as the earlier reads tell."""
+        if len(self.durations) < _SLOW_READS_IF_COSTLY:
+            return 0
+        return min(self.durations[-1], sorted(self.durations)[-_SLOW_READS_IF_COSTLY])
 
 
 class Readings:
@@ -76,7 +101,9 @@ class Readings:
         now = time.monotonic()
         result = Result(value, error, now, now - reading.began_at)
         with self._lock:
-            rest = _RETRY_SECONDS if error else max(fresh_for, _REST_PER_SECOND_TAKEN * result.took)
+            if not error:
+                reading.durations.append(result.took)
+            rest = _RETRY_SECONDS if error else max(fresh_for, _REST_PER_SECOND_TAKEN * reading.cost)
             reading.latest, reading.next, reading.due_at = result, None, now + rest
             self._under_way -= 1
         next.set_result(result)

@@ -12,13 +12,13 @@ import uvicorn
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.routing import Mount, Router
-from starlette.types import ASGIApp
 
 from ..control import Control
 from ..core.errors import ConfigurationError
 from ..core.failure_text import LONGEST_TEXT
 from .access import Access
 from .app import asgi_app
+from .guesses import Guesses, marking_known_browsers
 
 _FORWARDING_HEADER = re.compile(r"forwarded|via|x-forwarded-.*|x-real-ip|x-original-.*|.*-(client|connecting)-ip")
 _ASK_FOR_PASSWORD = {"WWW-Authenticate": 'Basic realm="dq_middleware", charset="UTF-8"'}
@@ -38,6 +38,7 @@ class Login:
     password: str | None = field(repr=False)
     #: The permissions of every user. With a password, the name is replaced by the name that the user logs in with.
     access: Access
+    _guesses: Guesses = field(default_factory=Guesses, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not (self.password or is_loopback(self.host)):
@@ -59,11 +60,13 @@ class Login:
         if not self.password:
             return self.access
         name, password = _basic_credentials(request.headers.get("authorization", ""))
-        if not hmac.compare_digest(password, self.password.encode(errors="surrogateescape")):
+        name, right = name[:LONGEST_TEXT], self.password.encode(errors="surrogateescape")
+        # A browser's first request has no password, and is no guess.
+        if not (password and await self._guesses.check(request, name, lambda: hmac.compare_digest(password, right))):
             raise HTTPException(
                 401, "Give your name, for the action log, and the console's password.", _ASK_FOR_PASSWORD
             )
-        return Access(name[:LONGEST_TEXT] or "(no name)", self.access.can_change, self.access.can_see_arguments)
+        return Access(name or "(no name)", self.access.can_change, self.access.can_see_arguments)
 
 
 def _basic_credentials(header: str) -> tuple[str, bytes]:
@@ -81,7 +84,7 @@ class Server:
         prefix = f"/{path_prefix.strip('/')}".rstrip("/")
         if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", prefix, re.ASCII):
             raise ConfigurationError("A path prefix has only letters, digits and . _ ~ - /, as in /jobs.")
-        app: ASGIApp = asgi_app(authorize=login, control=control)
+        app = marking_known_browsers(asgi_app(authorize=login, control=control))
         self._app = Router([Mount(prefix, app)]) if prefix else app
         host = login.host.strip("[]")
         try:

@@ -7,17 +7,17 @@ from concurrent.futures import wait
 from contextlib import suppress
 from functools import cached_property
 from typing import Generic, ParamSpec, TypeVar, cast
-from urllib.parse import parse_qsl, quote, unquote
+from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from ..control import Control, Status
 from ..core.errors import ConfigurationError, ScriptError, StoreError
-from ..core.failure_text import without_passwords
-from ..phrases import printable
+from ..core.masking import without_secrets
+from . import notices
 from .access import Access
-from .readings import REFRESH_SECONDS, Reading, Readings, Result
+from .readings import FRESH_SECONDS, OLD_SECONDS, Reading, Readings, Result
 from .redaction import redacted
 from .rendering import is_own_url, rendered, url
 from .trends import Trends
@@ -33,7 +33,6 @@ _LONGEST_PARAMETER = 2000
 # A page waits briefly for a reading that is optional or has an earlier result, and longer for any other reading.
 _BRIEF_SECONDS, _PATIENT_SECONDS = 0.1, 2.0
 _SILENT_SECONDS = 3.0
-_NOTICE_COOKIE = "dq_notice"
 
 
 class NotReadError(Exception):
@@ -60,8 +59,8 @@ class Shared:
 class Asked(Generic[T]):
     """A reading that a page has asked for. Ask for all of them before waiting for any."""
 
-    def __init__(self, visit: "Visit", reading: Reading) -> None:
-        self._visit, self._reading = visit, reading
+    def __init__(self, visit: "Visit", reading: Reading, fresh_for: float) -> None:
+        self._visit, self._reading, self._fresh_for = visit, reading, fresh_for
         #: The error that made `optional` return None. If there is none, the reading has just not finished yet.
         self.problem: str | None = None
         #: When the value was read, by `time.monotonic()`.
@@ -74,9 +73,16 @@ class Asked(Generic[T]):
         try:
             return self._value(_BRIEF_SECONDS)
         except (ConfigurationError, ScriptError, StoreError) as error:
-            self.problem = without_passwords(str(error))
+            self.problem = without_secrets(str(error))
+            self._visit.has_outage |= not isinstance(error, ConfigurationError)
         except NotReadError:
             pass
+        return None
+
+    def if_available(self) -> T | None:
+        """Like `optional`, but it waits as long as `required` does, for a page that does not refresh itself."""
+        with suppress(ConfigurationError, NotReadError, ScriptError, StoreError):
+            return self.required()
         return None
 
     def if_ready(self) -> T | None:
@@ -90,6 +96,9 @@ class Asked(Generic[T]):
         if result.error:
             raise result.error
         self.at = result.at
+        # A reading that is kept for long because it rarely changes does not make the page old, unless it is overdue.
+        is_kept_on_purpose = self._fresh_for > FRESH_SECONDS and result.age < self._fresh_for + OLD_SECONDS
+        self._visit.data_age = max(self._visit.data_age or 0, 0 if is_kept_on_purpose else result.age)
         with_arguments = self._visit.access.can_see_arguments
         if with_arguments not in result.shown:
             result.shown[with_arguments] = redacted(result.value, with_arguments=with_arguments)
@@ -99,11 +108,12 @@ class Asked(Generic[T]):
         latest, next = self._reading.latest, self._reading.next
         if next and wait([next], max(0, self._visit.began_at + patience - time.monotonic())).done:
             return next.result()
+        silence = self._reading.silence
         if latest is None:
             self._visit.is_incomplete = True
+            self._visit.is_kept_waiting |= silence >= _PATIENT_SECONDS
             raise NotReadError
-        silence = time.monotonic() - self._reading.began_at
-        if next and not latest.error and silence > max(_SILENT_SECONDS, 3 * latest.took):
+        if not latest.error and silence > max(_SILENT_SECONDS, 3 * latest.took):
             raise StoreError(f"There has been no answer for {silence:.0f} seconds.")
         return latest
 
@@ -117,6 +127,12 @@ class Visit:
         self.began_at = time.monotonic()
         #: Whether the page lacks something that is still being read, and so should refresh soon.
         self.is_incomplete = False
+        #: Whether that has already taken seconds.
+        self.is_kept_waiting = False
+        #: Whether the page lacks something because Redis or the broker has failed to answer.
+        self.has_outage = False
+        #: The age in seconds of the oldest reading that the page shows, or None if it shows none.
+        self.data_age: float | None = None
         self._request, self._body = request, body or b""
 
     @cached_property
@@ -159,37 +175,42 @@ class Visit:
         name = read.__qualname__, args, tuple(sorted(kwargs.items()))
         return self.ask_as(name, lambda: read(*args, **kwargs))
 
-    def ask_as(self, name: Hashable, read: Callable[[], T], fresh_for: float = REFRESH_SECONDS - 0.1) -> Asked[T]:
-        return Asked(self, self.shared.readings.start(name, read, fresh_for))
+    def ask_as(self, name: Hashable, read: Callable[[], T], fresh_for: float = FRESH_SECONDS) -> Asked[T]:
+        return Asked(self, self.shared.readings.start(name, read, fresh_for), fresh_for)
 
     def here(self, **changed: object) -> str:
         """This page's own address, with some parameters changed."""
         return url(self.name, **self.query | changed)
 
     def render(self, template: str, status_code: int = 200, /, **context: object) -> Response:
+        headers = self._request.headers
         # A refresh of another tab must not take the notice away from the page that it is for.
-        notice = "" if "x-refresh" in self._request.headers else self._request.cookies.get(_NOTICE_COOKIE, "")
-        kind, _, text = unquote(notice).partition(":")
+        cookie = "" if "x-refresh" in headers else self._request.cookies.get(notices.COOKIE, "")
+        notice = notices.ShownNotice.from_cookie(cookie)
+        notice_id = notice.id if notice else headers.get("x-notice", "")[:_LONGEST_PARAMETER]
+        fingerprint = notice_id and notices.controls_fingerprint(self.shared.readings, self.control, notice_id)
         response = rendered(
-            template, status_code, visit=self, notice=(kind, text), namespace=self._namespace(), **context
-        )
-        if notice:
-            response.set_cookie(_NOTICE_COOKIE, max_age=0, path=None)
+            template, status_code, visit=self, notice=notice, controls_fingerprint=fingerprint,
+            namespace=self._namespace(), OLD_SECONDS=OLD_SECONDS, **context,
+        )  # fmt: skip
+        if cookie:
+            response.set_cookie(notices.COOKIE, max_age=0, path=None)
         return response
 
     def problem(self, status_code: int, title: str, text: str) -> Response:
-        return self.render("problem.html", status_code, title=title, text=without_passwords(text))
+        return self.render("problem.html", status_code, title=title, text=without_secrets(text))
 
     def outage(self, error: Exception) -> Response:
-        return self.render("outage.html", 503, outage=without_passwords(str(error)))
+        self.has_outage = True
+        return self.render("outage.html", 503, outage=without_secrets(str(error)))
 
     def redirect(self, address: str, notice: str = "", *, is_warning: bool = False) -> Response:
         """Redirects to another page. The notice goes in a cookie, since another process may get the next request."""
         response = RedirectResponse(address, 303)
         if notice:
-            text = f"{'warning' if is_warning else 'done'}:{printable(without_passwords(notice))[:300]}"
+            cookie = notices.as_cookie(notice, is_warning=is_warning)
             # Without a path, the cookie applies to whatever URL prefix the browser sees the console under.
-            response.set_cookie(_NOTICE_COOKIE, quote(text), max_age=30, path=None, httponly=True, samesite="strict")
+            response.set_cookie(notices.COOKIE, cookie, max_age=30, path=None, httponly=True, samesite="strict")
         return response
 
     def _namespace(self) -> str:

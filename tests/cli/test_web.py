@@ -36,13 +36,14 @@ def test_it_does_not_start(dqm, redis_site, monkeypatch, flags, password, error)
     assert "hunter2" not in refusal
 
 
-def test_it_is_read_only_until_it_is_told_otherwise(redis_site, redis_server):
+def test_it_is_read_only_and_hides_arguments_until_it_is_told_otherwise(redis_site, redis_server):
     room = Room(redis_server)
     redis_site.env |= room.env
     *_, waiting = (room.present(rate("api", 1), args=("a secret",)) for _ in range(2))
-    plain, other = Client(dqm_web(redis_site)), Client(dqm_web(redis_site, "--allow-changes", "--hide-arguments"))
-    assert ["a secret" in console.get(f"job?id={waiting}").text for console in (plain, other)] == [True, False]
-    assert [console.post("pause?key=api").status for console in (plain, other)] == [403, 303]
+    flags = [], ["--allow-changes", "--hide-arguments"], ["--show-arguments"]
+    consoles = [Client(dqm_web(redis_site, *each)) for each in flags]
+    assert ["a secret" in console.get(f"job?id={waiting}").text for console in consoles] == [False, False, True]
+    assert [console.post("pause?key=api").status for console in consoles] == [403, 303, 403]
 
 
 def test_without_its_extra_it_says_what_to_install(redis_site):

@@ -30,9 +30,9 @@ def changes(dq):
     dq.drain()
     Control().set_limit("other", 1)
     Control().pause(key="other")
-    addresses = ["limit?key=api", "clear-limit?key=other", "pause?key=api", "resume?key=other", "unlock?key=door"]
-    addresses += ["reset?key=api", f"cancel?id={waiting}", "cancel-waiting?key=api", "cancel-set?name=import"]
-    addresses += ["retry?all=1", "delete?all=1"]
+    addresses = ["limit?key=api", "clear-limit?key=other", "pause?key=api", "resume?key=other", "end-hold?key=api"]
+    addresses += ["unlock?key=door", "reset?key=api", f"cancel?id={waiting}", "cancel-waiting?key=api"]
+    addresses += ["cancel-set?name=import", "retry?all=1", "delete?all=1"]
     assert [each.partition("?")[0] for each in addresses] == list(CHANGES)
     with dq.hold_lock("door"), JobSet("import"):
         yield addresses

@@ -71,11 +71,12 @@ def test_a_slow_read_takes_a_tenth_of_the_time_at_most(monkeypatch):
         began.append(clock.now)
         clock.now += 3
 
-    while len(began) < 3:
+    while len(began) < 6:
         if under_way := shared.start("slow", read, fresh_for=2).next:
             under_way.result(30)
         clock.now += 1
-    assert began == [1000, 1030, 1060]
+    # The first two might have been stalls.
+    assert began == [1000, 1005, 1010, 1040, 1070, 1100]
 
 
 def test_the_pace_of_a_backlog_is_that_of_the_last_minute():

@@ -27,7 +27,7 @@ spec:
         - name: console
           image: dq-worker:0.1.0
           command: [dqm]
-          # It is read-only until you add --allow-changes.
+          # It is read-only until you add --allow-changes, and hides job arguments until you add --show-arguments.
           args: [web, --host=0.0.0.0, --port=9193]
           env:
             - name: DQ_BROKER_URL
