@@ -109,7 +109,10 @@ def report(control: Control, found: Status, *, rows: int | None = None, height: 
         parts.append(Text("The controls are a sample: see `dqm status KEY` or `dqm status --all`.", "yellow"))
     if found.active_sets > len(found.job_sets):
         parts.append(Text(f"{found.active_sets:,} job sets are active: see `dqm sets`.", "dim"))
-    parts += _finding_lines(control.health(found))
+    for line in _finding_lines(control.health(found)):
+        # On a screen, a line that wraps would push the tables off it.
+        line.no_wrap, line.overflow = height is not None, "ellipsis" if height else "fold"
+        parts.append(line)
     for limit in [each for each in found.limits if each.working_max][:_ADAPTED_SHOWN]:
         parts.append(plain(working_limit_sentence(limit), "yellow"))
     if height is not None:

@@ -1,7 +1,7 @@
 """What needs an operator's attention, as it follows from the status, the workers and the broker's queues."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from .fleet import QueueStatus, WorkerStatus
@@ -82,7 +82,7 @@ def health_of(
         *_of_workers(live, len(workers) - len(live)),
         *(finding for queue in queues or () for finding in _of_queue(queue, live)),
         *(finding for backlog in status.actors for finding in _of_backlog(backlog, has_workers=bool(live))),
-        *_once_per_subject(finding for limit in status.limits for finding in _of_limit(limit)),
+        *_of_limits(status.limits),
     ]
     if dead := sum(queue.dead or 0 for queue in queues or ()):
         findings.append(Finding("dead letters", count=dead))
@@ -133,9 +133,13 @@ def _of_limit(limit: Limit) -> Iterator[Finding]:
         yield Finding("stopped key", limit.key, limit.waiting)
 
 
-def _once_per_subject(findings: Iterator[Finding]) -> list[Finding]:
-    """Keeps the first finding of a key that has several limits, which is that of its longest line."""
-    firsts: dict[tuple[str, str], Finding] = {}
-    for finding in findings:
-        firsts.setdefault((finding.kind, finding.subject), finding)
-    return list(firsts.values())
+def _of_limits(limits: Sequence[Limit]) -> Iterator[Finding]:
+    """Gives one finding of a kind per key. A job may wait for several of its limits, so the longest line counts."""
+    behind_first = {limit.key: limit.waiting for limit in limits if limit.kind == "order" and not limit.is_held}
+    seen = set[tuple[str, str]]()
+    for limit in (each for each in limits if each.kind != "order" or each.is_held):
+        for finding in _of_limit(limit):
+            if (finding.kind, finding.subject) not in seen:
+                seen.add((finding.kind, finding.subject))
+                later = behind_first.get(limit.key, 0) if finding.kind == "paused key" else 0
+                yield replace(finding, count=finding.count + later)

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from ..control import Control, Status
-from ..core.errors import ConfigurationError, ScriptError, StoreError
+from ..core.errors import ConfigurationError, MigrationPendingError, NewerFormatError, ScriptError, StoreError
 from ..core.masking import without_secrets
 from . import notices
 from .access import Access
@@ -202,7 +202,8 @@ class Visit:
 
     def outage(self, error: Exception) -> Response:
         self.has_outage = True
-        return self.render("outage.html", 503, outage=without_secrets(str(error)))
+        is_other_format = isinstance(error, MigrationPendingError | NewerFormatError)
+        return self.render("outage.html", 503, outage=without_secrets(str(error)), is_other_format=is_other_format)
 
     def redirect(self, address: str, notice: str = "", *, is_warning: bool = False) -> Response:
         """Redirects to another page. The notice goes in a cookie, since another process may get the next request."""

@@ -101,9 +101,9 @@ def test_every_layer_shows_with_what_holds_its_jobs(redis_site, dqm):
         assert dqm("why", message.message_id).out.startswith(message.actor_name)
     assert dqm.json("why", asks[0].message_id)["gives_up_in"] == pytest.approx(9000, abs=100)
     text = dqm("why", load.message_id).out
-    assert all(words in text for words in ("load(7)", "number 1 in line for the lock on key supplier:7"))
+    assert all(words in text for words in ("load(7)", "the lock on key supplier:7", "number 1 in line"))
     assert f"({holder.message_id})" in text
-    assert "neither waits nor holds a lock" in dqm("why", "no-such-id", code=1).err
+    assert "is not known in namespace" in dqm("why", "no-such-id", code=1).err
 
 
 @pytest.mark.parametrize(
@@ -116,6 +116,7 @@ def test_every_layer_shows_with_what_holds_its_jobs(redis_site, dqm):
 )
 def test_why_counts_the_jobs_ahead_of_every_actor_in_its_estimate(redis_server, dqm, rules, hours):
     room = Room(redis_server)
+    room.check_in()
     jobs = []
     while len(jobs) < 5:
         job = room.present(*rules, actor=["job", "other"][len(jobs) % 2])
@@ -125,15 +126,15 @@ def test_why_counts_the_jobs_ahead_of_every_actor_in_its_estimate(redis_server, 
     assert [why["starts_in"] / 3600 for why in whys] == pytest.approx(hours, abs=0.03)
 
 
-def test_work_that_no_worker_takes_is_pointed_out(redis_server, dqm, monkeypatch):
-    monkeypatch.setattr("dq_middleware.cli.tables.OVERDUE_SECONDS", 0.01)
+def test_work_that_no_worker_takes_is_pointed_out(redis_server, dqm):
     room = Room(redis_server)
     room.check_in()
     room.present(rate("a", 1))
     job = room.present(rate("a", 1))
-    assert "No worker" not in dqm.at(room)("why", job).out
+    assert "no thread has been free" not in dqm.at(room)("why", job).out
     dqm("reset", "a", "--yes")
-    wait_until(lambda: "No worker has this actor and queue default" in dqm("why", job).out)
+    wait_until(lambda: "no thread has been free" in dqm("why", job).out)
+    assert "When it starts is not known" in dqm("why", job).out
     assert "no free worker" in dqm("status").out
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from dq_middleware import Control
 from dq_middleware.control.change import Change
-from dq_middleware.phrases import counted
+from dq_middleware.core.wording import counted
 
 from ..cli.room import Room, rate
 from ..support.servers import RabbitServer, RedisServer
@@ -25,7 +25,7 @@ def started(site, page, backlog=0):
         site.wait_for("synced")
     sent = [app.sync.send("birch" if n % 4 == 0 else "acme", n).message_id for n in range(backlog)]
     site.wait_until(lambda: site.waiting() == backlog)
-    page.goto(dqm_web(site, "--allow-changes"))
+    page.goto(dqm_web(site, "--allow-changes", "--show-arguments"))
     return sent
 
 
@@ -58,6 +58,7 @@ def test_support_finds_why_a_job_waits_and_an_operator_lets_it_go(site, page):
 
     click(page, "Controls and log")
     shows(page, "Checking the CRM", "#controls")
+    click(page, "Resume…")
     click(page, "Resume")
     assert sorted(each.n for each in site.wait_for("synced", 8)) == [-1, 0, 1, 2, 3, 5, 6, 7]
     assert page.locator("#log tbody th a").all_inner_texts() == ["resume", "limit", "pause", "cancel"]

@@ -33,7 +33,7 @@ def test_a_limit_is_changed_for_a_time_and_shown_with_who_and_why(dq, serve, cal
     assert "for 15m" in unquote(reply.headers["Set-Cookie"])
     assert states(dq) == {"completed": 4, "waiting": 7}
     assert "Key api is limited to 4 per 1h ada A larger plan in 15m" in console.get("controls").text
-    assert console.post("clear-limit?key=api&which=3600.0").status == 303
+    assert console.post("clear-limit?key=api").status == 303
     assert "Nothing is overridden" in console.get("controls").text
 
 
@@ -44,9 +44,9 @@ def test_a_key_with_several_limits_asks_which(dq, serve):
     console = serve()
     asked = console.post("limit?key=api", max=7, reason="Typed once")
     assert (asked.status, 'value="Typed once"' in asked.html) == (400, True)
-    assert "Limit Per 1s Per 1m For" in asked.text
+    assert "Choose… At once (now 2) Per 1s (now 5) Per 1m (now 50)" in asked.text
     # The slots are idle, and are offered all the same.
-    assert "Limit At once Per 1s Per 1m For" in console.get("key?name=api").text
+    assert "At once (now 2) Per 1s (now 5) Per 1m (now 50)" in console.get("key?name=api").text
     console.post("limit?key=api", max=7, which="slots")
     assert [(each.slots, each.max) for each in Control().controls()] == [(True, 7)]
 
@@ -131,8 +131,10 @@ def test_a_key_in_order_goes_on_past_its_dead_letter(dq, serve):
     ordered.send(1)
     assert states(dq) == {"failed": 1, "waiting": 1}
     console = serve()
-    (address,) = console.get("key?name=account").links("resume")
-    console.post(address)
+    (address,) = console.get("key?name=account").links("end-hold")
+    assert console.post(address).status == 409
+    assert states(dq) == {"failed": 1, "waiting": 1}
+    console.confirm(address)
     assert states(dq) == {"failed": 1, "completed": 1}
 
 

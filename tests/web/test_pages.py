@@ -69,7 +69,7 @@ def test_a_job_shows_what_holds_it_and_when_it_starts(serve, backlog):
     text = console.get(f"job?id={backlog[-1]}").text
     assert "It waits for the rate limit on key crm." in text
     assert "Its tenant birch gets 50% of the limit, beside 1 other tenant." in text
-    assert f"Expected start in {expected.starts_in / 60:.0f}m Place in line {expected.place}" in text
+    assert f"Expected start in about {expected.starts_in / 60:.0f}m Place in line {expected.place}" in text
     assert 'tenant "birch" n 4' in text
 
 
@@ -104,7 +104,7 @@ def test_the_pages_of_a_list_have_each_job_once(serve, backlog, path):
         ("history?state=done", 400, "state must be one of"),
         ("key?name=%ff", 400, "not UTF-8"),
         (f"key?name={'k' * 3000}", 400, "2,000 characters"),
-        ("job?id=nobody", 200, "neither waits nor holds a lock"),
+        ("job?id=nobody", 200, "It is not known where this job is"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -140,7 +140,7 @@ def test_every_kind_of_wait_and_end_has_its_sentence_and_no_link_is_broken(dq, s
         ("key printer", declare(ConcurrencyLimit(1, "printer"), name="slotted")),
         ("the debounce on key edits", declare(Debounce(100, "edits"), name="debounced")),
         ("its actor paused is paused", declare(name="paused")),
-        ("because key shut is paused", declare(RateLimited(5, 1, "shut"), name="shut")),
+        ("because its key shut is paused", declare(RateLimited(5, 1, "shut"), name="shut")),
         ("It was skipped", declare(Skip(True), name="skipped")),
     ]
     dq.drain()
@@ -155,13 +155,13 @@ def test_every_kind_of_wait_and_end_has_its_sentence_and_no_link_is_broken(dq, s
             send(sentence, actor)
         send("OSError: down", broken)
         send("ValueError: bad", ordered)
-        send("holds up the key, until it is retried or deleted", ordered)
+        send("holds up key account", ordered)
         send("It has asked to run again later.", refused)
         send("its tenant idle is paused", fair, "idle")
         once.send_with_options(delay=500_000)
         send("as a duplicate of", once)
         dq.advance(5)
-        send("The breaker has tripped after 1 failure", broken)
+        send("on key carrier was tripped by OSError: down", broken)
         dq.advance(1)
         pages = serve().crawl(["", "search?q=e", "tenant?name=idle", *(f"job?id={each}" for each in says)])
 
@@ -172,7 +172,7 @@ def test_every_kind_of_wait_and_end_has_its_sentence_and_no_link_is_broken(dq, s
         assert sentence in pages[f"job?id={id}"].text
     assert "A circuit breaker has tripped on key carrier, with 1 job waiting" in pages[""].text
     assert "A dead letter holds up 1 job on key account" in pages[""].text
-    assert "The line does not move while the key is limited to 0" in pages["key?name=printer"].text
+    assert "The max of key printer is too low for its next job to start" in pages["key?name=printer"].text
 
 
 def test_dead_letters_are_grouped_by_actor_and_type_of_error(dq, serve):

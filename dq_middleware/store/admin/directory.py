@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from ...core.acquiring import CALLER
 from ...core.keys import readable_key
@@ -181,7 +182,7 @@ def limits_of(rows: Iterable[LimitRow], leases: Iterable[Lease]) -> list[Limit]:
             overdue=row.overdue,
             has_more_waiting=bool(row.has_more_waiting),
             cost=row.cost,
-            cause=row.cause,
+            cause=row.cause and unquote(row.cause, errors="replace"),
         )
         for row in rows
     ]

@@ -63,6 +63,7 @@ class LimitRow(NamedTuple):
     overdue: float = 0
     has_more_waiting: bool = False
     cost: float | None = None
+    #: Percent-encoded.
     cause: str | None = None
 
 

@@ -48,7 +48,9 @@ local function times_at_counter(ctx, guard, job, from)
   local ahead, forecasts = require('reading.places').at_guard(ctx, job, guard), require('reading.forecasts')
   local earliest = forecasts.start_time(ctx, guard, job, ahead.fewest_costs, from)
   if not ahead.most then return earliest, NEVER end
-  local latest, is_open_ended = forecasts.start_time(ctx, guard, job, ahead.most_costs, from)
+  -- Unequal costs do not fill a window exactly, and each may leave room for nearly the largest of them.
+  local waste = ahead.largest_cost and math.min(1, ahead.largest_cost * guard.cost / max(1, guard.limit)) or 0
+  local latest, is_open_ended = forecasts.start_time(ctx, guard, job, math.ceil(ahead.most_costs * (1 + waste)), from)
   return earliest, is_open_ended and NEVER or latest
 end
 

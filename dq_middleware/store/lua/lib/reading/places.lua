@@ -1,7 +1,8 @@
 -- Counts the jobs that start before a waiting job, if no more come.
 --
 -- A count is a range: the `fewest` and the `most`, which is missing if it is not known. `fewest_costs` and `most_costs`
--- are the same jobs in units of the job's own cost. Each cohort's jobs are taken to cost what its first one does.
+-- are the same jobs in units of the job's own cost. Each cohort's jobs are taken to cost what its first one does. If
+-- the costs differ, `largest_cost` is the largest in those units.
 local cohorts = require('room.cohorts')
 local entries = require('room.entries')
 local ids = require('call.ids')
@@ -97,6 +98,7 @@ local function count_in_sample(ctx, view, sample)
     local level, moves = view.guard and cohort.level or cohort.thread_level, moves_with(ctx, view, cohort)
     if level <= view.level and moves ~= 'no' then
       local size, cost = cohorts.size(ctx, cohort), relative_cost(ctx, cohort, view.guard)
+      if cost ~= 1 then ahead.largest_cost = max(ahead.largest_cost or 1, cost) end
       if moves == 'maybe' then
         add(ahead, 0, size, cost)
       elseif level < view.level then
