@@ -336,7 +336,9 @@ class Store:
         return self.format_record
 
     def check_in(self, news: CheckIn) -> Notice:
-        arguments = news._replace(successes=news.successes or {})._asdict()
+        lines, sizes, most, seconds = news.successes
+        log = {"sizes": sizes, "most": most, "span": microseconds(seconds)}
+        arguments = news._asdict() | {"successes": lines, "success_log": log}
         return replies.decode(Notice, self.connection.run("worker/check_in", worker=self.worker, **arguments))
 
     def _reporting_outage(self) -> Connection:

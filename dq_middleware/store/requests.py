@@ -1,6 +1,6 @@
 """The records that workers and senders give to the scripts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from ..core.outcome import FinalState
@@ -119,6 +119,17 @@ class RegisteredActor(NamedTuple):
     outline: str
 
 
+class SuccessPages(NamedTuple):
+    """Lines for the log of successes. They are not sent as JSON, which Redis would take long to decode."""
+
+    lines: str = ""
+    #: The number of lines and of bytes of each page.
+    sizes: Sequence[tuple[int, int]] = ()
+    #: How many lines the log keeps, and for how long.
+    most: int = 0
+    seconds: float = 0
+
+
 class CheckIn(NamedTuple):
     """What a worker says about itself. check_in.lua explains the fields."""
 
@@ -129,4 +140,4 @@ class CheckIn(NamedTuple):
     interrupted: list[str]
     report: dict[str, object]
     progress: dict[str, str | bool]
-    successes: dict[str, object] | None = None
+    successes: SuccessPages = SuccessPages()

@@ -9,6 +9,7 @@ from ..core.settings import Settings
 from ..execution.delivery import Delivery
 from ..store.ids import job_id
 from ..store.operations import Store
+from ..store.requests import SuccessPages
 from ..store.successes import encode_success, successes_kept
 
 _LINES_PER_PAGE = 250
@@ -28,13 +29,13 @@ class Successes:
         self._unconfirmed: dict[Delivery, str] = {}
         # In an outage the oldest are dropped, as Redis would drop them.
         self._lines: deque[str] = deque(maxlen=self._most)
-        self._pages: list[dict[str, object]] = []
+        self._taken = SuccessPages()
         #: Whether the latest `take` has had to leave jobs for another call.
         self.has_more = False
 
     @property
     def has_unwritten(self) -> bool:
-        return bool(self._lines or self._pages)
+        return bool(self._lines or self._taken.lines)
 
     def note(self, delivery: Delivery, run_seconds: float) -> None:
         """Notes that an attempt has succeeded. `confirm` or `retract` follows."""
@@ -57,22 +58,20 @@ class Successes:
         for delivery in self._unconfirmed.copy():
             self.confirm(delivery)
 
-    def take(self) -> dict[str, object] | None:
-        """Returns the oldest jobs in the form that check_in.lua takes. It returns the same until `forget_taken`."""
-        if self._pages:
+    def take(self) -> SuccessPages:
+        """Returns the oldest jobs, as many as fit in a call. It returns the same ones until `forget_taken`."""
+        if self._taken.lines:
             self.has_more = bool(self._lines)
-        else:
-            self._fill_pages()
-        return {"pages": self._pages, "most": self._most, "span": microseconds(self._seconds)} if self._pages else None
+            return self._taken
+        pages, sizes, left, total_bytes = [], [], len(self._lines), 0
+        while left and total_bytes < _BYTES_PER_CALL:
+            count = min(left, _LINES_PER_PAGE)
+            # The lines are ASCII, so their length is their size.
+            pages.append(page := "".join([self._lines.popleft() for _ in range(count)]))
+            sizes.append((count, len(page)))
+            left, total_bytes = left - count, total_bytes + len(page)
+        self._taken, self.has_more = SuccessPages("".join(pages), sizes, self._most, self._seconds), left > 0
+        return self._taken
 
     def forget_taken(self) -> None:
-        self._pages = []
-
-    def _fill_pages(self) -> None:
-        left, size = len(self._lines), 0
-        while left and size < _BYTES_PER_CALL:
-            count = min(left, _LINES_PER_PAGE)
-            lines = "".join([self._lines.popleft() for _ in range(count)])
-            self._pages.append({"count": count, "lines": lines})
-            left, size = left - count, size + len(lines)
-        self.has_more = left > 0
+        self._taken = SuccessPages()

@@ -58,7 +58,7 @@ def test_workers_links_to_jobs_and_their_locks(redis_site, serve, monkeypatch):
     client.sees("workers", "ship × 2")  # noqa: RUF001
     page = client.get("workers")
     assert set(ids_on(page)) == set(sent)
-    assert set(page.links(r"key\?")) == {"key?name=pool", "key?name=order%3A0", "key?name=order%3A1"}
+    assert set(page.links(r"key\?")) == {"key?name=pool", "key?name=order:0", "key?name=order:1"}
     assert "holds a slot of pool and the lock order:0" in page.text
     assert "too many locks" not in page.text
 

@@ -8,7 +8,8 @@
 --arg interrupted  json      the ids of the cancelled jobs that it has just interrupted
 --arg report       json      `{record, counts}` for the log of workers and for the activity, or `{}`
 --arg progress     json      by job id, what a running job has reported, or false for one that has ended since
---arg successes    json      `{pages, most, span}` for the log of successes, or `{}`
+--arg successes    text      lines for the log of successes, if there are any
+--arg success_log  json      `{sizes, most, span}`, as logs/successes.lua takes it
 --
 -- Returns a Notice.
 local history = require('logs.history')
@@ -57,8 +58,7 @@ local function read_notice()
 end
 
 ctx:allow_writes_when_full()
-local successes = args.successes
-if successes.pages then require('logs.successes').add(ctx, successes.pages, successes.most, successes.span) end
+if args.successes ~= '' then require('logs.successes').add(ctx, args.successes, args.success_log) end
 for id, text in pairs(args.progress) do
   local key = 'progress:' .. id
   if text then ctx:call('SET', key, text, 'PX', ctx:ttl(PROGRESS_SPAN)) else ctx:call('DEL', key) end

@@ -33,34 +33,35 @@ local function remove_expired(ctx, span)
   end
 end
 
+-- Removes the last page and returns its lines, if it has room for more. Otherwise it returns an empty text.
 -- A join renews the page, so a page that has an old line is left to expire.
-local function may_join(ctx, page, lines, span)
-  local first_end = tonumber(page:match('\n%S+ (%d+)')) or 0
-  return #page + #lines <= LARGEST_JOINED_BYTES and first_end > ctx.now - span / 10
+local function reopen(ctx, page, number, more_bytes, span)
+  local first_end = page and tonumber(page:match('\n%S+ (%d+)'))
+  if not first_end or first_end < ctx.now - span / 10 or #page + more_bytes > LARGEST_JOINED_BYTES then return '' end
+  ctx:call('ZREMRANGEBYSCORE', KEY, int(number), '+inf')
+  return page:match('\n(.*\n)') or ''
 end
 
 -- A test's clock stands still, so there the jobs' times run ahead of it. Later records must still come after them.
-local function time_of_write(ctx, pages)
-  if not ctx.is_clock_set then return int(ctx.now) end
-  local count = 0
-  for _, page in ipairs(pages) do count = count + page.count end
-  return ctx:take_fence(count)
+local function time_of_write(ctx, lines)
+  return ctx.is_clock_set and ctx:take_fence(select(2, lines:gsub('\n', ''))) or int(ctx.now)
 end
 
--- Adds `pages`, each `{count, lines}`. The log keeps the pages of its last `most` lines, each for `span`.
-function successes.add(ctx, pages, most, span)
-  remove_expired(ctx, span)
-  local time, last, number = time_of_write(ctx, pages), page_at(ctx, '-1')
-  if last and may_join(ctx, last, pages[1].lines, span) then
-    ctx:call('ZREMRANGEBYSCORE', KEY, int(number), '+inf')
-    pages[1].lines = (last:match('\n(.*\n)') or '') .. pages[1].lines
+-- `log.sizes` divides the lines into pages, as `{lines, bytes}` for each.
+-- The log keeps the pages of its last `log.most` lines, each for `log.span`.
+function successes.add(ctx, lines, log)
+  remove_expired(ctx, log.span)
+  local last_page, number = page_at(ctx, '-1')
+  local earlier_lines = reopen(ctx, last_page, number, #lines, log.span)
+  local time, start = time_of_write(ctx, lines), 1
+  for _, size in ipairs(log.sizes) do
+    local count, bytes = unpack(size)
+    number = number + count
+    ctx:call('ZADD', KEY, int(number), time .. '\n' .. earlier_lines .. lines:sub(start, start + bytes - 1))
+    start, earlier_lines = start + bytes, ''
   end
-  for _, page in ipairs(pages) do
-    number = number + page.count
-    ctx:call('ZADD', KEY, int(number), time .. '\n' .. page.lines)
-  end
-  remove_up_to(ctx, number - most)
-  ctx:call('PEXPIRE', KEY, ctx:ttl(span))
+  remove_up_to(ctx, number - log.most)
+  ctx:call('PEXPIRE', KEY, ctx:ttl(log.span))
 end
 
 return successes
