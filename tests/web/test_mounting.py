@@ -112,7 +112,13 @@ def test_behind_a_proxy_with_a_password(redis_site, page, keeps_prefix):
     site = redis_site
     with_backlog(site)
     (site.folder / "password").write_text("hunter2\n")
-    flags = ["--allow-changes", "--password-file", "password", *["--path-prefix", "/ops/jobs"] * keeps_prefix]
+    flags = [
+        "--allow-changes",
+        "--show-arguments",
+        "--password-file",
+        "password",
+        *["--path-prefix", "/ops/jobs"] * keeps_prefix,
+    ]
     console = urlsplit(dqm_web(site, *flags)).netloc
 
     class Proxy(BaseHTTPRequestHandler):
