@@ -48,7 +48,7 @@ def test_filters_choose_letters_and_the_rest_stay_as_they_are(site, dqm):
     assert sorted(entry.n for entry in site.wait_for("call", 2)) == [0, 3]
     assert letters_of(site) == [body for body in before if json.loads(body)["args"][0] in (2, 4)]
     assert "It failed for good" in dqm("why", messages[2].message_id).out
-    assert dqm.json("why", messages[0].message_id, code=1)["state"] == "unknown"
+    site.wait_until(lambda: dqm.json("why", messages[0].message_id, code=None)["state"] == "completed")
 
 
 def test_letters_that_are_not_in_the_index_are_counted_and_reached(site, dqm):

@@ -54,7 +54,7 @@ def test_letters_are_listed_grouped_and_chosen(dq, control, job, errors):
     assert (listed(), control.dead_list().unindexed) == ([ids[3]], 0)
     dq.drain()
     assert [dq[message].state for message in old + new] == ["completed", "completed", "failed", "failed"]
-    assert [control.why(each).state for each in ids] == ["unknown", "unknown", "failed", "failed"]
+    assert [control.why(each).state for each in ids] == ["completed", "completed", "failed", "failed"]
 
 
 def test_a_retried_job_has_fresh_retries_and_goes_through_its_guards(dq, control):

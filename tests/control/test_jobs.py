@@ -48,7 +48,7 @@ def test_why_gives_a_waiting_jobs_layer_key_place_and_estimate(dq, control):
     found = control.why(third.message_id)
     assert (found.state, found.layer, found.key, found.place) == ("waiting", "RateLimited", "api", 2)
     assert found.starts_in == pytest.approx(120, abs=1)
-    assert control.why(done.message_id).state == "unknown"
+    assert control.why(done.message_id).state == "completed"
     with pytest.raises(dataclasses.FrozenInstanceError):
         found.state = "running"
 

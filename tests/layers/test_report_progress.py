@@ -22,7 +22,7 @@ def test_why_has_the_last_report_while_the_job_runs(dq, layers):
     dq.drain()
 
     assert seen == [("running", "export", (1, None)), ("running", "export", (2.5, 10))]
-    assert (Control().why(message.message_id).state, Control().why(message.message_id).progress) == ("unknown", None)
+    assert (Control().why(message.message_id).state, Control().why(message.message_id).progress) == ("completed", None)
 
 
 @pytest.mark.parametrize("report", [(-1,), ("3",), (math.nan,), (1, math.inf), (True,), (None,)], ids=repr)

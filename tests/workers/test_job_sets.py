@@ -110,13 +110,12 @@ def test_a_job_reports_its_progress_and_adds_members(redis_site, layers):
     with JobSet("export", on_finish=app.notify.message()) as jobs:
         ids = [message.message_id for message in (app.export.send(), *jobs.send(app.export.message()))]
     redis_site.wait_until(lambda: [control.why(id).progress for id in ids] == [(500, 2000)] * 2)
-    assert "It is running. It has done 500 of 2,000.\nIt is a member of job set export." in redis_site.dqm(
-        "why", ids[1]
-    )
+    lines = redis_site.dqm("why", ids[1]).splitlines()
+    assert {"It is running. It has done 500 of 2,000.", "It is a member of job set export."} <= set(lines)
     redis_site.open_gate("seen")
 
     assert [final.completed for final in redis_site.wait_for("finished")] == [2]
-    redis_site.wait_until(lambda: [control.why(id).state for id in ids] == ["unknown"] * 2)
+    redis_site.wait_until(lambda: [control.why(id).state for id in ids] == ["completed"] * 2)
 
 
 def test_a_stub_brokers_join_waits_for_the_members_and_for_on_finish(redis_site):
