@@ -29,7 +29,7 @@ _JOBS, _DEAD_LETTERS, _TAB_SECONDS = 1_000_000, 2000, 30
 
 @contextmanager
 def _served() -> Iterator[str]:
-    command = [sys.executable, "-m", "dq_middleware", "web", "--port", "0", "--allow-changes"]
+    command = [sys.executable, "-m", "dq_middleware", "web", "--port", "0", "--allow-changes", "--show-arguments"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield next(found[0] for line in server.stdout if (found := re.search(r"http://\S+", line)))
@@ -127,7 +127,11 @@ def console(backlog: str) -> Figures:
                 "search key": f"search?q={key}",
                 "last page": "waiting?page=400",
             }
-            searches = {"search start": f"search?q={waiting[:8]}", "question": f"cancel-waiting?key={key}"}
+            searches = {
+                "search start": f"search?q={waiting[:8]}",
+                "question": f"cancel-waiting?key={key}",
+                "search tenant": "search?q=+ACME+",
+            }
             # Redis compiles each script at its first call, and Jinja each template.
             for page in pages.values():
                 _milliseconds(address, page, 1)

@@ -48,7 +48,7 @@ def reset(
     """
 
     def summary(limits: list[Limit]) -> str:
-        return f"key {key!r}: {', '.join(map(_phrase, limits))}"
+        return f"key {key!r} ({', '.join(map(_phrase, limits))})"
 
     def ask(limits: list[Limit]) -> None:
         confirm(f"Reset {summary(limits)}? Jobs may then go past the limit.", yes=yes)

@@ -55,13 +55,13 @@ class WaitingCommands(Commands):
         directory = self._look()
         finder = Finder(directory, _selection(key, actor, tenant, queue), is_exhaustive=search)
         wanted = checked_count(offset, "offset", lowest=0) + checked_count(limit, "limit")
-        by_age = finder.oldest_ids(wanted) if key is None else None
-        ids = page_of(finder.ids() if by_age is None else by_age, limit, offset, extra=1)
+        listing = finder.listing(wanted)
+        ids = page_of(listing.ids, limit, offset, extra=1)
         return WaitingJobs(
             waiting.describe(directory, dict.fromkeys(ids[:limit])),
             complete=len(ids) <= limit and not finder.has_given_up,
             has_next_page=len(ids) > limit,
-            is_by_age=by_age is not None,
+            is_by_age=listing.is_by_age,
         )
 
     def waiting_cancel(

@@ -23,15 +23,19 @@ def dqm_web(site, *flags):
     return re.search(r"http://\S+", process.log())[0]
 
 
+def text_of(page):
+    """What a reader sees, with single spaces."""
+    spaced = re.sub(r"</(p|div|t[dh]|d[dt]|li|h\d)>|<small>", " ", page)
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", spaced)).split())
+
+
 class Reply:
     def __init__(self, response):
         self.status, self.headers, self.html = response.status, response.headers, response.read().decode()
 
     @property
     def text(self):
-        """What a reader sees, with single spaces."""
-        spaced = re.sub(r"</(p|div|t[dh]|d[dt]|li|h\d)>|<small>", " ", self.html)
-        return " ".join(html.unescape(re.sub(r"<[^>]*>", "", spaced)).split())
+        return text_of(self.html)
 
     @property
     def is_whole(self):

@@ -43,6 +43,17 @@ def test_a_corrected_max_changes_only_the_limit_that_was_chosen(dq, serve, page)
     shows(page, re.compile(r"key api, max 1,000 per 1m, lasting 6h\s+max 50 per 1m in the code"), "#log")
 
 
+def test_a_reason_that_is_too_long_is_refused_and_not_cut(dq, serve, page):
+    page.goto(serve().url + "pause?key=api")
+    page.locator("[name=duration]").select_option(label="1 day")
+    page.get_by_label("Reason").focus()
+    page.keyboard.insert_text("x" * 501)
+    click(page, "Pause")
+    shows(page, "500 characters at most")
+    expect(page.get_by_label("Reason")).to_have_value("x" * 501)
+    expect(page.locator("[name=duration]")).to_have_value("86400")
+
+
 def test_a_max_that_stops_the_key_is_asked_about_for_each_value(dq, serve, page):
     declare(RateLimited(50, 60, "api", cost=5))
     dq.drain()
@@ -153,6 +164,8 @@ def test_a_tenant_is_found_among_many_by_a_part_of_its_name(dq, serve, page):
     page.get_by_label("Tenant", exact=True).fill("zeta acme corp ")
     click(page, "Filter")
     shows(page, "Did you mean Zeta Acme Corp?")
+    page.goto(f"{page.url.partition('?')[0]}?actor=Call%20")
+    shows(page, "Did you mean call?")
 
 
 def test_the_waiting_jobs_are_sorted_across_pages(dq, serve, page):

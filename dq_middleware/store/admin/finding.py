@@ -20,7 +20,7 @@ _FEW_CALLS = 20
 # A job that moves while a pass goes by may be missed, so another pass follows.
 _MOST_PASSES = 3
 # No index has all jobs by age, so a sorted list merges the cohorts. It gives up on more of them than this.
-_MOST_MERGED, _MERGED_PER_CALL = 2000, 250
+_MOST_MERGED, _LISTS_PER_CALL = 2000, 100
 _PLACE_DIGITS = 16
 # How the entries of cancelled jobs begin in a pool (ranks.lua).
 _CANCELLED_LEVEL = f"{1:013d}"
@@ -35,6 +35,11 @@ class Found(NamedTuple):
     state: Literal["waiting", "running", "cancelled"]
     #: More than one if this stands for a whole cohort.
     size: int = 1
+
+
+class Listing(NamedTuple):
+    ids: Iterator[str]
+    is_by_age: bool
 
 
 class Selection(NamedTuple):
@@ -82,20 +87,29 @@ class Finder:
         """Yields the ids of the selected jobs in one pass. The jobs in a key's lines come first, cohort by cohort."""
         return (job.id for job in self._unseen(set()))
 
-    def oldest_ids(self, wanted: int) -> Iterator[str] | None:
-        """Yields the ids of the selected jobs, oldest first, or returns None if it would take too long to sort them.
+    def listing(self, wanted: int) -> Listing:
+        """Lists the selected jobs in an order that is the same for each page. `wanted` is about how many will be read.
 
-        `wanted` is about how many the caller will read. The selection must have no key.
+        Without a key the oldest job comes first, unless it would take too long to sort them.
         """
+        if self._key is not None:
+            return Listing(self.ids(), is_by_age=False)
         scans = (Scan(self._directory.connection, "index", each, is_sorted=True) for each in self._index_prefixes())
-        if len(members := [member for member, _ in islice(chain(*scans), _MOST_MERGED + 1)]) > _MOST_MERGED:
-            return None
-        count = min(_LOOKS_PER_CALL, wanted // max(1, len(members)) + 2)
-        lists: list[Iterable[str]] = [sorted(job.place + job.id for job in self._find("claims", ""))]
-        for batch in batches(members, _MERGED_PER_CALL // min(count, 5)):
+        members = (member for scan in scans for member, _ in scan)
+        first = list(islice(members, _MOST_MERGED + 1))
+        claimed = sorted(job.place + job.id for job in self._find("claims", ""))
+        jobs: Iterator[str]
+        if is_by_age := len(first) <= _MOST_MERGED:
+            jobs = heapq.merge(claimed, *self._lists_of(first, min(_LOOKS_PER_CALL, wanted // max(1, len(first)) + 2)))
+        else:
+            jobs = chain(chain.from_iterable(self._lists_of(chain(first, members), _LOOKS_PER_CALL)), claimed)
+        return Listing((job[_PLACE_DIGITS:] for job in jobs), is_by_age)
+
+    def _lists_of(self, members: Iterable[str], count: int) -> Iterator[Iterator[str]]:
+        """Yields the jobs of each member of the index, as `PLACE JOB_ID`. It reads `count` of each to begin with."""
+        for batch in batches(members, _LISTS_PER_CALL):
             firsts = self._directory.connection.run("admin/oldest", members=batch, after="", count=count)
-            lists += (self._jobs_from(member, first, count) for member, first in zip(batch, firsts, strict=True))
-        return (job[_PLACE_DIGITS:] for job in heapq.merge(*lists))
+            yield from (self._jobs_from(member, first, count) for member, first in zip(batch, firsts, strict=True))
 
     def _jobs_from(self, member: str, page: list[bytes], count: int) -> Iterator[str]:
         while True:

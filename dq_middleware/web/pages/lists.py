@@ -56,15 +56,23 @@ class WaitingList:
             "jobs": Rows(found.jobs, self._offset, found.has_next_page),
             "jobs_are_missing": not (found.complete or found.has_next_page),
             "is_by_age": found.is_by_age,
-            "similar_tenants": [] if found.jobs else self._similar_tenants(),
+            "similar_names": [] if found.jobs else self._similar_names(),
             "filters": self.filters,
             "parameters": {actor.name: actor.parameters for actor in self._actors.required()},
         }
 
-    def _similar_tenants(self) -> list[str]:
-        name = self.filters.get("tenant")
-        found = ask_tenants(self._visit, name).optional() if name else None
-        return [] if name in (found or ()) else found or []
+    def _similar_names(self) -> list[tuple[str, str]]:
+        """Returns the pages and the names that the filters may have meant, in another case or without spaces."""
+        actor, key = self.filters.get("actor", ""), self.filters.get("key", "")
+        actors = [each.name for each in self._actors.required() if each.name.casefold() == actor.strip().casefold()]
+        similar = [("actor", name) for name in actors if actor not in actors]
+        similar += [("key", key.strip())] if key.strip() not in ("", key) else []
+        return similar + similar_tenants(self._visit, self.filters.get("tenant"))
+
+
+def similar_tenants(visit: Visit, name: str | None) -> list[tuple[str, str]]:
+    found = (ask_tenants(visit, name).optional() if name else None) or []
+    return [] if name in found else [("tenant", each) for each in found]
 
 
 def ask_tenants(visit: Visit, part: str) -> Asked[list[str]]:
