@@ -83,11 +83,11 @@ class Completer:
         """
         if delivery.final_state is not None:
             return
-        delivery.final_state = state
         if state == "completed":
             self._successes.confirm(delivery)
         else:
             self._successes.retract(delivery)
+        delivery.final_state = state
         # Recording is a separate step, so that an error in it cannot prevent the acknowledgement.
         records: list[Step] = []
         if state in ("dead", "expired") or (state == "failed" and isinstance(outcome, Failed)):

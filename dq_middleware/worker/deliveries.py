@@ -21,6 +21,7 @@ from ..adapters.worker import plain_message
 from ..core.events import Subject
 from ..core.message_options import PILED_UP, job_set_id
 from ..core.outcome import FinalState, Outcome, PutBack, Waiting
+from ..core.placement import NO_TENANT
 from ..core.rules import Settlement
 from ..execution.actor_spec import ActorSpec, job_of
 from ..execution.attempt import Call
@@ -91,7 +92,9 @@ class WorkerDelivery(Delivery):
         self._dispatcher = dispatcher
 
     def tenant(self) -> str:
-        return self.actor.tenant_of(self.job) if self.actor and not self.rank else self.known_tenant
+        if self.rank:
+            return self.known_tenant
+        return self.actor.tenant_of(self.job) if self.actor and self.actor.is_scheduled else NO_TENANT
 
     def encode(self) -> bytes:
         return self._broker.encode_for_storage(self.job.message)

@@ -1,6 +1,7 @@
 """The record of the jobs that have succeeded, on the test kit."""
 
 import asyncio
+import uuid
 
 import dramatiq
 import pytest
@@ -24,6 +25,7 @@ from dq_middleware.middleware import app_of
 from dq_middleware.store.admin.directory import Directory
 from dq_middleware.store.admin.history import last_end
 from dq_middleware.store.ids import job_id
+from dq_middleware.store.successes import job_ids
 from dq_middleware.testing import Harness
 from dq_middleware.worker import successes
 
@@ -253,6 +255,13 @@ def test_a_prefix_finds_a_completed_job(dq, control, broker):
     assert last_end(Directory(connection()), job_id("order")) is None
 
 
+@pytest.mark.parametrize("others", [[], ["order 7"], [7], ["A" * 36], [f"{uuid.UUID(int=1)} {uuid.UUID(int=2)}"]])
+def test_ids_are_the_same_when_many_are_converted_at_once(others):
+    message_ids = [*(str(uuid.UUID(int=2**128 // n - 1)) for n in range(1, 50)), *others]
+
+    assert job_ids(message_ids) == [job_id(each) for each in message_ids]
+
+
 def test_successes_are_listed_newest_first_in_pages(dq, monkeypatch):
     monkeypatch.setattr(successes, "_LINES_PER_PAGE", 3)
     actor, sent = actor_with([]), []
@@ -326,9 +335,9 @@ def test_a_worker_keeps_only_the_latest_successes_through_an_outage(monkeypatch)
         dq.drain()
 
         assert completed(limit=10) == ids(sent[:-11:-1])
-        # The call that failed had four more.
+        # The worker has kept one more page, and the four jobs of the call that failed.
         ((_, written),) = connection().client.zrange(f"{connection().prefix}successes", -1, -1, withscores=True)
-        assert written == 14
+        assert written == 16
 
 
 def test_a_call_that_is_repeated_lists_no_job_twice(dq, monkeypatch):
