@@ -102,13 +102,13 @@ class JobCommands(Commands):
         Args:
             message_id: The job's message id. A unique prefix is enough for a job that `why` can explain.
             reason: A note for the action log and the job's history.
-            confirm: Called with the job's explanation before anything changes, unless the job has ended. It can raise
-                an exception to stop the change.
+            confirm: Called with the job's explanation before anything changes. It can raise an exception to stop the
+                change.
 
         Returns:
             A record whose `state` is `cancelled` if the job was waiting, `interrupting` if it is running, and `ended`
-                if it was too late. Otherwise the state is `requested`, and workers drop the job if it arrives within 7
-                days.
+                if it was too late. Otherwise the state is `requested`. In those last two cases, workers drop the
+                message if it arrives within 7 days.
 
         Raises:
             NotFoundError: The prefix matches no known job, or several.
@@ -118,16 +118,15 @@ class JobCommands(Commands):
             if not (whole := completed(directory, given, history.logs_of_ends(directory), is_live=True)):
                 raise NotFoundError(f"No known job has an id that begins with {given!r}. Give the whole id.")
             given = whole
-        if (found := self._explain(directory, given)).ended and found.job and found.job.waited is None:
-            return CancelledJob(given, "ended", found.ended)
         if confirm:
-            confirm(found)
+            confirm(self._explain(directory, given))
         with self._logged("cancel", described(job=given), reason) as change:
             job = self._cancel(given, reason)
             change.result = f"too late, it had {_ENDINGS[job.ended.state]}" if job.ended else job.state
         return job
 
     def _cancel(self, message_id: str, reason: str) -> CancelledJob:
+        began_at = self._look().now / 1e6
         if self._cancel_if_waiting(message_id, reason):
             return CancelledJob(message_id, "cancelled")
         connection, job = self._location.connection, job_id(message_id)
@@ -139,7 +138,7 @@ class JobCommands(Commands):
             return CancelledJob(message_id, "cancelled")
         # Workers report their ended jobs as they answer.
         found = self._explain(self._look(), message_id)
-        if found.state == "cancelled":
+        if found.state == "cancelled" and not (found.ended and found.ended.at < began_at):
             return CancelledJob(message_id, "cancelled")
         if found.ended:
             return CancelledJob(message_id, "ended", found.ended)

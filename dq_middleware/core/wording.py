@@ -34,6 +34,11 @@ def rough(seconds: float) -> str:
     return "".join(parts[:2])
 
 
+def run_time(seconds: float) -> str:
+    """Like `rough`, but in milliseconds for a short job."""
+    return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f}ms" if seconds < 0.9995 else rough(seconds)
+
+
 def unit_phrase(window: float | None, *, slots: bool) -> str:
     """Returns what follows a limit's max, with a space before it. It is empty if the limit is not known."""
     return " at once" if slots else f" per {exact(window)}" if window else ""

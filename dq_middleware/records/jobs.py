@@ -141,7 +141,8 @@ class CancelledJob:
 
     Attributes:
         state: This is `cancelled` if the job was waiting, `interrupting` if it is running, and `ended` if it was too
-            late. Otherwise it is `requested`, and workers drop the job if it arrives within 7 days.
+            late. Otherwise it is `requested`. In those last two cases, workers drop the message if it arrives within 7
+            days.
         ended: For the state `ended`, how the job had ended. Otherwise it is None.
     """
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..control import CancelledJob, EndedJob, Explanation, WaitingJob
-from ..core.wording import counted, rough
+from ..core.wording import counted, rough, run_time
 from ..phrases import cause_phrase, progress_sentence, working_limit_sentence
 from ..records.limits import OVERDUE_SECONDS
 from .limits import KIND_NAMES, breaker_sentence
@@ -38,13 +38,16 @@ def job_sentences(found: Explanation) -> list[Sentence]:
 
 
 def cancel_sentence(job: CancelledJob) -> str:
-    return f"It was too late to cancel the job. {end_sentence(job.ended)}" if job.ended else _CANCELS[job.state]
+    if job.ended is None:
+        return _CANCELS[job.state]
+    ending = str(end_sentence(job.ended)).rstrip(".")
+    return f"It was too late to cancel the job. {ending}. Workers drop its message if that is sent again within 7 days."
 
 
 def end_sentence(ended: EndedJob) -> Sentence:
     ago = rough(ended.age)
     if ended.state == "completed":
-        return Sentence("It succeeded {ago} ago, after running for {time}.", ago=ago, time=rough(ended.ran_for or 0))
+        return Sentence("It succeeded {ago} ago, after running for {time}.", ago=ago, time=run_time(ended.ran_for or 0))
     if ended.state == "failed":
         return Sentence("It failed for good {ago} ago: {error}", ago=ago, error=ended.error or "")
     if ended.duplicate_of:

@@ -115,6 +115,7 @@ _templates.globals.update(
 _templates.filters.update(
     number=lambda value: wording.number(round(value, 1)),
     span=span,
+    run_time=wording.run_time,
     exact=wording.exact,
     utc=lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC",
     kind_name=kind_name,

@@ -4,10 +4,6 @@ import dramatiq
 import pytest
 
 from dq_middleware import Deduplicate, InOrder, RateLimited, current_job
-from dq_middleware.store.admin.notices import request_cancel
-from dq_middleware.store.ids import job_id
-
-from ..layers.outside import directory
 
 
 @pytest.fixture
@@ -80,8 +76,6 @@ def test_a_retry_is_a_duplicate_of_a_pending_job_and_outlives_an_earlier_cancel(
     errors.clear()
     pending = once.send_with_options(args=[0], delay=5000)
     assert control.cancel(second.message_id).ended.state == "failed"
-    # As if the cancel had come just before the job failed.
-    request_cancel(directory().connection, job_id(second.message_id), "ann", "")
     control.dead_retry()
     dq.advance(10)
     assert control.why(first.message_id).ended.duplicate_of == pending.message_id

@@ -56,7 +56,17 @@ def test_a_cancel_that_is_too_late_says_how_the_job_ended(dq, control, n, layers
         dq.drain()
     result = control.cancel(message.message_id, confirm=lambda _: dq.drain())
     assert (result.state, result.ended.state, control.why(message.message_id).state) == ("ended", state, state)
-    assert [each.result[:8] for each in control.actions()] == ([] if ends == "before" else ["too late"])
+    assert [each.result[:8] for each in control.actions()] == ["too late"]
+
+
+def test_a_message_that_is_sent_again_after_its_success_can_be_cancelled(dq, control, broker):
+    ran = []
+    message = dramatiq.actor(lambda: ran.append(1), actor_name="plain").send()
+    dq.drain()
+    broker.enqueue(message)
+    assert control.cancel(message.message_id).state == "ended"
+    dq.advance(1)
+    assert (ran, control.why(message.message_id).state) == ([1], "cancelled")
 
 
 def test_a_job_that_will_never_run_is_promised_no_start(dq, control):

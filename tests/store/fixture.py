@@ -146,10 +146,12 @@ def restore(client, namespace, version):
 
 
 def _leave_unfinished_jobs(site):
-    """What is listed as unfinished for BATCHES_APP, with locks, counts, a dead letter and a pause."""
+    """What is listed as unfinished for BATCHES_APP, with locks, counts, a dead letter, controls and successes."""
     app = site.load(BATCHES_APP, setup="broker = setup(lease=5)")
     worker = site.start(processes=1, env={"RECORDING": "1"})
     Control().pause(tenant="nobody", reason="a slip")
+    Control().set_limit("unused", 3, window=60, reason="the contract")
+    Control().set_limit("unused", 9, window=60, duration=3600)
     counts = {"held": 2, "ordered": 3, "slots": 2, "locked": 4, "broken": 3, "rated": 4, "snoozed": 1}
     jobs = {name: range(count) for name, count in counts.items()} | {"fair": (0, 1, 2, 4), "debounced": (1,)}
     for name, numbers in jobs.items():
@@ -175,6 +177,8 @@ def _leave_unfinished_jobs(site):
             site.wait_until(lambda: any(line[:2] == b"b:" for line in site.redis.hkeys(site.store_key("lines"))))
     site.wait_for("call")
     site.wait_until(lambda: site.waiting() == 22 and site.redis.hexists(site.store_key("lines"), "r5000000:items"), 4)
+    # Workers answer a cancel by checking in, which records their successes.
+    Control().cancel("never-sent")
     worker.kill()
 
 

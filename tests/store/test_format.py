@@ -7,6 +7,8 @@ import pytest
 from dq_middleware import Control
 from dq_middleware.core.errors import MigrationPendingError, NewerFormatError
 from dq_middleware.middleware import app_of
+from dq_middleware.store.admin import successes
+from dq_middleware.store.admin.controls import limits_on
 from dq_middleware.store.admin.directory import Directory
 from dq_middleware.store.format import FORMAT
 from dq_middleware.store.ids import ANY_BROKER
@@ -100,6 +102,18 @@ def test_the_locks_of_format_2_still_hold(redis, guard):
     redis.now = restore(redis.client, redis.connection.namespace, 2)
 
     assert redis.admit(redis.arrival()._replace(sent=1), [guard]).verdict == "fail"
+
+
+def test_the_covered_limit_and_the_successes_of_format_2_are_still_read(redis):
+    redis.now = restore(redis.client, redis.connection.namespace, 2)
+    directory = Directory(redis.connection)
+
+    assert [(each.shown.max, each.shown.reason) for each in limits_on(directory, "unused")] == [
+        (9, ""),
+        (3, "the contract"),
+    ]
+    completed = list(successes.latest_first(directory, actor="rated", tenant=None))
+    assert [successes.ended_job(directory, each).actor for each in completed] == ["rated"] * 2
 
 
 def test_the_quota_of_format_2_is_still_used_up_and_still_knows_who_has_paid(redis):

@@ -16,13 +16,15 @@ from .base import DestructiveChange, Hooks, Impact, Notice, tallied
 
 
 class CancelJob(DestructiveChange):
-    verb, nothing = "Cancel the job", "This job has ended, so there is nothing to cancel."
+    verb, nothing = "Cancel the job", ""
     explanation = "A waiting job is skipped, and a running one is interrupted and not retried. This cannot be undone."
 
     def _subject_of(self, visit: Visit) -> Mapping[str, Any]:
         return {"job": visit.parameter("id")}
 
     def impact_of(self, found: Explanation) -> Impact:
+        if found.ended:
+            return Impact(0, "This job has ended. A cancel only drops its message if that is sent again.")
         return Impact(1, "This cancels 1 job." if found.job else "This cancels the job if it is still to come.")
 
     def make(self, control: Control, hooks: Hooks) -> Notice:

@@ -108,6 +108,10 @@ class FaultyHarness(Harness):
     def gauges(self):
         return read_gauges(self._app.connection)
 
+    def _check_in(self):
+        with suppress(*[StoreError] if self.is_down else []):
+            super()._check_in()
+
     def _run_what_is_due(self):
         try:
             return super()._run_what_is_due()

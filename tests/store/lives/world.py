@@ -138,8 +138,10 @@ class World(Operator, Sets):
         if not running:
             status = self.control.status()
             due = [job for job in listed if job.state != "delayed"]
+            # A member is listed as cancelled at once, and leaves its delay when a worker comes to it.
+            unsure = sum(job.state == "cancelled" and job.job_set is not None for job in due)
             totals = status.waiting, sum(each.waiting for each in status.actors), len(due)
-            assert len(set(totals)) == 1, f"The totals of waiting jobs differ: {totals}"
+            assert len(due) - unsure <= totals[0] == totals[1] <= len(due), f"The waiting jobs differ: {totals}"
             assert status.locks == 0, "A lock is held although no job runs."
 
     def _check_charges(self):

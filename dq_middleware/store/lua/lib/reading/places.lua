@@ -187,7 +187,7 @@ end
 
 function places.at_guard(ctx, job, guard)
   local view, line = view_of(ctx, job, guard), lines.get(ctx, guard.resource)
-  if view.line_id == guard.resource and line.entries > samples.COHORTS_READ then
+  if line and view.line_id == guard.resource and line.entries > samples.COHORTS_READ then
     return count_in_long_line(ctx, view, line, view.cohort)
   end
   local sample = sample_for(ctx, guard, job)
