@@ -250,7 +250,9 @@ CONSOLE = [
         ]
     ),
     Row("a search for the first characters of an id, until it has read every id, ms", "console", "search start", 0),
-    Row("a search for a part of a name, until it has read every tenant, ms", "console", "search tenant", 0),
+    Row(
+        "a search for a part of a name, until it has read every tenant and every id, ms", "console", "search tenant", 0
+    ),
     Row("the confirmation page for cancelling a key's jobs, until it has counted them, ms", "console", "question", 0),
     Row("longest Redis script of any page, ms", "console", "longest script", 1),
     Row("one tab on the overview: Redis CPU, ms per second", "console", "one tab", 1),

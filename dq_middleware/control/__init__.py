@@ -58,9 +58,9 @@ class Control(
             `broker`, or on the global broker. Without that middleware, it is `DQ_REDIS_URL` or `DQ_BROKER_URL`.
         namespace: The workers' namespace. The default is that middleware's namespace, then `DQ_NAMESPACE`, then
             `dramatiq`.
-        broker: A broker or its URL. Only dead letters, `queues` and `waiting_requeue` need it. The default is the
-            global broker, if its middleware is used. Otherwise it is the same Redis, if the workers use that Redis as
-            their broker. Otherwise it is `DQ_BROKER_URL`.
+        broker: A broker or its URL. Only dead letters, `health`, `queues` and `waiting_requeue` need it. The default
+            is the global broker, if its middleware is used. Otherwise it is the same Redis, if the workers use that
+            Redis as their broker. Otherwise it is `DQ_BROKER_URL`.
     """
 
 
