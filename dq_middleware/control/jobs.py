@@ -23,6 +23,7 @@ from .message_ids import completed, is_start_of_uuid, is_uuid, starting_with, ty
 
 _UNREADABLE = "The message could not be decoded. For the app's own encoder, use --app."
 _ENDINGS = {"completed": "succeeded", "failed": "failed", "skipped": "been skipped", "cancelled": "been cancelled"}
+# Jobs that have run for seconds say nothing about a start that is this many times further away.
 _FAR_OFF = 100
 
 
@@ -201,7 +202,6 @@ def _with_busy_threads(directory: Directory, found: Explanation) -> Explanation:
     ages = [job.running_for for worker in workers for job in worker.jobs]
     if not (ages and min(ages) >= OVERDUE_SECONDS and all(worker.is_busy for worker in workers)):
         return found
-    # Jobs that have run for seconds say nothing about a start that is hours away.
     if (found.earliest_start or 0) > _FAR_OFF * max(ages):
         return found
     return replace(found, are_threads_busy=True, starts_in=None, latest_start=None)

@@ -124,8 +124,10 @@ class Limit:
     @property
     def is_stopped(self) -> bool:
         """Whether the max is too low for the first waiting job ever to start."""
-        is_adapted = bool(self.working_max)
-        return self.max is not None and not is_adapted and (self.max == 0 or self.max < (self.cost or 0))
+        # A job that is larger than an adaptive working limit still gets a window to itself.
+        if self.kind not in ("rate", "quota", "slots") or self.max is None or self.working_max:
+            return False
+        return self.max == 0 or self.max < (self.cost or 0)
 
 
 @dataclass(frozen=True)

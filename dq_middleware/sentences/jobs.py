@@ -152,12 +152,10 @@ def pauses_of(found: Explanation, job: WaitingJob) -> list[tuple[str, str]]:
     """Returns `actor`, `tenant` or `key`, and the name, for each pause that holds the job."""
     paused = [("actor", job.actor)] if found.actor_paused else []
     paused += [("tenant", job.tenant or "")] if found.tenant_paused else []
-    keys = (
-        [found.paused_key, *(limit.key for limit in found.limits if limit.state == "paused")]
-        if found.paused_key
-        else []
-    )
-    return paused + [("key", key) for key in dict.fromkeys(keys) if key]
+    if found.paused_key:
+        keys = [found.paused_key, *(limit.key for limit in found.limits if limit.state == "paused")]
+        paused += [("key", key) for key in dict.fromkeys(keys)]
+    return paused
 
 
 def _paused(pauses: list[tuple[str, str]]) -> Iterator[Sentence]:

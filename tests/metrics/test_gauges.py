@@ -87,6 +87,7 @@ def test_pauses_and_overrides_show_until_they_end(redis_site):
     assert (page.total("dq_paused_keys"), page.total("dq_limit_overrides")) == (0, 1)
 
     dqm("pause", "--key", "mail")
+    dqm("resume", "--actor", "mail")
     dqm("pause", "--actor", "mail", "--for", "1s")
     assert page_with(worker, "dq_actor_paused", 0).total("dq_paused_keys") == 1
 

@@ -211,7 +211,7 @@ def test_it_says_that_rabbitmq_is_away_and_still_shows_the_limits(tmp_path, redi
         started(site, page, 4)
         shows(page, "Nothing is wrong")
         rabbit.stop()
-        shows(page, "The broker could not be asked.")
+        shows(page, "The broker could not be asked, so its jobs are not counted.")
         shows(page, "crm", "#top-keys")
         assert "guest" not in page.content()
         rabbit.start()
