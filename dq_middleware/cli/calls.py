@@ -31,11 +31,6 @@ class SecretArguments:
         return {actor.name: actor.parameters for actor in self._control.actors()}
 
 
-def without_secret_arguments(control: Control, job: WaitingJob) -> WaitingJob:
-    """Masks one job's arguments. For many jobs, use one `SecretArguments`."""
-    return SecretArguments(control).masked(job)
-
-
 def call_of(job: WaitingJob) -> str:
     if job.args is None or job.kwargs is None:
         return f"{job.actor}(…)"

@@ -10,7 +10,7 @@ from ..control import Explanation, WaitingJob
 from ..core.wording import rough
 from ..sentences.jobs import job_sentences, pauses_of, place_phrase, start_phrase
 from . import tables
-from .calls import call_of, without_secret_arguments
+from .calls import SecretArguments, call_of
 from .options import Json, MessageId, control_of, where
 from .terminal import CommandError, out, print_json, say
 
@@ -21,7 +21,7 @@ def why(context: typer.Context, message_id: MessageId, as_json: Json = False) ->
     """Explain why a job is waiting, or how it ended."""
     control = control_of(context)
     found = control.why(message_id)
-    found = replace(found, job=found.job and without_secret_arguments(control, found.job))
+    found = replace(found, job=found.job and SecretArguments(control).masked(found.job))
     if as_json:
         print_json(found)
     if found.job is None:

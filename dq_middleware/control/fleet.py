@@ -30,7 +30,7 @@ class FleetCommands(Commands):
 
         A process that has shut down is left out.
         """
-        return read_workers(self._look())
+        return read_workers(self._look(), with_locks=True)
 
     def queues(self) -> list[QueueStatus]:
         """Lists the queues, with the broker's count of ready messages and of dead letters for each queue.
@@ -56,7 +56,8 @@ class FleetCommands(Commands):
         """
         directory, queues = self._look(), Future[list[QueueStatus]]()
         threading.Thread(target=self._ask_broker, args=[queues], name="dq-health", daemon=True).start()
-        status, workers = status or Survey(directory.connection).look(directory), read_workers(directory)
+        status = status or Survey(directory.connection).look(directory)
+        workers = read_workers(directory, with_locks=False)
         try:
             return health_of(status, workers, queues.result(_BROKER_SECONDS), None)
         except TimeoutError:

@@ -198,7 +198,7 @@ def _with_busy_threads(directory: Directory, found: Explanation) -> Explanation:
     """Takes back the promise of a start if no thread has been free for a while, since nobody knows when one will be."""
     if found.job is None or found.job.waits_for not in ("limit", "thread", "batch", "delay", "snooze"):
         return found
-    workers = [each for each in activity.read_workers(directory) if each.serves(found.job.queue)]
+    workers = [each for each in activity.read_workers(directory, with_locks=False) if each.serves(found.job.queue)]
     ages = [job.running_for for worker in workers for job in worker.jobs]
     if not (ages and min(ages) >= OVERDUE_SECONDS and all(worker.is_busy for worker in workers)):
         return found

@@ -8,7 +8,7 @@ from typing import Literal
 class Sentence:
     """A template with its values. Users' text must only ever be a value, and never a part of the template.
 
-    The console links the values named `actor`, `key`, `tenant`, `queue`, `job` and `set`. It shows `command` and
+    The console links the values named `actor`, `key`, `tenant`, `job` and `set`. It shows `command` and
     `error` as code.
     """
 

@@ -67,13 +67,10 @@ def span(seconds: float) -> str:
     return re.sub(r"(?<=[a-z])(?=\d)", " ", wording.rough(seconds))
 
 
-def kind_name(kind: str) -> str:
-    name = limits.KIND_NAMES.get(kind, kind)
-    return name[0].upper() + name[1:]
-
-
-def limit_name(limit: Limit | Maximum) -> str:
-    return kind_name(limit.kind) + (f" per {phrases.period_phrase(limit.kind, limit.window)}" if limit.window else "")
+def limit_name(limit: Limit) -> str:
+    name = limits.KIND_NAMES.get(limit.kind, limit.kind)
+    period = f" per {phrases.period_phrase(limit.kind, limit.window)}" if limit.window else ""
+    return name[0].upper() + name[1:] + period
 
 
 def _unit(maximum: Maximum) -> str:
@@ -118,7 +115,6 @@ _templates.filters.update(
     run_time=wording.run_time,
     exact=wording.exact,
     utc=lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC",
-    kind_name=kind_name,
     limit_name=limit_name,
     as_json=_as_json,
     as_call=_call,

@@ -6,7 +6,7 @@ import pytest
 
 from dq_middleware import Control
 from dq_middleware.cli import commands
-from dq_middleware.cli.calls import call_of, without_secret_arguments
+from dq_middleware.cli.calls import SecretArguments, call_of
 from dq_middleware.core import failure_text
 
 from ..web.test_secrets import fill_with_secrets
@@ -30,7 +30,7 @@ def test_no_command_prints_a_secret(dq, dqm, monkeypatch, flags):
 def test_a_positional_argument_is_secret_by_its_parameters_name(dq):
     _, waiting, _ = fill_with_secrets(dq)
     job = Control().why(waiting).job
-    assert call_of(without_secret_arguments(Control(), job)).startswith(
+    assert call_of(SecretArguments(Control()).masked(job)).startswith(
         "call('***', 'report.csv', 512, private_key='***'"
     )
     assert job.args[0] == "hunter2"

@@ -29,11 +29,12 @@ class _Locks(NamedTuple):
     is_complete: bool
 
 
-def read_workers(directory: Directory) -> list[WorkerStatus]:
+def read_workers(directory: Directory, *, with_locks: bool) -> list[WorkerStatus]:
     # Paging by time would miss a worker that reports during the read, so each record is looked up by its name.
     names = [name for name, _ in Scan(directory.connection, f"log-order:{Key.WORKERS}")]
     reports = _reports_of(directory, names, _LISTED_SECONDS)
-    locks = _read_locks(directory) if any(report.fields.get("jobs") for report in reports) else _Locks({}, True)
+    has_jobs = any(report.fields.get("jobs") for report in reports)
+    locks = _read_locks(directory) if with_locks and has_jobs else _Locks({}, not has_jobs)
     return sorted((_status(directory, report, locks) for report in reports), key=lambda worker: worker.name)
 
 

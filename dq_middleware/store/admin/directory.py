@@ -172,7 +172,7 @@ def limits_of(rows: Iterable[LimitRow], leases: Iterable[Lease]) -> list[Limit]:
             room_in=unless_endless(row.room_in),
             holders=[Holder(message_id_of(row.owner))] if row.owner else holders[row.resource],
             tenants=_tenants(row.tenants, None if row.has_more_tenants else _clears_in(row)),
-            has_more_tenants=bool(row.has_more_tenants),
+            has_more_tenants=row.has_more_tenants,
             working_max=row.working_max,
             waiting_callers=row.waiting_callers,
             clears_in=_clears_in(row),
@@ -180,7 +180,7 @@ def limits_of(rows: Iterable[LimitRow], leases: Iterable[Lease]) -> list[Limit]:
             paused=row.paused,
             unserved=row.unserved,
             overdue=row.overdue,
-            has_more_waiting=bool(row.has_more_waiting),
+            has_more_waiting=row.has_more_waiting,
             cost=row.cost,
             cause=row.cause and unquote(row.cause, errors="replace"),
         )

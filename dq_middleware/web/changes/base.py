@@ -62,7 +62,9 @@ class Change:
         raise NotImplementedError
 
     def is_covered(self, impact: Impact, mark: str) -> bool:
-        """Returns whether the confirmation still applies. A backlog keeps changing, so it may have grown by 10%."""
+        """Returns whether the confirmation still applies. A backlog keeps changing, so a count may grow by 10%."""
+        if impact.mark:
+            return mark == impact.mark
         return bool(re.fullmatch(r"\d{1,15}", mark, re.ASCII)) and impact.count <= int(mark) * 1.1
 
 

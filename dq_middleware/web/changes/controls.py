@@ -25,9 +25,6 @@ class SetLimit(Change):
     def impact_of(self, found: str) -> Impact:
         return Impact(0, found, mark=ascii([self._form.get("max"), self._form.get("which", "")]))
 
-    def is_covered(self, impact: Impact, mark: str) -> bool:
-        return mark == impact.mark
-
     def make(self, control: Control, hooks: Hooks) -> Notice:
         if (most := typed_count(typed := self._form.get("max", ""))) is None:
             raise ConfigurationError(
@@ -44,22 +41,28 @@ class SetLimit(Change):
         return _now_in_force(changed)
 
 
-class ClearLimit(Change):
-    verb = "Clear the limit"
-    explanation = "The limit that it has covered applies again. If there is none, that is the max in the code."
+class _Lift(Change):
+    """Ends the control whose id is in the URL, or else all those of its subject."""
 
     def __init__(self, visit: Visit) -> None:
         super().__init__(visit)
         self._id = visit.query.get("control")
 
+    def _ending(self, controls: list[ActiveControl]) -> list[ActiveControl]:
+        return [each for each in controls if each.key == self.subject.get("key") and self._id in (None, each.id)]
+
+
+class ClearLimit(_Lift):
+    verb = "Clear the limit"
+    explanation = "The limit that it has covered applies again. If there is none, that is the max in the code."
+
     def context(self, visit: Visit) -> dict[str, object]:
-        key = self.subject["key"]
-        found = visit.ask(visit.control.controls, key, limit=_MOST_CONTROLS).if_available()
-        return {"ending": found and _chosen([each for each in found if each.kind == "limit"], key, self._id)}
+        found = visit.ask(visit.control.controls, self.subject["key"], limit=_MOST_CONTROLS).if_available()
+        return {"ending": found and self._ending(_limits_among(found))}
 
     def make(self, control: Control, hooks: Hooks) -> Notice:
         lifted = control.clear_limit(self.subject["key"], id=self._id, reason=hooks.reason)
-        return _lifted(lifted, [each for each in control.controls(self.subject["key"]) if each.kind == "limit"])
+        return _lifted(lifted, _limits_among(control.controls(self.subject["key"])))
 
 
 class Pause(Change):
@@ -77,17 +80,13 @@ class Pause(Change):
         return _now_in_force(control.pause(**self.subject, duration=duration, reason=hooks.reason))
 
 
-class Resume(Pause):
+class Resume(_Lift, Pause):
     verb, fields = "Resume", ()
     explanation = "This ends the pause. Any other pause stays, and so does the hold of a dead letter."
 
-    def __init__(self, visit: Visit) -> None:
-        super().__init__(visit)
-        self._id = visit.query.get("control")
-
     def context(self, visit: Visit) -> dict[str, object]:
         found = visit.ask(visit.control.pauses, **self.subject).if_available()
-        return {"ending": found and _chosen(found, self.subject.get("key"), self._id)}
+        return {"ending": found and self._ending(found)}
 
     def make(self, control: Control, hooks: Hooks) -> Notice:
         resumed = control.resume(**self.subject, id=self._id, reason=hooks.reason)
@@ -95,8 +94,8 @@ class Resume(Pause):
         return Notice(f"{notice.text} A dead letter still holds up the key.", True) if resumed.held_by else notice
 
 
-def _chosen(controls: list[ActiveControl], key: str | None, id: str | None) -> list[ActiveControl]:
-    return [each for each in controls if each.key == key and id in (None, each.id)]
+def _limits_among(controls: list[ActiveControl]) -> list[ActiveControl]:
+    return [each for each in controls if each.kind == "limit"]
 
 
 def _seconds(text: str | None) -> float | None:

@@ -52,9 +52,6 @@ class EndHold(DestructiveChange):
             mark=ascii(letter),
         )
 
-    def is_covered(self, impact: Impact, mark: str) -> bool:
-        return mark == impact.mark
-
     def make(self, control: Control, hooks: Hooks) -> Notice:
         order = control.end_hold(self.subject["key"], reason=hooks.reason, confirm=hooks.confirm)
         return Notice("The key goes on past its dead letter.") if order else Notice(self.nothing, True)
