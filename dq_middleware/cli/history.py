@@ -4,7 +4,7 @@ from typing import Annotated, cast
 
 import typer
 
-from ..core.wording import rough
+from ..core.wording import rough, run_time
 from ..phrases import cause_phrase
 from ..records.ended_jobs import EndedJob, EndState
 from .options import ActorOption, Json, Rows, TenantOption, control_of, text_option
@@ -35,5 +35,5 @@ def history(
 
 
 def _row(job: EndedJob) -> tuple[str, ...]:
-    last = cause_phrase(job) if job.ran_for is None else rough(job.ran_for)
+    last = cause_phrase(job) if job.ran_for is None else run_time(job.ran_for)
     return job.message_id, job.actor, job.tenant or "-", rough(job.age), job.state, last

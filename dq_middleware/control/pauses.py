@@ -52,10 +52,7 @@ class PauseCommands(StackingCommands):
             warning = f"No worker has run yet, so none is known to have an actor named {actor!r}."
         if key is not None and not self._use_of(directory, stored).variants:
             warning = f"Key {key!r} is not in use at the moment. {CHECK_SPELLING}"
-        if tenant is not None and not count_of_tenant(directory, stored):
-            warning = f"No job of tenant {tenant!r} waits at the moment. A job has the tenant that FairShare gives it."
-            similar = [name for name in tenants_like(directory, str(tenant)) if name != str(tenant)]
-            warning += f" Did you mean {similar[0]!r}?" if similar else ""
+        is_idle_tenant = tenant is not None and not count_of_tenant(directory, stored)
         subject = described(actor=actor, key=key, tenant=tenant, lasting=seconds)
         control = self._set_control(
             directory,
@@ -66,6 +63,12 @@ class PauseCommands(StackingCommands):
             uncontrolled="no pause",
             actor=actor or "",
         )
+        if is_idle_tenant:
+            warning = f"No job of tenant {tenant!r} waits at the moment. A job has the tenant that FairShare gives it."
+            # This search reads the whole history, so the pause must not wait for it.
+            names = tenants_like(directory, str(tenant))
+            similar = [name for name in names if name not in (str(tenant), control.tenant)]
+            warning += f" Did you mean {similar[0]!r}?" if similar else ""
         return replace(control, actor=actor, warning=warning)
 
     def pauses(

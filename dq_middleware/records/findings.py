@@ -39,6 +39,7 @@ class Finding:
         seconds: For an overdue actor, how long no thread has been free. Otherwise it is None.
         cause: The error that has tripped a key, or None.
         problem: Why the broker was not asked, or None.
+        held_by: The message id of the dead letter that holds up a key, or None.
     """
 
     kind: FindingKind
@@ -47,6 +48,7 @@ class Finding:
     seconds: float | None = None
     cause: str | None = None
     problem: str | None = None
+    held_by: str | None = None
 
     @property
     def is_serious(self) -> bool:
@@ -124,7 +126,7 @@ def _of_backlog(backlog: Backlog, *, has_workers: bool) -> Iterator[Finding]:
 
 def _of_limit(limit: Limit) -> Iterator[Finding]:
     if limit.is_held:
-        yield Finding("held key", limit.key, limit.waiting)
+        yield Finding("held key", limit.key, limit.waiting, held_by=limit.holders[0].message_id)
     elif limit.state in ("tripped", "probing"):
         yield Finding("tripped key", limit.key, limit.waiting, cause=limit.cause)
     elif limit.waiting and limit.state == "paused":

@@ -14,7 +14,7 @@ _TEMPLATES: dict[FindingKind, str] = {
     "no worker": "No worker is reporting. Start one with {command}.",
     "unserved queue": "No worker serves queue {queue}, which has {jobs} on the broker.",
     "unserved actor": "No worker serves {waiting} of {actor}. Start one, or see {command}.",
-    "held key": "A dead letter holds up {jobs} on key {key}.",
+    "held key": "A dead letter holds up {jobs} on key {key}. Its id is {job}.",
     "tripped key": "A circuit breaker has tripped on key {key}, with {jobs} waiting.",
     "silent workers": "{workers} stopped reporting.",
     "saturated queue": "Every thread for queue {queue} is busy, with {jobs} waiting on the broker.",
@@ -55,6 +55,7 @@ def _sentence(finding: Finding, left_out: int) -> Sentence:
         command=_COMMANDS.get(finding.kind),
         problem=finding.problem,
         error=finding.cause,
+        job=finding.held_by,
         left_out=f"{left_out:,}",
     )
 

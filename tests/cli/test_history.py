@@ -23,5 +23,6 @@ def test_history_shows_and_filters_by_tenant_and_lists_successes(redis_site, dqm
 
     heading, row = dqm("history", "--tenant", "acme", "--state", "completed").out.splitlines()
     assert "RAN FOR" in heading
-    assert re.match(rf"{completed.message_id} +sync +acme +\S+ +completed +\d", row)
+    assert re.match(rf"{completed.message_id} +sync +acme +\S+ +completed +\d[\d.]*m?s", row)
+    assert not row.rstrip().endswith(" 0.0s")
     assert "--state completed" in dqm("history", "--tenant", "other").out

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from urllib.parse import urljoin
 
 import pytest
 
@@ -214,6 +215,12 @@ def test_it_says_that_rabbitmq_is_away_and_still_shows_the_limits(tmp_path, redi
         shows(page, "The broker could not be asked, so its jobs are not counted.")
         shows(page, "crm", "#top-keys")
         assert "guest" not in page.content()
+        overview = page.url
+        for path in ("dead", "dead?actor=sync"):
+            page.goto(urljoin(overview, path))
+            shows(page, "the broker was not asked")
+            expect(page.locator("#live")).to_have_attribute("data-state", "outage")
+        page.goto(overview)
         rabbit.start()
         shows(page, "Nothing is wrong")
 

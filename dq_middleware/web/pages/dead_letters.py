@@ -22,9 +22,11 @@ def dead_letters(visit: Visit) -> Response:
     filters, offset, control = letter_filters(visit), visit.offset(), visit.control
     if not filters:
         found = ask_dead_groups(visit).required()
+        visit.has_outage |= bool(found.warning)
         total = sum(group.count for group in found.groups) + (found.unindexed or 0)
         return visit.render("dead_groups.html", found=found, groups=Rows.of_all(found.groups, offset), total=total)
     found = visit.ask(control.dead_list, **filters, limit=ROWS_PER_PAGE, offset=offset).required()
+    visit.has_outage |= bool(found.warning)
     first = found.letters[0] if found.letters else None
     return visit.render(
         "dead_letters.html",
