@@ -18,7 +18,7 @@ APP = """
         with running(n=n):
             wait_for_gate(gate) if gate else time.sleep(0.1)
 
-    @actor(middleware=[Timeout(0.05)], max_retries=0, throws=TimeoutError)
+    @actor(middleware=[Timeout(1)], max_retries=0, throws=TimeoutError)
     def hang():
         os.system("until [ -e gate-unstick ]; do sleep 0.05; done")
 

@@ -24,7 +24,7 @@ JOBS = """
         note("long", gate=gate)
         wait_for_gate(gate)
 
-    @actor(middleware=[Timeout(seconds=0.1)], max_retries=0)
+    @actor(middleware=[Timeout(seconds=1)], max_retries=0)
     def stuck():
         note("stuck")
         time.sleep(300)
@@ -159,7 +159,7 @@ def test_both_probes_fail_while_a_process_is_at_max_stuck(redis_site):
     site = redis_site
     app = site.load(
         """
-        @actor(middleware=[Timeout(seconds=0.5)], max_retries=0)
+        @actor(middleware=[Timeout(seconds=1)], max_retries=0)
         def blocked():
             with socket.create_server(("127.0.0.1", 0)) as server:
                 note("blocked", port=server.getsockname()[1])

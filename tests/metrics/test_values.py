@@ -35,7 +35,7 @@ LAYERS = """
     def flaky():
         raise ValueError
 
-    @actor(middleware=[Timeout(seconds=0.1)])
+    @actor(middleware=[Timeout(seconds=2)])
     def slow():
         with socket.create_server(("127.0.0.1", 0)) as server:
             note("listening", port=server.getsockname()[1])

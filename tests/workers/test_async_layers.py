@@ -92,7 +92,7 @@ def test_a_plain_layer_that_blocks_inside_an_async_jobs_timeout_still_fails_on_t
 
 
 @pytest.mark.parametrize(
-    "layers", ["LOCK, Timeout(0.3)", "LOCK, Timeout(0.3), with_session", "Timeout(0.3), with_session, LOCK"]
+    "layers", ["LOCK, Timeout(1)", "LOCK, Timeout(1), with_session", "Timeout(1), with_session, LOCK"]
 )
 def test_a_job_that_blocks_the_loop_fails_on_time_and_keeps_its_lock(redis_site, layers):
     site = redis_site

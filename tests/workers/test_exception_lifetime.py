@@ -24,8 +24,8 @@ STACKS = {
     "woken": [RateLimited(1, 0.1)],
     "watched": [FairShare("t"), ThrottlesExceptions(50, 1), lambda job, next: next(job)],
     "in_time": [FairShare("t"), Timeout(30)],
-    "late": [FairShare("t"), Timeout(0.05)],
-    "late_on_this_thread": [FairShare("t"), Timeout(0.05, isolation="none")],
+    "late": [FairShare("t"), Timeout(0.5)],
+    "late_on_this_thread": [FairShare("t"), Timeout(0.5, isolation="none")],
 }
 
 

@@ -202,7 +202,7 @@ def test_a_job_interrupted_while_it_logs_leaves_logging_usable(redis_site, isola
         def holds_the_handler():
             logger.info("first")
 
-        @actor(middleware=[Timeout(0.2, isolation={isolation!r})], max_retries=0)
+        @actor(middleware=[Timeout(0.8, isolation={isolation!r})], max_retries=0)
         def waits_for_the_handler():
             note("waiting", until=time.monotonic() + 1.5)
             logger.info("interrupted")

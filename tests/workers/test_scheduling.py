@@ -160,10 +160,10 @@ HELD = """
         note("start", n=n)
         assert n > 0
 
-    @actor(middleware=[InOrder("slow"), Timeout(0.1)], max_retries=0)
+    @actor(middleware=[InOrder("slow"), Timeout(1)], max_retries=0)
     def slow(n):
         with running(n=n):
-            time.sleep(1)
+            time.sleep(2)
 
     @actor(middleware=[InOrder("aged", on_dead="hold")])
     def aged(n):

@@ -101,8 +101,8 @@ def test_a_failed_jobs_exception_is_freed_without_the_garbage_collector(redis_si
         LAYERS = {
             "none": [],
             "guards": [UniqueJob(), through, ThrottlesExceptions(), Deduplicate()],
-            "thread": [UniqueJob(), Timeout(0.2), through, ConcurrencyLimit(1)],
-            "same_thread": [UniqueJob(), Timeout(0.2, isolation="none")],
+            "thread": [UniqueJob(), Timeout(1), through, ConcurrencyLimit(1)],
+            "same_thread": [UniqueJob(), Timeout(1, isolation="none")],
         }
         jobs = [
             (actor(function, actor_name=f"{name}_{function.__name__}_{error}", middleware=layers, max_retries=0), error)

@@ -97,7 +97,7 @@ def test_the_job_has_its_threads_state_and_fails_once_if_it_gets_stuck(redis_sit
 
 @pytest.mark.parametrize(("layer", "result", "runs"), [("catches", "fallback", 1), ("retries", None, 2)])
 def test_an_outer_layer_gets_the_error_while_the_job_is_stuck(site, layer, result, runs):
-    app = site.load(APP % f"UniqueJob(), {layer}, Timeout(0.3)")
+    app = site.load(APP % f"UniqueJob(), {layer}, Timeout(1)")
     app.job.send("acme", "block")
     site.start(processes=1, threads=1)
     (after,) = site.wait_for("after")

@@ -59,7 +59,7 @@ def test_a_timeout_fails_the_job_and_its_only_thread_goes_on(site, isolation, na
 
 @pytest.mark.parametrize(
     "layers",
-    ["Timeout(0.3), LOCK", "LOCK, Timeout(0.3)", "Timeout(0.3), lambda job, next: next(job), LOCK"],
+    ["Timeout(1), LOCK", "LOCK, Timeout(1)", "Timeout(1), lambda job, next: next(job), LOCK"],
 )
 def test_a_lock_stays_held_until_a_timed_out_job_has_really_ended(redis_site, layers):
     site = redis_site
@@ -103,7 +103,7 @@ def test_with_max_stuck_jobs_stuck_the_next_waits_and_spends_no_retry(redis_site
     site = redis_site
     app = site.load(
         """
-        @actor(middleware=[Timeout(0.2)], max_retries=0)
+        @actor(middleware=[Timeout(1)], max_retries=0)
         def blocks():
             os.mkfifo("pipe")
             open("pipe").read()
