@@ -204,7 +204,7 @@ def test_a_job_interrupted_while_it_logs_leaves_logging_usable(redis_site, isola
 
         @actor(middleware=[Timeout(0.8, isolation={isolation!r})], max_retries=0)
         def waits_for_the_handler():
-            note("waiting", until=time.monotonic() + 1.5)
+            note("waiting", until=time.monotonic() + 2.1)
             logger.info("interrupted")
 
         @actor
